@@ -1,0 +1,1 @@
+"""What clients and servers both need. Nothing here imports Flower or Ray."""

@@ -1,0 +1,99 @@
+"""Flat settings become a Config, or an error that names the key and the way out."""
+
+import difflib
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from fedspike.common.config.parsing import Settings
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import InputError
+
+
+def flatten(config: Config) -> Settings:
+    flat: Settings = {}
+    for name, value in config.model_dump(mode="json").items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
+
+
+KEYS = tuple(flatten(Config()))
+SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+
+# What other tools, and the paper, call our keys.
+OTHER_NAMES = {
+    "lr": "train.lr",
+    "learning_rate": "train.lr",
+    "momentum": "train.momentum",
+    "local_epochs": "train.epochs",
+    "num_rounds": "federation.rounds",
+    "num_clients": "federation.clients",
+    "num_users": "federation.clients",
+    "dataset": "data.source",
+    "T": "model.timesteps",
+}
+
+
+def known_only(settings: Settings, where: str) -> Settings:
+    """Refuse unknown keys. A section whose lines are all commented out sets nothing."""
+    for key, value in settings.items():
+        if key in SECTIONS and value is not None:
+            inside = ", ".join(known for known in KEYS if known.startswith(key + "."))
+            raise InputError(f"{key} {where} is a section, not a setting. Set one of: {inside}.")
+        if key not in KEYS and key not in SECTIONS:
+            raise InputError(f"Unknown key {key} {where}. {_suggestion(key)}")
+    return {key: value for key, value in settings.items() if key in KEYS}
+
+
+def build(settings: Settings) -> Config:
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        section, dot, name = key.partition(".")
+        if dot:
+            tree.setdefault(section, {})[name] = value
+        else:
+            tree[key] = value
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError("\n".join(_explain(problem) for problem in error.errors()[:5])) from None
+
+
+def _suggestion(key: str) -> str:
+    section, _, leaf = key.lower().replace("-", "_").rpartition(".")
+    if section in SECTIONS:
+        siblings = [known.partition(".")[2] for known in KEYS if known.startswith(section + ".")]
+        if close := difflib.get_close_matches(leaf, siblings, n=1, cutoff=0.7):
+            return f"Did you mean {section}.{close[0]}?"
+    if other := OTHER_NAMES.get(key.rpartition(".")[2]):
+        return f"Did you mean {other}?"
+    leaves = {known.rpartition(".")[2]: known for known in reversed((*KEYS, "extends"))}
+    if not section and (close := difflib.get_close_matches(leaf, leaves, n=1, cutoff=0.7)):
+        return f"Did you mean {leaves[close[0]]}?"
+    if close := difflib.get_close_matches(key.lower(), KEYS, n=1, cutoff=0.8):
+        return f"Did you mean {close[0]}?"
+    if leaf in leaves:
+        return f"Did you mean {leaves[leaf]}?"
+    if section in SECTIONS:
+        return f"The keys of {section} are: {', '.join(siblings)}."
+    return "`fedspike presets quickstart` prints every key."
+
+
+def _explain(problem: ErrorDetails) -> str:
+    if problem["type"] == "value_error":
+        return str(problem["ctx"]["error"])
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    value = problem["input"]
+    kind = problem["type"].partition("_")[0]
+    wanted = {
+        "float": "be a number, such as 0.05 or 5e-4",
+        "int": "be a whole number",
+        "bool": "be true or false",
+        "tuple": "be a list, such as [40, 60]",
+        "string": "be a name or a path",
+    }.get(kind, problem["msg"].removeprefix("Input should "))
+    if problem["type"] == "less_than_equal":
+        wanted = f"be at most {problem['ctx']['le']:,.12g}"
+    shown = "empty" if value is None else repr(value)[:80]
+    return f"{key} is {shown}, but it must {wanted}."

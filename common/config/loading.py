@@ -1,0 +1,92 @@
+"""Presets, files, `extends:` and overrides, layered into one Config; and a Config written back."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+
+from fedspike.common.config.checking import build, flatten, known_only
+from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
+from fedspike.common.config.schema import CONFIG_VERSION, Config
+from fedspike.common.data.catalogue import known_name
+from fedspike.common.errors import InputError
+
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parent.parent / "presets").glob("*.yaml"))}
+DEFAULT_PRESET = "quickstart"
+PATH_KEYS = ("data.source", "data.root", "model.init")
+MAX_EXTENDS = 16
+
+
+def load_config(source: str | os.PathLike[str] = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
+    return build(_layers(_locate(os.fspath(source), Path())) | read_overrides(overrides))
+
+
+def read_overrides(overrides: Iterable[str]) -> Settings:
+    return _anchor_paths(known_only(parse_overrides(overrides), "on the command line"), Path())
+
+
+def with_settings(config: Config, settings: Settings) -> Config:
+    return build(flatten(config) | settings)
+
+
+def to_yaml(config: Config) -> str:
+    """Every key spelt out and nothing inherited, so the file repeats the run whatever becomes of the presets."""
+    tree = {"version": CONFIG_VERSION, "extends": None, **config.model_dump(mode="json")}
+    return yaml.dump(tree, Dumper=_InlineLists, sort_keys=False, allow_unicode=True, width=1000)
+
+
+class _InlineLists(yaml.SafeDumper):
+    def represent_sequence(self, tag: str, sequence: Iterable, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, flow_style=True)
+
+
+def _locate(name: str, folder: Path) -> Path:
+    if name in PRESETS:
+        return PRESETS[name]
+    path = _find(name, folder)
+    if os.path.isdir(path):
+        hint = f" To repeat that run, name {path / 'config.yaml'}." if (path / "config.yaml").exists() else ""
+        raise InputError(f"{name} is a folder, not a preset or a config file.{hint}")
+    if not os.path.exists(path):
+        close = difflib.get_close_matches(name, PRESETS, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The presets are: {', '.join(PRESETS)}."
+        raise InputError(f"There is no preset or file called {name}. {hint}")
+    return path
+
+
+def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself, directly or through another file. Remove one `extends:`.")
+    if len(children) >= MAX_EXTENDS:
+        raise InputError(f"{children[0]} extends through more than {MAX_EXTENDS} files.")
+    settings = parse_file(path)
+    version = settings.pop("version", CONFIG_VERSION)
+    if str(version) != str(CONFIG_VERSION):
+        raise InputError(
+            f"{path} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
+        )
+    parent = settings.pop("extends", DEFAULT_PRESET)
+    if isinstance(parent, list):
+        raise InputError(f"extends in {path} must name one preset or file.")
+    inherited = _layers(_locate(parent, path.parent), (*children, path.resolve())) if parent else {}
+    return inherited | _anchor_paths(known_only(settings, f"in {path}"), path.parent)
+
+
+def _find(name: str, folder: Path) -> Path:
+    """A relative path counts from `folder`, or from the working folder if it exists only there."""
+    if "\0" in name:
+        raise InputError(f"The path {name!r} holds a NUL character.")
+    path = Path(os.path.expanduser(name))
+    return path if os.path.exists(path) and not os.path.exists(folder / path) else folder / path
+
+
+def _anchor_paths(settings: Settings, folder: Path) -> Settings:
+    """Make paths absolute, so that a stored config means the same from any working folder."""
+    anchored = dict(settings)
+    for key in PATH_KEYS:
+        if isinstance(value := settings.get(key), str) and value:
+            name = known_name(value) if key == "data.source" else None
+            anchored[key] = name or os.path.abspath(_find(value, folder))
+    return anchored

@@ -1,0 +1,141 @@
+"""Every setting, with its type and range. docs/config.md explains each.
+
+The defaults are the SDFIL paper's settings, with our own options off. Stored configs rely on them:
+a default never changes, and a new key defaults to the behaviour that there was without it.
+"""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+CONFIG_VERSION = 1
+
+Positive = Annotated[float, Field(gt=0, le=1e30)]  # the bound keeps it a finite float32
+NonNegative = Annotated[float, Field(ge=0, le=1e30)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DataConfig(Section):
+    source: Text = "cifar10"
+    root: Text | None = None
+    download: bool = True
+    validation: BelowOne = 0.0
+    image_size: Annotated[int, Field(ge=1, le=512)] | None = None
+    channels: Annotated[int, Field(ge=1, le=64)] | None = None
+
+
+class PartitionConfig(Section):
+    scheme: Literal["dirichlet", "iid"] = "dirichlet"
+    alpha: Positive = 0.5
+    min_samples: Count = 10
+
+
+class FederationConfig(Section):
+    clients: Count = 100
+    per_round: Count = 10
+    rounds: Count = 100
+
+    @model_validator(mode="after")
+    def _cohort_fits(self) -> Self:
+        if self.per_round > self.clients:
+            raise ValueError(
+                f"federation.per_round is {self.per_round}, but federation.clients is {self.clients}. "
+                "Lower the first or raise the second."
+            )
+        return self
+
+
+class Architecture(Section):
+    """The model settings that travel with the weights."""
+
+    name: Literal["vgg9-bntt", "vgg9-ann"] = "vgg9-bntt"
+    width: Annotated[float, Field(gt=0, le=16)] = 1.0
+    timesteps: Annotated[int, Field(ge=1, le=1000)] = 20
+    encoding: Literal["poisson", "poisson-unsigned", "direct"] = "poisson"
+    leak: Annotated[float, Field(ge=0, le=1)] = 0.95
+    reset: Literal["subtract", "zero"] = "subtract"
+    surrogate_height: Positive = 0.3
+    shift: bool = False
+
+    @property
+    def spiking(self) -> bool:
+        return self.name != "vgg9-ann"
+
+    @property
+    def steps(self) -> int:
+        return self.timesteps if self.spiking else 1
+
+
+class ModelConfig(Architecture):
+    init_gain: Positive = 2.0
+    init: Text | None = None
+    engine: Literal["auto", "reference"] = "auto"
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+
+
+class LossConfig(Section):
+    name: Literal["sdfil", "ce"] = "sdfil"
+    beta: NonNegative = 0.003
+    prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"
+    prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0
+    prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    label_noise: BelowOne = 0.0
+    label_shift: bool = False
+    per_step: bool = False
+
+
+class TrainConfig(Section):
+    epochs: Count = 5
+    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
+    lr: Positive = 0.1
+    momentum: BelowOne = 0.95
+    weight_decay: NonNegative = 5e-4
+    schedule: Literal["step", "cosine", "constant"] = "step"
+    drop_after: tuple[Count, ...] = (40, 60, 80)
+    drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0
+    earlier_plans: tuple[tuple[Count, Count], ...] = ()
+    flip: bool = False
+    max_shift: Annotated[int, Field(ge=0, le=64)] = 0
+
+
+class NoiseConfig(Section):
+    strength: NonNegative = 0.0
+    scale: Literal["relative", "absolute"] = "relative"
+
+
+class AggregationConfig(Section):
+    rule: Literal["weighted-mean"] = "weighted-mean"
+    lr: Positive = 1.0
+    momentum: BelowOne = 0.0
+
+
+class EvaluationConfig(Section):
+    every: Annotated[int, Field(ge=0)] = 1
+
+
+class RuntimeConfig(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: Annotated[int, Field(ge=1, le=256)] = 1
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    data: DataConfig = DataConfig()
+    partition: PartitionConfig = PartitionConfig()
+    federation: FederationConfig = FederationConfig()
+    model: ModelConfig = ModelConfig()
+    loss: LossConfig = LossConfig()
+    train: TrainConfig = TrainConfig()
+    noise: NoiseConfig = NoiseConfig()
+    aggregation: AggregationConfig = AggregationConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    runtime: RuntimeConfig = RuntimeConfig()

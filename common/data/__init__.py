@@ -1,0 +1,1 @@
+"""Images and labels: reading them, and dealing them out to clients."""

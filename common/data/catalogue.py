@@ -1,0 +1,30 @@
+"""The datasets known by name. Light enough for the config reader to import."""
+
+from dataclasses import dataclass
+
+SAMPLE = "fashion-mnist-sample"
+
+
+@dataclass(frozen=True)
+class Entry:
+    image_shape: tuple[int, int, int]
+    classes: int
+    torchvision_class: str | None = None
+
+
+CATALOGUE = {
+    SAMPLE: Entry((1, 28, 28), 10),
+    "fashion-mnist": Entry((1, 28, 28), 10, "FashionMNIST"),
+    "mnist": Entry((1, 28, 28), 10, "MNIST"),
+    "cifar10": Entry((3, 32, 32), 10, "CIFAR10"),
+    "cifar100": Entry((3, 32, 32), 100, "CIFAR100"),
+}
+
+
+def known_name(text: str) -> str | None:
+    """Our spelling of a name such as CIFAR-10 or fashion_mnist, or None if it is not one."""
+
+    def bare(name: str) -> str:
+        return name.lower().replace("-", "").replace("_", "").replace(" ", "")
+
+    return next((name for name in CATALOGUE if bare(name) == bare(text)), None)

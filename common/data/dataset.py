@@ -1,0 +1,57 @@
+"""Labelled images in memory, as bytes, and the scaling that every network expects."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Samples:
+    images: np.ndarray  # uint8 [N, C, H, W]
+    labels: np.ndarray  # int64 [N], indices into the dataset's classes
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
+        return Samples(self.images[chosen], self.labels[chosen])
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a reader found: some of "train", "validation" and "test"."""
+
+    parts: dict[str, Samples]
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Samples
+    test: Samples
+    classes: tuple[str, ...]
+    validation: Samples | None = None  # only where the source has one of its own
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        _, channels, height, width = self.train.images.shape
+        return channels, height, width
+
+    def fingerprint(self) -> str:
+        """Changes with any pixel, label or class name, and not with where the files lie."""
+        digest = hashlib.sha256(json.dumps(self.classes).encode())
+        for part in (self.train, self.test, self.validation):
+            if part is not None:
+                digest.update(json.dumps(part.images.shape).encode())
+                digest.update(np.ascontiguousarray(part.images).data)
+                digest.update(part.labels.astype("<i8").tobytes())
+        return digest.hexdigest()
+
+
+def normalise(images: np.ndarray) -> Tensor:
+    """Bytes to float32 in [−1, 1]."""
+    return torch.from_numpy(images.astype(np.float32)) / 127.5 - 1

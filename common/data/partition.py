@@ -1,0 +1,75 @@
+"""Who holds which training sample. A split is one array, `owners`: each sample's client, or VALIDATION."""
+
+import heapq
+
+import numpy as np
+
+from fedspike.common.config.schema import Config, PartitionConfig
+from fedspike.common.errors import InputError
+from fedspike.common.seeds import generator
+
+VALIDATION = -1
+
+
+def assign_owners(labels: np.ndarray, config: Config) -> np.ndarray:
+    held = round(config.data.validation * len(labels))
+    if config.data.validation and not held:
+        raise InputError(
+            f"data.validation is {config.data.validation}, which is none of {len(labels):,} samples. Raise it."
+        )
+    kept = np.sort(generator(config.seed, "validation").permutation(len(labels))[held:])
+    owners = np.full(len(labels), VALIDATION, np.int32)
+    owners[kept] = split(labels[kept], config.federation.clients, config.partition, generator(config.seed, "partition"))
+    return owners
+
+
+def split(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.random.Generator) -> np.ndarray:
+    if clients * config.min_samples > len(labels):
+        raise InputError(
+            f"{len(labels):,} training samples are too few for federation.clients = {clients:,} with "
+            f"partition.min_samples = {config.min_samples:,}, which needs {clients * config.min_samples:,}. "
+            "Lower either, or add data."
+        )
+    if config.scheme == "iid":
+        return rng.permutation(len(labels)) % clients
+    return _top_up(_dirichlet(labels, clients, config.alpha, rng), labels, clients, config.min_samples)
+
+
+def _dirichlet(labels: np.ndarray, clients: int, alpha: float, rng: np.random.Generator) -> np.ndarray:
+    """Deal out each class in shares ~ Dir(α), among the clients that hold fewer than N/K so far."""
+    owners = np.empty(len(labels), np.int64)
+    sizes = np.zeros(clients, np.int64)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        takers = np.flatnonzero(sizes * clients < len(labels))
+        # Gamma(α) = Gamma(α + 1)·U^(1/α), in logarithms: at small α the plain draws all underflow to 0.
+        logs = np.log(rng.gamma(alpha + 1, size=len(takers))) - rng.exponential(size=len(takers)) / max(alpha, 1e-100)
+        shares = np.exp(logs - logs.max())
+        ends = np.round(np.cumsum(shares) / shares.sum() * len(members)).astype(np.int64)
+        counts = np.diff(ends, prepend=0)
+        owners[members] = np.repeat(takers, counts)
+        sizes[takers] += counts
+    return owners
+
+
+def _top_up(owners: np.ndarray, labels: np.ndarray, clients: int, minimum: int) -> np.ndarray:
+    """Fill each short client from the largest one. Redrawing until none is short never ends at small α.
+
+    Shards are sorted by label and given away from the end, so a topped-up client is skewed like the rest.
+    """
+    order = np.lexsort((labels, owners))
+    sizes = np.bincount(owners, minlength=clients)
+    starts = np.cumsum(sizes) - sizes
+    donors = [(-int(size), client) for client, size in enumerate(sizes) if size > minimum]
+    heapq.heapify(donors)
+    for client in np.flatnonzero(sizes < minimum):
+        missing = minimum - sizes[client]
+        while missing:
+            negative_size, donor = heapq.heappop(donors)
+            given = min(missing, -negative_size - minimum)
+            left = -negative_size - given
+            owners[order[starts[donor] + left :][:given]] = client
+            missing -= given
+            if left > minimum:
+                heapq.heappush(donors, (-left, donor))
+    return owners

@@ -1,0 +1,90 @@
+"""From `data.source` to a dataset for training, or to a test set for a given model."""
+
+import difflib
+import os
+from pathlib import Path
+
+import numpy as np
+
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
+from fedspike.common.data.dataset import Dataset, Samples, Source
+from fedspike.common.data.fitting import Fit, fit_images
+from fedspike.common.data.folder import read_folder
+from fedspike.common.data.named import read_named
+from fedspike.common.data.npz import read_npz
+from fedspike.common.errors import InputError, some
+from fedspike.common.events import Note, Observer, ignore
+from fedspike.common.snn.spec import ModelSpec
+
+SAMPLE_FILE = Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
+HELD_OUT_EVERY = 5
+
+
+def load_dataset(config: DataConfig, observe: Observer = ignore) -> Dataset:
+    size = (config.image_size, config.image_size) if config.image_size else None
+    source = read_source(config, Fit(config.channels, size), observe)
+    parts = dict(source.parts)
+    if "train" not in parts:
+        raise InputError(f"{config.source} has no training images (x_train, or a train folder).")
+    if len(source.classes) < 2:
+        raise InputError(f"{config.source} has only the class {source.classes[0]}. Training needs two or more.")
+    if "test" not in parts and "validation" in parts:
+        observe(Note(f"{config.source} has no test set, so its validation set serves as one."))
+        parts["test"] = parts.pop("validation")
+    elif "test" not in parts:
+        parts["train"], parts["test"] = _hold_out(parts["train"], config.source)
+        observe(Note(f"{config.source} has no test set, so every fifth image of each class is held out as one."))
+    return Dataset(parts["train"], parts["test"], source.classes, parts.get("validation"))
+
+
+def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
+    """The source's test set, or all of it if it has none, in the model's image shape and class order."""
+    source = read_source(config, Fit(spec.image_shape[0], spec.image_shape[1:]), observe)
+    samples = next(source.parts[part] for part in ("test", "validation", "train") if part in source.parts)
+    return relabel(samples, source.classes, spec.classes, config.source)
+
+
+def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], origin: str) -> Samples:
+    """Match classes by name. Where one side has only numbers for names, those are positions in the other."""
+    used = [names[label] for label in np.unique(samples.labels)]
+    index = {name: number for number, name in enumerate(wanted)}
+    positions = {str(number): number for number in range(len(wanted))}
+    if not index.keys() & set(used):
+        if index == positions and len(names) == len(wanted):
+            return samples
+        if not any(name.isdecimal() for name in wanted):
+            index = positions
+    if unknown := [name for name in used if name not in index]:
+        raise InputError(
+            f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."
+        )
+    return Samples(samples.images, np.array([index.get(name, -1) for name in names])[samples.labels])
+
+
+def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:
+    path = SAMPLE_FILE if config.source == SAMPLE else Path(config.source)
+    if config.source != SAMPLE and config.source in CATALOGUE:
+        source = read_named(config, observe)
+    elif os.path.isdir(path):
+        return read_folder(path, fit, observe)
+    elif os.path.isfile(path):
+        source = read_npz(path)
+    else:
+        close = difflib.get_close_matches(path.name.lower(), CATALOGUE, n=1, cutoff=0.75)
+        hint = f"Did you mean {close[0]}?" if close else f"The known names are: {', '.join(CATALOGUE)}."
+        raise InputError(f"data.source: {path} is not a folder, an .npz file or a known dataset. {hint}")
+    _, channels, height, width = next(iter(source.parts.values())).images.shape
+    shape = fit.channels or channels, fit.size_for({(height, width)})
+    parts = {name: Samples(fit_images(part.images, *shape), part.labels) for name, part in source.parts.items()}
+    return Source(parts, source.classes)
+
+
+def _hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
+    """No seed is involved, so every run on this data is tested on the same images."""
+    held = np.zeros(len(samples), bool)
+    for label in np.unique(samples.labels):
+        held[np.flatnonzero(samples.labels == label)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]] = True
+    if not held.any():
+        raise InputError(f"{origin} has no test set, and no class has the {HELD_OUT_EVERY} images needed to spare one.")
+    return samples[~held], samples[held]

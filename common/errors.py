@@ -1,0 +1,22 @@
+"""The two kinds of error that a user sees as one message, without a traceback."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A setting or a file cannot be used. The message names it and the way out. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """A run had to stop. Its finished rounds are kept. Exit status 1."""
+
+
+class DivergedError(RunError):
+    """Training broke down, and would again if it were resumed."""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names of a list that may be long, for a message."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more

@@ -1,0 +1,102 @@
+"""Model files: safetensors, with all that is needed to rebuild the network as JSON in the metadata.
+
+A checkpoint is a model file too. It adds tensors under "server." and more keys to the JSON.
+"""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from safetensors import SafetensorError, safe_open
+
+from fedspike.common.errors import InputError
+from fedspike.common.files import write_atomically
+from fedspike.common.learner import HEAD
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch
+
+MODEL_FILE = "model.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+FORMAT_VERSION = 1
+METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
+SERVER = "server."
+SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    spec: ModelSpec
+    state: ModelState
+    dataset: str | None = None  # the known dataset that it was trained on; never a path
+
+    def network(self, engine: str = "auto") -> VGG9:
+        network = VGG9(self.spec, engine)
+        load_state(network, self.state)
+        return network.eval()
+
+
+def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
+    header = {
+        "version": FORMAT_VERSION,
+        "spec": model.spec.model_dump(),
+        "input": SCALING,
+        "dataset": model.dataset,
+    }
+    arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_atomically(path, safetensors.numpy.save(packed, {METADATA_KEY: json.dumps(header | extra)}))
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    """A model file, or the latest model of a run folder, finished or not."""
+    path = Path(path).expanduser()
+    if os.path.isdir(path):
+        present = [path / name for name in (CHECKPOINT_FILE, MODEL_FILE) if (path / name).exists()]
+        if not present:
+            raise InputError(f"{path} is not a run folder: it has no {MODEL_FILE} and no {CHECKPOINT_FILE}.")
+        path = present[0]
+    return read_model_file(path)[0]
+
+
+def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
+    """The model, the server's tensors and the whole header."""
+    if not os.path.isfile(path):
+        raise InputError(f"There is no model file or run folder at {path}.")
+    try:
+        with safe_open(path, "numpy") as file:
+            if METADATA_KEY not in (file.metadata() or {}):
+                raise ValueError("it has no fedspike metadata")
+            header = json.loads(file.metadata()[METADATA_KEY])
+            arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
+        version = header["version"]
+        spec = ModelSpec.model_validate(header["spec"]) if version == FORMAT_VERSION else None
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a fedspike model, or is damaged ({str(error).splitlines()[0]}). "
+            "A FedSNN checkpoint needs `fedspike import-fedsnn` first."
+        ) from None
+    if spec is None:
+        raise InputError(
+            f"{path} has format version {version}, and this fedspike reads {FORMAT_VERSION}. Upgrade fedspike."
+        )
+
+    server = {name.removeprefix(SERVER): arrays.pop(name) for name in list(arrays) if name.startswith(SERVER)}
+    if problem := misfit(arrays, spec):
+        raise InputError(f"{path} is damaged: {problem}.")
+    return SavedModel(spec, ModelState.of(arrays), header.get("dataset")), server, header
+
+
+def misfit(arrays: Arrays, spec: ModelSpec) -> str | None:
+    """Why these are not the tensors of that network, with or without a bottleneck head. Allocates nothing."""
+    with torch.device("meta"):
+        shapes = {name: tuple(value.shape) for name, value in VGG9(spec).state_dict().items()}
+    if any(name.startswith(HEAD) for name in arrays):
+        shapes |= {HEAD + name: (spec.layout.hidden,) for name in "ab"}
+    zeros = {name: np.broadcast_to(np.float32(0) if shape else np.int64(0), shape) for name, shape in shapes.items()}
+    return mismatch(arrays, zeros)

@@ -1,0 +1,15 @@
+"""The switches that stop Flower and Ray from calling outside hosts."""
+
+import os
+
+SWITCHES = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+def stay_offline() -> None:
+    """Both libraries read these as they are imported, so each package that imports them calls this first."""
+    os.environ.update(SWITCHES)

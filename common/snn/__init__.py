@@ -1,0 +1,1 @@
+"""The networks, and the engines that compute their spiking layers."""

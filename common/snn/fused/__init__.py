@@ -1,0 +1,1 @@
+"""The default CPU engine. `snn/reference.py` is its specification."""

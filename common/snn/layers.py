@@ -1,0 +1,63 @@
+"""The modules that hold a network's tensors. An engine computes with them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+EPS = 1e-4
+MOMENTUM = 0.1
+
+
+class Conv(nn.Conv2d):
+    """3×3, padded, no bias."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, kernel_size=3, padding=1, bias=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)  # torch's default would draw from the global generator
+
+
+class Dense(nn.Linear):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+
+
+class BNTT(nn.Module):
+    """Batch norm through time: y_t = γ_t·(x_t − μ_t)/sqrt(σ²_t + 1e-4) + shift_t.
+
+    Each tensor is [steps, channels]. `shift` is the learned shift's first value, or None for no shift.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, steps: int, channels: int, shift: float | None) -> None:
+        super().__init__()
+        self.steps = steps
+        self.weight = nn.Parameter(torch.ones(steps, channels))
+        self.bias = None if shift is None else nn.Parameter(torch.full((steps, channels), shift))
+        self.register_buffer("running_mean", torch.zeros(steps, channels))
+        self.register_buffer("running_var", torch.ones(steps, channels))
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    def uses_batch(self, batch_size: int) -> bool:
+        """One sample has no batch statistics, so it is normalised with the running ones, as in eval mode."""
+        return self.training and batch_size > 1
+
+    def forward(self, x: Tensor, step: int) -> Tensor:
+        """x is that step's input, [B, channels, ...]."""
+        from_batch = self.uses_batch(len(x))
+        if from_batch and step == 0:
+            self.num_batches_tracked += 1
+        # Copies, because autograd keeps these rows and would see the next step's update as a change to them.
+        mean, var = self.running_mean[step].clone(), self.running_var[step].clone()
+        bias = None if self.bias is None else self.bias[step]
+        y = F.batch_norm(x, mean, var, self.weight[step], bias, from_batch, MOMENTUM, EPS)
+        if from_batch:
+            self.running_mean[step], self.running_var[step] = mean, var
+        return y

@@ -1,0 +1,22 @@
+"""A spiking layer in plain PyTorch: the specification, the tests' oracle, and the path on a GPU."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedspike.common.snn.layers import BNTT, Conv, Dense
+from fedspike.common.snn.neuron import Neuron, lif_step
+
+
+def spiking_layer(x: Tensor, synapse: Conv | Dense, norm: BNTT, neuron: Neuron, pool: bool) -> Tensor:
+    """Synapses, batch norm through time, neurons, and with `pool` a 2×2 average of the spikes.
+
+    x is [T, B, ...], or [1, B, ...] for an input that is the same at every step. Returns [T, B, ...].
+    """
+    currents = synapse(x.flatten(0, 1)).unflatten(0, x.shape[:2]).unbind()
+    v = currents[0].new_zeros(())
+    outputs = []
+    for step in range(norm.steps):
+        spikes, v = lif_step(norm(currents[step % len(currents)], step), v, neuron)
+        outputs.append(F.avg_pool2d(spikes, 2) if pool else spikes)
+    return torch.stack(outputs)

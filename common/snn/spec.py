@@ -1,0 +1,61 @@
+"""All that is needed to rebuild a network and use it, and the layer sizes that follow from it."""
+
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from fedspike.common.config.schema import Architecture, Count, Section
+
+CONV_CHANNELS = (64, 64, 128, 128, 256, 256, 256)
+POOL_AFTER = (2, 4, 7)
+HIDDEN = 1024
+
+
+class ConvShape(NamedTuple):
+    inputs: int
+    outputs: int
+    pixels: int
+    pool: bool
+
+
+class Layout(NamedTuple):
+    convs: tuple[ConvShape, ...]
+    flat: int
+    hidden: int
+
+
+class ModelSpec(Section):
+    architecture: Architecture
+    image_shape: tuple[Count, Count, Count]
+    classes: Annotated[tuple[str, ...], Field(min_length=1)]
+    seed: int = 0  # keys the Poisson draws of eval mode
+
+    @property
+    def layout(self) -> Layout:
+        """VGG9 scaled by the width. Pools round down, and stop once a side is a single pixel."""
+
+        def scaled(size: int) -> int:
+            return max(1, round(size * self.architecture.width))
+
+        channels, height, width = self.image_shape
+        convs = []
+        for number, size in enumerate(CONV_CHANNELS, start=1):
+            pool = number in POOL_AFTER and min(height, width) >= 2
+            convs.append(ConvShape(channels, scaled(size), height * width, pool))
+            channels = scaled(size)
+            if pool:
+                height, width = height // 2, width // 2
+        return Layout(tuple(convs), channels * height * width, scaled(HIDDEN))
+
+    @property
+    def activations(self) -> int:
+        """Neurons times steps: the values that one image leaves in the network."""
+        layout = self.layout
+        neurons = sum(conv.outputs * conv.pixels for conv in layout.convs) + layout.hidden
+        return neurons * self.architecture.steps
+
+    @property
+    def synapses(self) -> int:
+        layout = self.layout
+        convs = sum(9 * conv.inputs * conv.outputs for conv in layout.convs)
+        return convs + (layout.flat + len(self.classes)) * layout.hidden

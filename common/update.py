@@ -1,0 +1,45 @@
+"""What crosses between server and client in a round: a Task down, and an Update back."""
+
+from dataclasses import dataclass
+
+from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNegative, Section, TrainConfig
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import Arrays
+
+PROTOCOL = 1
+
+
+class Task(Section):
+    """Travels as JSON. It names no path, device or code: those are the client's own choice."""
+
+    seed: int
+    round: Count
+    lr: NonNegative
+    spec: ModelSpec
+    loss: LossConfig
+    train: TrainConfig
+    noise: NoiseConfig
+
+
+@dataclass(frozen=True)
+class Update:
+    client: int
+    delta: Arrays  # weights: local − global
+    statistics: Arrays  # running statistics: the local values themselves
+    samples: int
+    metrics: dict[str, float]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for part in (self.delta, self.statistics) for array in part.values())
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A reply that could not be decoded into an Update."""
+
+    client: int
+    reason: str
+
+
+Reply = Update | Unreadable

@@ -1,0 +1,35 @@
+"""Federated learning of spiking neural networks. Importing this loads neither torch nor Ray."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fedspike.common.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from torch import nn
+
+    from fedspike.common.config.schema import Config
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model"]
+
+
+def load_model(path: str | PathLike[str], engine: str = "auto") -> nn.Module:
+    """Open a model file or a run folder as a module in eval mode, on the CPU.
+
+    It maps images [B, C, H, W], scaled to [-1, 1], to logits [B, classes]. Its `classes` names the
+    logits and its `image_shape` is (C, H, W). `engine` is "auto" or "reference" (plain PyTorch).
+    """
+    from fedspike.common.model_file import read_model
+
+    return read_model(path).network(engine)
+
+
+def load_config(source: str | PathLike[str] = "quickstart", *overrides: str) -> Config:
+    """Read a preset or a YAML file, apply overrides such as "train.lr=0.05", and check the result."""
+    from fedspike.common.config.loading import load_config
+
+    return load_config(source, overrides)
