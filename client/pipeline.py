@@ -1,0 +1,26 @@
+"""A client's whole answer to a task: train, then pass the update through each stage in turn."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fedspike.client.noise import GaussianNoise
+from fedspike.client.training import Hardware, train_locally
+from fedspike.common.data.dataset import Samples
+from fedspike.common.seeds import generator
+from fedspike.common.tensors import ModelState
+from fedspike.common.update import Task, Update
+
+Stage = Callable[[Update, np.random.Generator], Update]
+
+
+def stages(task: Task) -> dict[str, Stage]:
+    """In order. A stage's name is the purpose from which its generator is derived."""
+    return {"noise": GaussianNoise(task.noise)} if task.noise.strength else {}
+
+
+def answer(task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware) -> Update:
+    update = train_locally(task, model, shard, client, hardware)
+    for purpose, stage in stages(task).items():
+        update = stage(update, generator(task.seed, purpose, task.round, client))
+    return update

@@ -1,0 +1,24 @@
+"""The lines with which a run introduces itself."""
+
+from fedspike.common.learner import HEAD
+from fedspike.common.snn.engines import choose_device, engine_for
+from fedspike.server.evaluation import Evaluator
+from fedspike.server.state import ServerState
+
+
+def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
+    config, spec, engine = state.config, state.spec, engine_for(state.config)
+    held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
+    split = f"Dirichlet {config.partition.alpha:g}" if config.partition.scheme == "dirichlet" else "IID"
+    noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
+    steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
+    parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
+    return [
+        f"Data: {config.data.source}, {state.train_samples:,} training{held} and {len(evaluator.test):,} test images "
+        f"of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
+        f"Federation: {config.federation.clients:,} clients, {config.federation.per_round:,} a round, {split}, "
+        f"{config.loss.name} loss, {noise}",
+        f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
+        f"Device: {choose_device(config.runtime.device)}, engine: {engine.name}"
+        + (f" ({engine.why})" if engine.why else ""),
+    ]

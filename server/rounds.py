@@ -1,0 +1,123 @@
+"""The rounds, in plain code. Flower's Strategy and the inline simulation both drive this."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import DivergedError, RunError, some
+from fedspike.common.events import Note, Observer, RoundFinished
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import mismatch
+from fedspike.common.update import Reply, Task, Unreadable, Update
+from fedspike.server.checks import METRICS, fault
+from fedspike.server.evaluation import Evaluator
+from fedspike.server.run_folder import RunFolder
+from fedspike.server.sampling import sample_cohort
+from fedspike.server.schedule import learning_rate
+from fedspike.server.state import ServerState
+from fedspike.server.weighted_mean import aggregate
+
+DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
+
+
+class Server:
+    def __init__(self, state: ServerState, evaluator: Evaluator, folder: RunFolder, observe: Observer) -> None:
+        self.state, self.evaluator, self.folder, self.observe = state, evaluator, folder, observe
+
+    @property
+    def rounds_left(self) -> int:
+        return self.state.config.federation.rounds - self.state.round
+
+    def run(self, play_round: Callable[[], None]) -> dict[str, Any]:
+        """Play the remaining rounds, and return the summary.
+
+        `play_round` is the transport: it takes `plan()` to the clients and their replies to `absorb()`.
+        """
+        while self.rounds_left:
+            began = time.monotonic()
+            play_round()
+            scores = self.evaluator.after_round(self.state)
+            if not all(map(math.isfinite, scores.values())):
+                raise _diverged(self.state.round, "the model's predictions are not finite")
+            *earlier, record = self.state.history
+            record = record | scores | {"seconds": round(time.monotonic() - began, 3)}
+            self.state = replace(self.state, history=(*earlier, record))
+            self.folder.save_round(self.state)
+            self.observe(RoundFinished(record))
+        return self.folder.finish(self.state, self.evaluator.final(self.state))
+
+    def plan(self) -> tuple[list[int], Task]:
+        """The next round's cohort, and its task."""
+        config, round = self.state.config, self.state.round + 1
+        return sample_cohort(config, round), make_task(config, self.state.spec, round)
+
+    def absorb(self, replies: Iterable[Reply]) -> None:
+        """Check the replies, aggregate those that pass, and advance the state by one round."""
+        state, round = self.state, self.state.round + 1
+        accepted: list[Update] = []
+        dropped: dict[int, str] = {}
+        upload_bytes = 0
+        for reply in sorted(replies, key=lambda reply: reply.client):
+            if isinstance(reply, Unreadable):
+                dropped[reply.client] = reply.reason
+                continue
+            upload_bytes += reply.nbytes
+            if problem := fault(reply, state.model):
+                dropped[reply.client] = problem
+            else:
+                accepted.append(reply)
+        if not accepted:
+            raise _nothing_usable(round, dropped)
+        for client, problem in dropped.items():
+            self.observe(Note(f"Round {round}: dropped the update of client {client}: {problem}."))
+
+        # The median, so that one client's claim cannot stop a run.
+        typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
+        if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
+            raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
+        model, velocity = aggregate(state.model, state.velocity, accepted, state.config.aggregation)
+        if problem := mismatch(model.weights, state.model.weights):
+            raise _diverged(round, problem)
+
+        samples = sum(update.samples for update in accepted)
+        record = {
+            "round": round,
+            "clients": [update.client for update in accepted],
+            "dropped": [{"client": client, "reason": problem} for client, problem in dropped.items()],
+            "samples": samples,
+            "upload_bytes": upload_bytes,
+            "lr": learning_rate(state.config, round),
+            **{name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS},
+        }
+        self.state = replace(state, model=model, velocity=velocity, history=(*state.history, record))
+
+
+def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
+    lr = learning_rate(config, round)
+    return Task(
+        seed=config.seed,
+        round=round,
+        lr=lr,
+        spec=spec,
+        loss=config.loss,
+        train=config.train,
+        noise=config.noise,
+    )
+
+
+def _nothing_usable(round: int, dropped: dict[int, str]) -> RunError:
+    reasons = some((f"client {client}: {problem}" for client, problem in dropped.items()), 3)
+    if dropped and all("NaN" in problem for problem in dropped.values()):
+        return _diverged(round, f"no update is finite ({reasons})")
+    return RunError(f"Round {round} has no usable update ({reasons or 'no client answered'}).")
+
+
+def _diverged(round: int, sign: str) -> DivergedError:
+    return DivergedError(
+        f"Training diverged in round {round}: {sign}. "
+        "Start a new run with a lower train.lr, aggregation.lr or noise.strength."
+    )

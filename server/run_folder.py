@@ -1,0 +1,133 @@
+"""The run folder. The checkpoint is the truth; every other file can be written again from it."""
+
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+import fedspike
+from fedspike.common.config.loading import to_yaml
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.files import write_atomically
+from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
+from fedspike.server.state import ServerState, write_checkpoint
+
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.jsonl"
+SUMMARY_FILE = "summary.json"
+FORMAT_VERSION = 1  # of metrics.jsonl and summary.json
+LOCK_SECONDS = 3  # a process that was just killed may hold the lock for a moment longer
+
+
+class RunFolder:
+    """Holds a lock on the folder until it is closed or its process ends."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._handle = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise InputError(f"Cannot open the run folder {path}: {error.strerror}.") from None
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            try:
+                fcntl.flock(self._handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    self.close()
+                    raise InputError(f"Another fedspike process is running in {path}. Stop it first.") from None
+                time.sleep(0.1)
+            except OSError:  # some network file systems have no locks
+                return
+
+    @classmethod
+    def create(cls, path: Path, state: ServerState, numbered: bool = False) -> Self:
+        """A new folder with the round-0 checkpoint. With `numbered`, the first free one of path-1, path-2, ..."""
+        try:
+            if numbered:
+                path = _first_free(path)
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make the run folder {path}: {error.strerror}. Choose another --out.") from None
+        folder = cls(path)
+        try:
+            refuse_if_taken(path)
+        except InputError:
+            folder.close()
+            raise
+        try:
+            folder.save_all(state)
+        except BaseException:
+            if not (path / CHECKPOINT_FILE).exists():
+                (path / CONFIG_FILE).unlink(missing_ok=True)  # so that the same command can be tried again
+            folder.close()
+            raise
+        return folder
+
+    def close(self) -> None:
+        os.close(self._handle)
+
+    def save_all(self, state: ServerState) -> None:
+        with self._writing():
+            write_atomically(self.path / CONFIG_FILE, to_yaml(state.config).encode())
+            write_checkpoint(self.path / CHECKPOINT_FILE, state)
+            write_atomically(self.path / METRICS_FILE, b"".join(map(_line, state.history)))
+
+    def save_round(self, state: ServerState) -> None:
+        with self._writing():
+            write_checkpoint(self.path / CHECKPOINT_FILE, state)
+            with (self.path / METRICS_FILE).open("ab") as file:
+                file.write(_line(state.history[-1]))
+
+    def finish(self, state: ServerState, scores: dict[str, float]) -> dict[str, Any]:
+        summary = {
+            "version": FORMAT_VERSION,
+            **scores,
+            "rounds": state.round,
+            "classes": list(state.spec.classes),
+            "train_samples": state.train_samples,
+            "upload_bytes": sum(record["upload_bytes"] for record in state.history),
+            "dropped_updates": sum(len(record["dropped"]) for record in state.history),
+            "seconds": round(sum(record["seconds"] for record in state.history), 3),
+            "versions": {"fedspike": fedspike.__version__} | {n: version(n) for n in ("torch", "numpy", "flwr")},
+        }
+        with self._writing():
+            write_model(self.path / MODEL_FILE, state.saved_model)
+            write_atomically(self.path / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
+        return summary
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"Cannot write to {self.path}: {error.strerror}.") from None
+
+
+def refuse_if_taken(path: Path) -> None:
+    if os.path.exists(path / CONFIG_FILE):
+        raise InputError(f"{path} already holds a run. Choose another --out, or go on with `fedspike resume`.")
+    with suppress(OSError):
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
+
+
+def _first_free(stem: Path) -> Path:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        path = stem.with_name(f"{stem.name}-{next(numbers)}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record | {"version": FORMAT_VERSION}).encode() + b"\n"

@@ -1,0 +1,141 @@
+"""From a config to a server at round 0, or from a run folder to one at its last finished round.
+
+Everything that can be refused is refused here, before any training and before anything is written.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from fedspike.common import machine
+from fedspike.common.config.loading import load_config
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Dataset
+from fedspike.common.data.partition import VALIDATION, assign_owners
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.errors import InputError
+from fedspike.common.events import Note, Observer, Started
+from fedspike.common.learner import Learner
+from fedspike.common.model_file import CHECKPOINT_FILE, read_model
+from fedspike.common.seeds import derive_seed
+from fedspike.common.snn.engines import choose_device, engine_for
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import ModelState
+from fedspike.server.describing import describe
+from fedspike.server.evaluation import Evaluator
+from fedspike.server.resuming import resumed_config
+from fedspike.server.rounds import Server
+from fedspike.server.run_folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
+from fedspike.server.state import ServerState, read_checkpoint
+
+
+def start_run(config: Config, out: Path, observe: Observer, numbered: bool = False) -> tuple[Server, Dataset]:
+    if not numbered:
+        refuse_if_taken(out)
+    data = load_dataset(config.data, observe)
+    state = first_state(config, data, observe)
+    return _server(state, data, RunFolder.create(out, state, numbered), observe), data
+
+
+def resume_run(path: Path, overrides: Iterable[str], observe: Observer) -> tuple[Server, Dataset]:
+    if not (path / CONFIG_FILE).is_file() and not (path / CHECKPOINT_FILE).is_file():
+        raise InputError(f"{path} is not a run folder: it has no {CONFIG_FILE} and no {CHECKPOINT_FILE}.")
+    folder = RunFolder(path)
+    try:
+        state, data = _stored_state(path, overrides, observe)
+        folder.save_all(state)
+    except BaseException:
+        folder.close()
+        raise
+    return _server(state, data, folder, observe), data
+
+
+def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
+    spec = ModelSpec(
+        architecture=config.model.architecture,
+        image_shape=data.image_shape,
+        classes=data.classes,
+        seed=config.seed,
+    )
+    owners = assign_owners(data.train.labels, config)
+    state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
+    check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
+    return replace(state, model=first_model(config, spec, observe))
+
+
+def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
+    if choose_device(config.runtime.device).type != "cpu":
+        return
+    needed = machine.training_bytes(spec, batch_size, engine_for(config).name)
+    if needed > machine.total_memory():
+        raise InputError(
+            f"Training this model needs about {needed / 2**30:,.1f} GiB, and this machine has "
+            f"{machine.total_memory() / 2**30:.1f}. Lower model.width, model.timesteps, train.batch_size or "
+            "data.image_size."
+        )
+
+
+def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
+    learner = Learner(spec, config.loss)
+    learner.network.initialise(config.model.init_gain, torch.Generator().manual_seed(derive_seed(config.seed, "init")))
+    fresh = learner.export()
+    if config.model.init is None:
+        return fresh
+    try:
+        saved = read_model(config.model.init)
+    except InputError as error:
+        raise InputError(f"model.init: {error}") from None
+    _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
+    arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
+    return ModelState.of({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
+
+
+def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
+    if len(saved.classes) != len(wanted.classes):
+        raise InputError(f"{origin} has {len(saved.classes)} classes, but the data has {len(wanted.classes)}.")
+    if saved.image_shape != wanted.image_shape:
+        raise InputError(
+            f"{origin} takes images of shape {saved.image_shape}, but the data's are {wanted.image_shape}. "
+            f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
+        )
+    theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
+    differing = [key for key in ours if key != "surrogate_height" and theirs[key] != ours[key]]
+    settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
+    if {"name", "width", "timesteps", "shift"}.intersection(differing):
+        raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
+    if differing:
+        observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))
+    if saved.classes != wanted.classes and not all(name.isdecimal() for name in saved.classes):
+        observe(Note(f"{origin} has other class names than the data. Its outputs are taken in their order."))
+
+
+def _stored_state(path: Path, overrides: Iterable[str], observe: Observer) -> tuple[ServerState, Dataset]:
+    if not (path / CHECKPOINT_FILE).exists():
+        if (path / METRICS_FILE).exists():
+            raise InputError(
+                f"{path} has no {CHECKPOINT_FILE}. To train its model further, start a run with model.init={path}."
+            )
+        stored = load_config(path / CONFIG_FILE)  # stopped while the folder was being made
+        config = resumed_config(stored, 0, path / CONFIG_FILE, overrides, observe)
+        data = load_dataset(config.data, observe)
+        return first_state(config, data, observe), data
+    state = read_checkpoint(path / CHECKPOINT_FILE)
+    config = resumed_config(state.config, state.round, path / CONFIG_FILE, overrides, observe)
+    data = load_dataset(config.data, observe)
+    if data.fingerprint() != state.fingerprint:
+        raise InputError(
+            f"The data at {config.data.source} has changed since this run began. Put it back, set data.source to "
+            f"where the original lies, or start a new run on the new data with model.init={path}."
+        )
+    check_hardware(config, state.spec, state.largest_batch)
+    return replace(state, config=config), data
+
+
+def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> Server:
+    evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
+    observe(Started(folder.path, state.round, state.config.federation.rounds))
+    for line in describe(state, evaluator):
+        observe(Note(line))
+    return Server(state, evaluator, folder, observe)

@@ -1,0 +1,72 @@
+"""The server's whole state: one value, replaced each round and stored in one file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedspike.common.config.schema import Config
+from fedspike.common.data.catalogue import CATALOGUE
+from fedspike.common.data.partition import VALIDATION
+from fedspike.common.errors import InputError
+from fedspike.common.model_file import SavedModel, read_model_file, write_model
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import Arrays, ModelState
+
+VELOCITY = "velocity."
+
+
+@dataclass(frozen=True)
+class ServerState:
+    config: Config
+    spec: ModelSpec
+    model: ModelState
+    owners: np.ndarray  # stored, not drawn again: NumPy may change its streams between releases
+    fingerprint: str  # of the data
+    velocity: Arrays = field(default_factory=dict)  # server momentum; empty without it
+    history: tuple[dict[str, Any], ...] = ()  # the lines of metrics.jsonl
+
+    @property
+    def round(self) -> int:
+        """The last finished round."""
+        return len(self.history)
+
+    @property
+    def train_samples(self) -> int:
+        return int((self.owners != VALIDATION).sum())
+
+    @property
+    def largest_batch(self) -> int:
+        return min(self.config.train.batch_size, int(np.bincount(self.owners[self.owners != VALIDATION]).max()))
+
+    @property
+    def saved_model(self) -> SavedModel:
+        source = self.config.data.source
+        return SavedModel(self.spec, self.model, source if source in CATALOGUE else None)
+
+
+def write_checkpoint(path: Path, state: ServerState) -> None:
+    arrays = {VELOCITY + name: array for name, array in state.velocity.items()}
+    # The history is a tensor of JSON bytes because safetensors caps the size of its metadata.
+    arrays |= {"owners": state.owners, "history": np.frombuffer(json.dumps(state.history).encode(), np.uint8)}
+    write_model(path, state.saved_model, arrays, config=state.config.model_dump(), fingerprint=state.fingerprint)
+
+
+def read_checkpoint(path: Path) -> ServerState:
+    model, arrays, header = read_model_file(path)
+    try:
+        return ServerState(
+            Config.model_validate(header["config"]),
+            model.spec,
+            model.state,
+            arrays["owners"],
+            header["fingerprint"],
+            {name.removeprefix(VELOCITY): array for name, array in arrays.items() if name.startswith(VELOCITY)},
+            tuple(json.loads(arrays["history"].tobytes())),
+        )
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{path} is damaged, or from a newer fedspike. To start a new run from its model, set model.init to it."
+        ) from None
