@@ -1,0 +1,3 @@
+from fedspike.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""The `fedspike` command. Commands import what they need when they run, so --help answers at once."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import fedspike
+from fedspike.cli import inspecting, models, running
+from fedspike.cli.terminal import say
+from fedspike.common.errors import InputError, RunError
+
+app = typer.Typer(
+    help="Federated learning of spiking neural networks. Start with: fedspike run",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    running.run,
+    running.resume,
+    models.evaluate,
+    models.import_fedsnn,
+    inspecting.bench,
+    inspecting.presets,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fedspike {fedspike.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Holds the options that come before a command."""
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 bad input, 1 failed, 130 interrupted."""
+    # Also SIGINT, which a shell ignores for its background jobs. Typer turns the interrupt into status 130.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    # Idle OpenMP threads would otherwise spin on the cores that the kernels' own threads need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    try:
+        app(prog_name="fedspike")
+    except (InputError, RunError) as error:
+        say("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+        sys.exit(2 if isinstance(error, InputError) else 1)

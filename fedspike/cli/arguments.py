@@ -1,0 +1,23 @@
+"""Arguments that several commands share."""
+
+import os
+from typing import Annotated
+
+import typer
+
+Words = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PRESET|FILE.yaml] [key=value ...]",
+        help="A preset or a config file (default: quickstart), then settings such as train.lr=0.05.",
+        show_default=False,
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def source_and_overrides(words: list[str] | None) -> tuple[str, list[str]]:
+    words = words or []
+    if words and ("=" not in words[0] or os.path.isfile(words[0])):
+        return words[0], words[1:]
+    return "quickstart", words

@@ -1,0 +1,75 @@
+"""Timing a client's training step: input coding, forward, loss, backward and the optimiser."""
+
+import resource
+import statistics
+import sys
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedspike.client.training import Hardware, Trainer
+from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
+from fedspike.common.data.dataset import Samples
+from fedspike.common.data.fitting import fit_images
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.events import ignore
+from fedspike.common.snn.engines import engine_for
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.server.rounds import make_task
+from fedspike.server.starting import check_hardware, first_model
+
+MIN_STEPS = 3
+MIN_SECONDS = 2
+
+
+def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
+    """One batch of real images. A known dataset is not downloaded for this: the bundled images stand in."""
+    data, entry = config.data, CATALOGUE.get(config.data.source)
+    dataset = load_dataset(DataConfig(source=SAMPLE) if entry else data)
+    shape, classes = dataset.image_shape, dataset.classes
+    if entry:
+        channels, height, width = entry.image_shape
+        shape = data.channels or channels, data.image_size or height, data.image_size or width
+        classes = tuple(map(str, range(entry.classes)))
+    spec = ModelSpec(architecture=config.model.architecture, image_shape=shape, classes=classes)
+    check_hardware(config, spec, config.train.batch_size)
+    batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
+    return replace(batch, images=fit_images(batch.images, shape[0], shape[1:])), spec
+
+
+def prepare_step(config: Config) -> tuple[Trainer, Samples]:
+    batch, spec = bench_batch(config)
+    return Trainer(make_task(config, spec, 1), first_model(config, spec, ignore), batch, 0, Hardware.of(config)), batch
+
+
+def time_step(config: Config) -> dict[str, Any]:
+    trainer, batch = prepare_step(config)
+    trainer.step(batch)  # compiles the kernels, and touches the memory
+    times: list[float] = []
+    while len(times) < MIN_STEPS or sum(times) < MIN_SECONDS:
+        began = time.perf_counter()
+        trainer.step(batch).total.item()  # reading the loss waits for a GPU
+        times.append(time.perf_counter() - began)
+    return {
+        "step_seconds": statistics.median(times),
+        "peak_mb": peak_mb(),
+        "images_per_second": len(batch) / statistics.median(times),
+        "steps_timed": len(times),
+        "batch_size": len(batch),
+        "timesteps": trainer.task.spec.architecture.steps,
+        "parameters": sum(parameter.numel() for parameter in trainer.learner.network.parameters()),
+        "threads": config.runtime.threads,
+        "device": trainer.device.type,
+        "engine": engine_for(config).name,
+    }
+
+
+def peak_mb() -> float:
+    """The most memory that this process has had resident, in MiB."""
+    if sys.platform == "linux":  # there, getrusage also counts what the parent held before exec
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
