@@ -1,11 +1,13 @@
 """Sending Flower messages and collecting their replies, and what the replies hold."""
 
+import io
 import time
 from collections.abc import Callable
 from typing import cast
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
+from numpy.lib.format import read_array
 
 import fedspike
 from fedspike.common.errors import RunError
@@ -65,7 +67,8 @@ def to_record(arrays: Arrays) -> ArrayRecord:
 
 
 def from_record(record: ArrayRecord) -> Arrays:
-    return {name: array.numpy() for name, array in record.items()}
+    # Not Array.numpy(), which would also open a zip archive.
+    return {name: read_array(io.BytesIO(array.data), allow_pickle=False) for name, array in record.items()}
 
 
 def to_reply(message: Message, client: int) -> Reply:
@@ -78,7 +81,7 @@ def to_reply(message: Message, client: int) -> Reply:
         return Update(client, from_record(parts["delta"]), from_record(parts["statistics"]), samples, numbers)
     except KeyError as error:
         return Unreadable(client, f"its reply has no {error.args[0]}")
-    except (ValueError, TypeError, EOFError, MemoryError, AttributeError) as error:
+    except Exception as error:  # no reply, however it is broken, may stop the server
         return Unreadable(client, f"its reply cannot be decoded ({str(error)[:100]})")
 
 

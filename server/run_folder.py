@@ -65,8 +65,8 @@ class RunFolder:
         try:
             folder.save_all(state)
         except BaseException:
-            if not (path / CHECKPOINT_FILE).exists():
-                (path / CONFIG_FILE).unlink(missing_ok=True)  # so that the same command can be tried again
+            for name in (METRICS_FILE, CHECKPOINT_FILE, CONFIG_FILE):  # so that the command can be tried again
+                (path / name).unlink(missing_ok=True)
             folder.close()
             raise
         return folder

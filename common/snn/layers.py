@@ -45,13 +45,13 @@ class BNTT(nn.Module):
         self.register_buffer("running_var", torch.ones(steps, channels))
         self.register_buffer("num_batches_tracked", torch.tensor(0))
 
-    def uses_batch(self, batch_size: int) -> bool:
-        """One sample has no batch statistics, so it is normalised with the running ones, as in eval mode."""
-        return self.training and batch_size > 1
+    def uses_batch(self, values_per_channel: int) -> bool:
+        """A single value has no variance, so it is normalised with the running statistics, as in eval mode."""
+        return self.training and values_per_channel > 1
 
     def forward(self, x: Tensor, step: int) -> Tensor:
         """x is that step's input, [B, channels, ...]."""
-        from_batch = self.uses_batch(len(x))
+        from_batch = self.uses_batch(x.numel() // x.shape[1])
         if from_batch and step == 0:
             self.num_batches_tracked += 1
         # Copies, because autograd keeps these rows and would see the next step's update as a change to them.

@@ -34,7 +34,7 @@ def command(*arguments: str) -> str:
     program, found = Path(sys.argv[0]).absolute(), shutil.which("fedspike")
     if program.name == "__main__.py":
         return shlex.join([sys.executable, "-m", "fedspike", *arguments])
-    on_path = program.name != "fedspike" or (found and os.path.samefile(found, program))
+    on_path = program.name != "fedspike" or (found and os.path.realpath(found) == os.path.realpath(program))
     return shlex.join(["fedspike" if on_path else short(program), *arguments])
 
 

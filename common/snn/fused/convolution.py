@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedspike.common.snn.fused import winograd
 from fedspike.common.snn.fused.support import empty
 
 PIECE_VALUES = 2**21
@@ -52,6 +53,8 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
         wants_x, wants_weight = ctx.needs_input_grad
+        if wants_x and wants_weight and winograd.covers(x, weight):
+            return winograd.gradients(x, weight, grad)
         grad_x = empty(x.shape, x) if wants_x else None
         grad_weight = torch.zeros_like(weight) if wants_weight else None
         for piece in _pieces(x, weight):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedspike.common.snn.fused import backward, forward
 from fedspike.common.snn.fused.convolution import convolve
-from fedspike.common.snn.fused.support import empty, over_batch
+from fedspike.common.snn.fused.support import empty, over_batch, summed_over_batch
 from fedspike.common.snn.layers import BNTT, EPS, MOMENTUM, Conv, Dense
 from fedspike.common.snn.neuron import Neuron
 
@@ -43,7 +43,7 @@ def _batch_statistics(x: Tensor, norm: BNTT) -> tuple[np.ndarray, np.ndarray]:
     """Each step's mean and variance. The running ones move towards them."""
     steps, batch, height, width, channels = x.shape
     count = batch * height * width
-    sums = over_batch(forward.moments, batch, _rows(x), sums=(2, steps, width * channels))
+    sums = summed_over_batch(forward.moments, batch, _rows(x), shape=(2, steps, width * channels))
     mean, mean_square = _by_channel(sums, x) / count
     var = np.maximum(mean_square - mean**2, 0)
     for running, value in ((norm.running_mean, mean), (norm.running_var, var * count / (count - 1))):
@@ -61,7 +61,7 @@ class _NormAndFire(torch.autograd.Function):
         ctx: Any, x: Tensor, gamma: Tensor, shift: Tensor | None, norm: BNTT, neuron: Neuron, pool: bool
     ) -> Tensor:
         _, batch, height, width, channels = x.shape
-        ctx.from_batch = norm.uses_batch(batch)
+        ctx.from_batch = norm.uses_batch(batch * height * width)
         if ctx.from_batch:
             mean, var = _batch_statistics(x, norm)
         else:
@@ -92,7 +92,7 @@ class _NormAndFire(torch.autograd.Function):
         steps, (_, batch, height, width, channels) = len(grad), x.shape
         dy = empty((steps, *x.shape[1:]), x)
         arguments = (_rows(x), *ctx.settings, ctx.surrogate_height, _rows(grad), _rows(dy))
-        sums = over_batch(backward.through_neurons, batch, *arguments, sums=(2, steps, width * channels))
+        sums = summed_over_batch(backward.through_neurons, batch, *arguments, shape=(2, steps, width * channels))
         of_shift, product = _by_channel(sums, x)
         of_gamma = (product - ctx.mean * of_shift) * ctx.inverse_std
 

@@ -1,10 +1,13 @@
 """What the kernels share: compiling them, spreading them over threads, and their buffers."""
 
 import functools
+import math
 import os
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -12,10 +15,16 @@ import torch
 from torch import Tensor
 
 Kernel = Callable[..., None]
+Result = TypeVar("Result")
+
+CACHE_LINE = 64
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile on first use and keep the result on disk. No fast-math: each sum keeps its written order."""
+    # Numba notices a change to a kernel's own file only, not to what the kernel calls. The name covers that.
+    function.__qualname__ += f"_{_SOURCES:08x}"
     options = {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
@@ -23,22 +32,32 @@ def kernel(function: Kernel) -> Kernel:
         return numba.njit(**options)(function)
 
 
-def over_batch(function: Kernel, batch: int, *args: Any, sums: tuple[int, ...] | None = None) -> np.ndarray:
-    """Call function(first, last, *args) on one slice of the batch for each of torch's threads.
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A small function that is compiled into the kernels that call it."""
+    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
-    With `sums`, each call also gets a float64 array of that shape to add to; their total is returned.
-    """
-    parts = max(1, min(torch.get_num_threads(), batch))
-    partial = np.zeros((parts, *(sums or ())))
-    calls = [
-        (batch * part // parts, batch * (part + 1) // parts, *args, *([partial[part]] if sums else []))
-        for part in range(parts)
-    ]
-    others = [_pool(os.getpid()).submit(function, *call) for call in calls[1:]]
-    function(*calls[0])
-    for future in others:
-        future.result()
-    return partial.sum(0)
+
+def in_threads(function: Callable[[int, int], Result], count: int) -> list[Result]:
+    """function(first, last) on one slice of range(count) for each of torch's threads, in their order."""
+    parts = max(1, min(torch.get_num_threads(), count))
+    slices = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+    others = [_pool(os.getpid()).submit(function, *bounds) for bounds in slices[1:]]
+    return [function(*slices[0]), *(future.result() for future in others)]
+
+
+def over_batch(function: Kernel, batch: int, *args: Any) -> None:
+    in_threads(lambda first, last: function(first, last, *args), batch)
+
+
+def summed_over_batch(function: Kernel, batch: int, *args: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Each thread's call gets, as its last argument, a float64 array to add to. Returns their total."""
+
+    def part(first: int, last: int) -> np.ndarray:
+        sums = np.zeros(shape)
+        function(first, last, *args, sums)
+        return sums
+
+    return functools.reduce(np.add, in_threads(part, batch))
 
 
 @functools.cache
@@ -49,4 +68,18 @@ def _pool(pid: int) -> ThreadPoolExecutor:
 
 def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
     """NumPy asks Linux for huge pages and torch does not; at paper size, page faults cost seconds a step."""
-    return torch.from_numpy(np.empty(shape, like.detach().numpy().dtype))
+    return torch.from_numpy(_aligned(shape, like.detach().numpy().dtype))
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    array = _aligned(shape, np.dtype(np.float32))
+    array.fill(0)
+    return array
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,79 @@
+"""VGG9-BNTT built from SpikingJelly's own layers, as the peer in training_step.py."""
+
+import torch
+from spikingjelly.activation_based import functional, layer, neuron, surrogate
+from torch import Tensor, nn
+
+from fedspike.common.snn.layers import EPS, MOMENTUM
+from fedspike.common.snn.vgg9 import VGG9
+
+
+class ChannelsLast(nn.Module):
+    """Shows a multi-step neuron [T, B, H, W, C]. It stacks its steps, and would undo channels-last otherwise."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inner(x.permute(0, 1, 3, 4, 2)).permute(0, 1, 4, 2, 3)
+
+
+class StepNorms(nn.Module):
+    """SpikingJelly's batch norm for each step, stacked without leaving channels-last."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.stack([self.inner(step).permute(0, 2, 3, 1) for step in x]).permute(0, 1, 4, 2, 3)
+
+
+class JellyVGG9(nn.Module):
+    """The same network as `ours`, with its weights. step_mode is "m" (layer by layer) or "s" (step by step)."""
+
+    def __init__(self, ours: VGG9, step_mode: str) -> None:
+        super().__init__()
+        self.step_mode = step_mode
+        arch, multi = ours.spec.architecture, step_mode == "m"
+
+        def lif() -> nn.Module:
+            # PiecewiseQuadratic(1) is our triangle at height 1. A built-in surrogate keeps the neuron on
+            # SpikingJelly's fused operator, where one of our own would drop it to a slower path.
+            return neuron.LIFNode(
+                tau=1 / (1 - arch.leak),
+                decay_input=False,
+                v_reset=None,
+                surrogate_function=surrogate.PiecewiseQuadratic(1.0),
+                detach_reset=True,
+                step_mode=step_mode,
+            )
+
+        def like(theirs: nn.Module, name: str) -> nn.Module:
+            theirs.load_state_dict(getattr(ours, name).state_dict())
+            return theirs
+
+        modules = []
+        for number, conv in enumerate(ours.layout.convs, start=1):
+            synapse = layer.Conv2d(conv.inputs, conv.outputs, 3, padding=1, bias=False, step_mode=step_mode)
+            norm = layer.BatchNormThroughTime2d(arch.steps, conv.outputs, EPS, MOMENTUM)
+            modules += [like(synapse, f"conv{number}")]
+            modules += [StepNorms(norm), ChannelsLast(lif())] if multi else [norm, lif()]
+            modules += [layer.AvgPool2d(2, step_mode=step_mode)] if conv.pool else []
+        self.layers = nn.Sequential(
+            *modules,
+            layer.Flatten(step_mode=step_mode),
+            like(layer.Linear(ours.layout.flat, ours.layout.hidden, bias=False), "fc1"),
+            layer.BatchNormThroughTime1d(arch.steps, ours.layout.hidden, EPS, MOMENTUM, step_mode=step_mode),
+            lif(),
+            like(layer.Linear(ours.layout.hidden, len(ours.classes), bias=False), "fc2"),
+        )
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, spikes: Tensor) -> Tensor:
+        """Input spikes [T, B, C, H, W] to logits."""
+        spikes = spikes.permute(0, 1, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
+        outputs = self.layers(spikes) if self.step_mode == "m" else torch.stack([self.layers(x) for x in spikes])
+        functional.reset_net(self)
+        return outputs.mean(0)
