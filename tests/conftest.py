@@ -1,0 +1,124 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import pytest
+from helpers import FEDSPIKE, marked_processes, settings, small_arrays
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import fedspike
+from fedspike.cli import main
+from fedspike.common.offline import stay_offline
+from fedspike.sim.inline import run_inline
+from fedspike.sim.job import NewRun
+
+stay_offline()
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def small_npz(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "small.npz"
+    np.savez(path, **small_arrays())
+    return path
+
+
+@pytest.fixture(scope="session")
+def train(small_npz, tmp_path_factory):
+    """Trains the tiny config inline, once for each set of overrides. Tests must not change the folder."""
+    done = {}
+
+    def run(*overrides):
+        if overrides not in done:
+            folder = tmp_path_factory.mktemp("run")
+            run_inline(NewRun(fedspike.load_config("quickstart", *settings(small_npz, *overrides)), folder))
+            done[overrides] = folder
+        return done[overrides]
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """The command line, in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fedspike", *map(str, arguments)])
+        handlers = {stop: signal.getsignal(stop) for stop in (signal.SIGINT, signal.SIGTERM)}
+        capsys.readouterr()
+        try:
+            with pytest.raises(SystemExit) as ended:
+                main()
+        finally:
+            for stop, handler in handlers.items():
+                signal.signal(stop, handler)
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    return run
+
+
+class Launcher:
+    """The command line in processes of its own, with a TMPDIR by which all their descendants can be told."""
+
+    def __init__(self):
+        self.tmpdir = Path(tempfile.mkdtemp(prefix="t", dir="/tmp"))
+
+    def start(self, *arguments, prefix=FEDSPIKE, **environment):
+        return subprocess.Popen(
+            [*prefix, *map(str, arguments)],
+            env=os.environ | {"TMPDIR": str(self.tmpdir)} | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, process):
+        out, err = process.communicate(timeout=500)
+        return Outcome(process.returncode, out, err)
+
+    def run(self, *arguments, **options):
+        return self.finish(self.start(*arguments, **options))
+
+    def alive(self):
+        return marked_processes(str(self.tmpdir))
+
+    def named(self, title):
+        found = []
+        for process in self.alive():
+            with suppress(psutil.Error):
+                found += [process] if title in " ".join(process.cmdline()[:4]) else []
+        return found
+
+
+@pytest.fixture
+def launcher():
+    launcher = Launcher()
+    yield launcher
+    for process in launcher.alive():
+        with suppress(psutil.Error):
+            process.kill()
+    shutil.rmtree(launcher.tmpdir, ignore_errors=True)

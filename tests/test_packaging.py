@@ -1,0 +1,80 @@
+"""fedspike installed outside the checkout. Its dependencies are borrowed from the running environment."""
+
+import ast
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tomllib
+import zipfile
+
+import pytest
+from helpers import ROOT, summary
+
+PACKAGES = ("fedspike", "common", "client", "server", "sim")
+SHORT_RUN = ["run", "federation.rounds=1", "model.width=0.0625", "--out", "run"]
+
+
+def call(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    copy = tmp_path / "source"
+    for name in PACKAGES:
+        shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+def install_and_run(requirement, source, launcher, tmp_path, *flags):
+    call(sys.executable, "-m", "venv", "--without-pip", "env")
+    python = tmp_path / "env/bin/python"
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    # A path in a .pth file is not searched for further ones, so the editable fedspike stays out of sight.
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    call(python, "-m", "pip", "install", *offline, requirement)
+    shutil.rmtree(source)
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"fedspike", "borrowed.pth"}
+    assert call(python, "-c", "import fedspike.server as s; print(s.__file__)").startswith(str(site))
+
+    status, _, err = launcher.run(*SHORT_RUN, *flags, prefix=[str(tmp_path / "env/bin/fedspike")])
+    assert status == 0, err
+    assert summary(tmp_path / "run")["train_samples"] == 6000
+    return err
+
+
+def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist
+    (wheel,) = tmp_path.glob("dist/*.whl")
+    assert "fedspike/common/data/sample/LICENSE" in zipfile.ZipFile(wheel).namelist()
+    assert "Flower on Ray" in install_and_run(wheel, source, launcher, tmp_path)
+
+
+@pytest.mark.full
+def test_an_install_from_a_git_url_runs(source, launcher, tmp_path):
+    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
+        call("git", *command.split(), cwd=source)
+    assert "engine: fused" in install_and_run(f"git+{source.as_uri()}", source, launcher, tmp_path, "--inline")
+
+
+def test_every_import_is_a_declared_dependency():
+    imported = set()
+    for path in (path for name in (*PACKAGES[1:], "fedspike/cli") for path in (ROOT / name).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    brought_by_those = {"llvmlite", "pydantic_core", "ray"}  # Ray comes with the sim extra
+    owners = importlib.metadata.packages_distributions()
+    needed = {owners[name][0].lower() for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}}
+    assert needed == {re.match(r"[\w-]+", requirement)[0] for requirement in declared}
