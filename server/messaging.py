@@ -86,10 +86,11 @@ def to_reply(message: Message, client: int) -> Reply:
 
 
 def _cause(reason: str) -> str:
-    """One line from the traceback that Flower sends."""
-    if "OutOfMemoryError" in reason and "ray.exceptions" in reason.partition(":")[0]:
+    """One line from what Flower sends, which in a simulation is "<class 'Kind'>:<'a whole traceback'>"."""
+    kind, wrapped, text = reason.partition(":<'")
+    lines = (text.removesuffix("'>") if wrapped else reason).strip().splitlines() or ["no reason given"]
+    if wrapped and "ray.exceptions.OutOfMemoryError" in kind:
         return "Ray killed a worker because memory ran out. Use fewer --workers."
-    lines = [line.strip() for line in reason.removesuffix("'>").splitlines() if line.strip()] or ["no reason given"]
-    if any(name in reason.partition(":")[0] for name in ("ActorDied", "ActorUnavailable", "RayActorError")):
-        return f"A Ray worker died and could not be replaced: {lines[-1][:400]}"
-    return f"A client failed: {lines[-1].rpartition('Message: ')[2][:400]}"
+    if wrapped and "ray.exceptions.Actor" in kind:
+        return f"A Ray worker died and could not be replaced: {lines[-1].strip()[:300]}"
+    return f"A client failed: {lines[-1].rpartition('Message: ')[2].strip()[:300]}"

@@ -16,7 +16,7 @@ from fedspike.client.app import build_app
 from fedspike.client.training import Hardware
 from fedspike.common import machine
 from fedspike.common.data.dataset import Dataset, Samples
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.snn.engines import choose_device
 from fedspike.server.app import server_app
@@ -49,7 +49,10 @@ def simulate(
     if not server.rounds_left:
         return server.run(lambda: None)
     state = server.state
-    pool = _pool_on(hosts, state, options.workers) if hosts else _local_pool(state, data, options.workers, scratch)
+    if hosts:
+        pool = _pool_on(hosts, state, options.workers, observe)
+    else:
+        pool = _local_pool(state, data, options.workers, scratch)
     where = f"the cluster at {options.address}" if hosts else "this machine"
     observe(Note(f"Flower on Ray: {pool.workers} worker{'s' * (pool.workers > 1)} on {where}"))
     ray_cluster.watch(pool.needs, pool.workers, abort)
@@ -96,12 +99,11 @@ def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: P
     return pool
 
 
-def _pool_on(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
+def _pool_on(hosts: list[Host], state: ServerState, asked: int | None, observe: Observer) -> Pool:
     pool = _size(hosts, state, asked)
-    free = min(ray_cluster.room(pool.needs), int(ray_cluster.free_cores() // pool.cpus_each))
-    if not free or (asked and pool.workers > free):
-        raise InputError(
-            f"The cluster has free room for {free} workers of {pool.cpus_each} cores (runtime.threads), "
-            f"not {pool.workers}. Lower --workers, or wait for its other jobs."
-        )
-    return pool._replace(workers=min(pool.workers, free))
+    free = ray_cluster.free_room(pool.needs, pool.workers)
+    if not free:
+        raise RunError(f"The cluster has no free room for a worker of {pool.cpus_each} cores (runtime.threads).")
+    if free < pool.workers:
+        observe(Note(f"The cluster has free room for {free} of the {pool.workers} workers wanted."))
+    return pool._replace(workers=free)

@@ -59,27 +59,27 @@ def join(address: str) -> list[Host]:
     return [Host(*(node.get(name, 0) for name in ("CPU", "memory", "GPU"))) for node in _living_nodes()]
 
 
-def free_cores() -> float:
-    return float(ray.available_resources().get("CPU", 0))
+def free_room(needed: dict[str, float], workers: int) -> int:
+    """How many of these workers can start now. A job that has just ended takes a moment to free its share."""
+    workers, deadline = min(workers, _room(needed, _living_nodes())), time.monotonic() + CONNECT_SECONDS
+    while (free := _room(needed, [ray.available_resources()])) < workers and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return min(workers, free)
 
 
 def watch(needed: dict[str, float], workers: int, abort: Callable[[RunError], None]) -> None:
     """Ray waits for ever to restart a worker that no node has room for. Give up with the cause instead."""
 
     def loop() -> None:
-        while room(needed) >= workers:
+        while _room(needed, _living_nodes()) >= workers:
             time.sleep(WATCH_SECONDS)
         abort(RunError(f"A Ray node died, and the rest cannot hold {workers} workers."))
 
     threading.Thread(target=loop, daemon=True).start()
 
 
-def room(needed: dict[str, float]) -> int:
-    """How many workers of these resources the living nodes can hold."""
-    return sum(
-        int(min(node.get(name, 0) / amount for name, amount in needed.items() if amount) + 1e-6)
-        for node in _living_nodes()
-    )
+def _room(needed: dict[str, float], nodes: list[dict[str, float]]) -> int:
+    return sum(int(min(node.get(name, 0) / each for name, each in needed.items() if each) + 1e-6) for node in nodes)
 
 
 def _living_nodes() -> list[dict[str, float]]:

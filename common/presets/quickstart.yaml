@@ -8,10 +8,10 @@ partition:
 federation:
   clients: 20
   per_round: 4
-  rounds: 30
+  rounds: 50
 model:
   name: vgg9-bntt
-  width: 0.25
+  width: 0.125
   timesteps: 2
   encoding: direct
   surrogate_height: 1
@@ -23,11 +23,11 @@ loss:
   per_step: true
 train:
   epochs: 1
-  batch_size: 32
-  lr: 0.05
+  batch_size: 64
+  lr: 0.1
   momentum: 0.9
   schedule: cosine
 noise:
   strength: 1
 aggregation:
-  momentum: 0.5
+  momentum: 0.7
