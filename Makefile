@@ -11,7 +11,8 @@ quickstart: .venv/.sim
 test: lint
 	$(BIN)/pytest
 
-# Also the slow faults and the tests in network and mount namespaces, which need root and iproute2.
+# Also the slow faults and the tests in network and mount namespaces, which need root, iproute2,
+# strace and docker-compose.
 test-full: test
 	$(BIN)/pytest -m full
 

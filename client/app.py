@@ -1,52 +1,109 @@
-"""The Flower ClientApp. It only translates: messages in, plain code, messages out."""
+"""The Flower ClientApp, the same in a simulation and on a device. It only translates messages."""
 
 import functools
+import math
+import time
 from collections.abc import Callable
-from typing import cast
+from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 import fedspike
 from fedspike.client.pipeline import answer
+from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.client.training import Hardware
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.metrics import means_on
+from fedspike.common.model_file import SavedModel, misfit
+from fedspike.common.protocol import PROTOCOL
+from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
-from fedspike.common.update import PROTOCOL, Task
+from fedspike.common.update import Task
 
 
 def client_app(config: Config) -> ClientApp:
     """A ClientApp for a Flower simulation of your own. Node k trains on shard k of the config's data."""
-    return build_app(functools.partial(_shard, config), Hardware.of(config))
+    site = SimulatedSite(functools.partial(_shard, config), Hardware.of(config))
+    return build_app(lambda context: site)
 
 
-def build_app(shard_of: Callable[[int], Samples], hardware: Hardware) -> ClientApp:
+def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     app = ClientApp()
 
     @app.query("hello")
     def hello(message: Message, context: Context) -> Message:
-        about = ConfigRecord({"client": _client(context), "protocol": PROTOCOL, "version": fedspike.__version__})
-        return Message(RecordDict({"hello": about}), reply_to=message)
+        asked = _config(message)
+        about = {"client": _client(context), "protocol": PROTOCOL, "version": fedspike.__version__}
+        if asked.get("protocol") == PROTOCOL and "spec" in asked:  # else the server refuses, and says why
+            spec = ModelSpec.model_validate_json(asked["spec"])
+            about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"])
+        return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        content, client = message.content, _client(context)
-        task = Task.model_validate_json(cast(str, content.config_records["config"]["task"]))
-        model = ModelState.of({name: array.numpy() for name, array in content.array_records["arrays"].items()})
-        update = answer(task, model, shard_of(client), client, hardware)
+        site, client, asked = site_of(context), _client(context), _config(message)
+        check = _checker(site, asked)
+        task = Task.model_validate_json(asked["task"])
+        model = _model(message, task.spec)
+        shard = site.training_data(client, task.spec, asked["hold-out"])
+        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check)
         reply = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
         for part, arrays in (("delta", update.delta), ("statistics", update.statistics)):
             reply[part] = ArrayRecord({name: Array(array) for name, array in arrays.items()})
         return Message(reply, reply_to=message)
 
+    @app.evaluate()
+    def evaluate(message: Message, context: Context) -> Message:
+        site, asked = site_of(context), _config(message)
+        check = _checker(site, asked)
+        model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
+        samples = site.held_out_data(model.spec)
+        means = means_on(model.network(site.hardware.engine).to(choose_device(site.hardware.device)), samples, check)
+        metrics = MetricRecord({"num-examples": len(samples), "means": means.tolist()})
+        return Message(RecordDict({"metrics": metrics}), reply_to=message)
+
+    @app.query("finish")
+    def finish(message: Message, context: Context) -> Message:
+        site_of(context).keep(_model(message, ModelSpec.model_validate_json(_config(message)["spec"])))
+        return Message(RecordDict(), reply_to=message)
+
+    @app.query("refused")
+    def refused(message: Message, context: Context) -> Message:
+        return Message(RecordDict(), reply_to=message)
+
     return app
+
+
+def _config(message: Message) -> dict[str, Any]:
+    return dict(message.content.config_records["config"])
 
 
 def _client(context: Context) -> int:
     return int(context.node_config["partition-id"])
+
+
+def _model(message: Message, spec: ModelSpec) -> SavedModel:
+    arrays = {name: array.numpy() for name, array in message.content.array_records["arrays"].items()}
+    if problem := misfit(arrays, spec):
+        raise StoppedError(f"the server's model is not the one that it describes: {problem}")
+    return SavedModel(spec, ModelState.of(arrays))
+
+
+def _checker(site: Site, asked: dict[str, Any]) -> Callable[[], None]:
+    """Flower never interrupts a client, so it must stop itself."""
+    deadline = time.monotonic() + asked.get("seconds", math.inf)
+
+    def check() -> None:
+        site.check()
+        if time.monotonic() > deadline:
+            raise StoppedError("it stopped at the deadline (network.deadline)")
+
+    return check
 
 
 def _shard(config: Config, client: int) -> Samples:

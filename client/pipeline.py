@@ -19,8 +19,17 @@ def stages(task: Task) -> dict[str, Stage]:
     return {"noise": GaussianNoise(task.noise)} if task.noise.strength else {}
 
 
-def answer(task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware) -> Update:
-    update = train_locally(task, model, shard, client, hardware)
+def answer(
+    task: Task,
+    model: ModelState,
+    shard: Samples,
+    client: int,
+    hardware: Hardware,
+    seeded: bool = True,
+    check: Callable[[], None] = lambda: None,
+) -> Update:
+    """Unless `seeded`, the stages draw from the operating system: the server knows the seed, and could undo them."""
+    update = train_locally(task, model, shard, client, hardware, check)
     for purpose, stage in stages(task).items():
-        update = stage(update, generator(task.seed, purpose, task.round, client))
+        update = stage(update, generator(task.seed, purpose, task.round, client) if seeded else np.random.default_rng())
     return update

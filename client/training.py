@@ -1,6 +1,7 @@
 """Local training: from the global model and a shard to an update. Nothing is kept between rounds."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,11 +77,15 @@ def batches(count: int, size: int, rng: np.random.Generator) -> list[np.ndarray]
     return np.split(rng.permutation(count), range(size, count - 1, size))
 
 
-def train_locally(task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware) -> Update:
+def train_locally(
+    task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+) -> Update:
+    """`check` is called before each step, and may raise to stop."""
     trainer = Trainer(task, model, shard, client, hardware)
     shuffling = generator(task.seed, "shuffle", task.round, client)
     total = cross_entropy = 0.0
     for chosen in (c for _ in range(task.train.epochs) for c in batches(len(shard), task.train.batch_size, shuffling)):
+        check()
         loss = trainer.step(shard[chosen])
         share = len(chosen) / (len(shard) * task.train.epochs)
         total += share * loss.total.item()

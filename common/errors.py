@@ -11,7 +11,11 @@ class RunError(RuntimeError):
     """A run had to stop. Its finished rounds are kept. Exit status 1."""
 
 
-class DivergedError(RunError):
+class RoundError(RunError):
+    """A round gave no new model. The server's state is as it was before."""
+
+
+class DivergedError(RoundError):
     """Training broke down, and would again if it were resumed."""
 
 

@@ -33,7 +33,14 @@ class RoundFinished:
     record: dict[str, Any]  # its line of metrics.jsonl
 
 
-Event = Note | Started | Replied | RoundFinished
+@dataclass(frozen=True)
+class Devices:
+    """What each device of a real federation is doing, by name."""
+
+    statuses: dict[str, str]
+
+
+Event = Note | Devices | Started | Replied | RoundFinished
 Observer = Callable[[Event], None]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -36,6 +37,15 @@ def training_bytes(spec: ModelSpec, batch_size: int, engine: str) -> int:
     """An estimate of the peak memory of a process that trains this model on a CPU."""
     activations = BYTES_PER_ACTIVATION[engine] * spec.activations * batch_size
     return PROCESS_BYTES + activations + 4 * COPIES_OF_WEIGHTS * spec.synapses
+
+
+def check_fits(spec: ModelSpec, batch_size: int, engine: str) -> None:
+    needed = training_bytes(spec, batch_size, engine) - PROCESS_BYTES // 2  # a CPU build of torch takes half
+    if needed > total_memory():
+        raise InputError(
+            f"Training this model needs about {needed / 2**30:,.1f} GiB, and this machine has "
+            f"{total_memory() / 2**30:.1f}. Lower model.width, model.timesteps, train.batch_size or data.image_size."
+        )
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """How good predictions are: accuracy, negative log-likelihood, Brier score and calibration error."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,28 +10,40 @@ from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.snn.vgg9 import VGG9
 
 BATCH_ACTIVATIONS = 2**23
+BINS = 15
 
 
 def evaluate(network: VGG9, samples: Samples) -> dict[str, float]:
-    """The network must be in eval mode."""
+    return scores(means_on(network, samples))
+
+
+def means_on(network: VGG9, samples: Samples, check: Callable[[], None] = lambda: None) -> np.ndarray:
+    """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
     device = network.fc2.weight.device
     size = max(4, BATCH_ACTIVATIONS // network.spec.activations) * (1 if device.type == "cpu" else 16)
+    logits = []
     with torch.no_grad():
-        batches = (normalise(samples.images[start : start + size]) for start in range(0, len(samples), size))
-        logits = torch.cat([network(batch.to(device)).cpu() for batch in batches])
-    return scores(logits, samples.labels)
+        for start in range(0, len(samples), size):
+            check()
+            logits.append(network(normalise(samples.images[start : start + size]).to(device)).cpu())
+    return means(torch.cat(logits), samples.labels)
 
 
-def scores(logits: Tensor, labels: np.ndarray, bins: int = 15) -> dict[str, float]:
-    """Brier is a mean over classes, not a sum. ECE uses equal bins of confidence, the last closed at 1."""
+def means(logits: Tensor, labels: np.ndarray, bins: int = BINS) -> np.ndarray:
+    """Accuracy, NLL, Brier, and each bin's confidence less its accuracy, all as means over the samples.
+
+    So the weighted mean of several sets' results is exactly the result on their union.
+    Brier is a mean over classes, not a sum. The bins of confidence are equal, the last closed at 1.
+    """
     log_p = logits.double().log_softmax(1).numpy()
     p, rows = np.exp(log_p), np.arange(len(labels))
     confidence, right = p.max(1), p.argmax(1) == labels
     bin_of = np.minimum(np.nan_to_num(confidence) * bins, bins - 1).astype(np.int64)
+    gaps = np.bincount(bin_of, confidence - right, minlength=bins) / len(labels)
     p[rows, labels] -= 1
-    return {
-        "accuracy": float(right.mean()),
-        "nll": float(-log_p[rows, labels].mean()),
-        "brier": float((p**2).mean()),
-        "ece": float(np.abs(np.bincount(bin_of, confidence - right)).sum() / len(labels)),
-    }
+    return np.array([right.mean(), -log_p[rows, labels].mean(), (p**2).mean(), *gaps])
+
+
+def scores(means: np.ndarray) -> dict[str, float]:
+    accuracy, nll, brier, *gaps = means.tolist()
+    return {"accuracy": accuracy, "nll": nll, "brier": brier, "ece": sum(map(abs, gaps))}

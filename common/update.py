@@ -6,8 +6,6 @@ from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNeg
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays
 
-PROTOCOL = 1
-
 
 class Task(Section):
     """Travels as JSON. It names no path, device or code: those are the client's own choice."""

@@ -13,9 +13,16 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
     steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
+    data = f"{config.data.source}, {state.train_samples:,} training{held} and {len(evaluator.test):,} test images"
+    if state.served:
+        split = "each on its own data"
+        data = (
+            f"{config.data.source}, {len(evaluator.test):,} test images"
+            if evaluator.test
+            else "all on the devices, images"
+        )
     return [
-        f"Data: {config.data.source}, {state.train_samples:,} training{held} and {len(evaluator.test):,} test images "
-        f"of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
+        f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
         f"Federation: {config.federation.clients:,} clients, {config.federation.per_round:,} a round, {split}, "
         f"{config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",

@@ -6,12 +6,13 @@ from pathlib import Path
 from fedspike.common.config.loading import read_overrides
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.sources import load_dataset, load_test_set
+from fedspike.common.data.sources import load_test_set
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.metrics import evaluate
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, read_model
 from fedspike.common.snn.engines import choose_device
+from fedspike.server.starting import load_run_data
 from fedspike.server.state import ServerState, read_checkpoint
 
 
@@ -52,7 +53,9 @@ def _run_of(path: Path, model: SavedModel) -> ServerState | None:
 
 
 def _test_set_of(run: ServerState, observe: Observer) -> Samples:
-    dataset = load_dataset(run.config.data, observe)
+    if run.config.data.source is None:
+        raise InputError("This run's server had no test set. Name one with --data.")
+    dataset = load_run_data(run.config, run.served, observe)
     if dataset.fingerprint() != run.fingerprint:
         raise InputError(
             f"The data at {run.config.data.source} has changed since this run began. "

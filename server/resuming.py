@@ -1,11 +1,11 @@
 """Which settings a resume may change."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from fedspike.common.config.checking import flatten
-from fedspike.common.config.loading import load_config, read_overrides, with_settings
-from fedspike.common.config.schema import Config
+from fedspike.common.config.loading import load_config, with_settings
+from fedspike.common.config.parsing import Settings
+from fedspike.common.config.schema import Config, NetworkConfig
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 
@@ -19,22 +19,24 @@ SAFE_KEYS = (
     "model.engine",
     "runtime.device",
     "runtime.threads",
+    *(f"network.{name}" for name in NetworkConfig.model_fields),
 )
 PLANS = "train.earlier_plans"
 
 
-def resumed_config(stored: Config, played: int, file: Path, overrides: Iterable[str], observe: Observer) -> Config:
+def resumed_config(stored: Config, played: int, file: Path, given: Settings, observe: Observer) -> Config:
     """`stored` is the checkpoint's config. An edit to the run's config.yaml counts as an override."""
     before = flatten(stored)
-    edited = flatten(load_config(file)) | {PLANS: before[PLANS]} if file.exists() else {}
-    given = read_overrides(overrides)
-    config = with_settings(stored, edited | given)
+    edited = flatten(load_config(file)) if file.exists() else {}
+    config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
         if value != before[key] and key not in SAFE_KEYS:
             where = "" if key in given else f" in {file}"
+            safe = ", ".join(name for name in SAFE_KEYS if not name.startswith("network."))
             raise InputError(
-                f"{key} cannot change on resume (it was {before[key]}, and is now {value}{where}). These can: "
-                f"{', '.join(SAFE_KEYS)}. For any other change, start a new run with model.init={file.parent}."
+                f"{key} cannot change in the run at {file.parent} (it was {before[key]}, and is now {value}{where}). "
+                f"These can: {safe}, network.*. For any other change, start a new run with another --out, and "
+                f"model.init={file.parent} to keep the model."
             )
     old, new = stored.federation.rounds, config.federation.rounds
     if new < played:

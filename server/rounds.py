@@ -3,17 +3,17 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedspike.common.config.schema import Config
-from fedspike.common.errors import DivergedError, RunError, some
+from fedspike.common.errors import DivergedError, RoundError, some
 from fedspike.common.events import Note, Observer, RoundFinished
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import mismatch
 from fedspike.common.update import Reply, Task, Unreadable, Update
-from fedspike.server.checks import METRICS, fault
+from fedspike.server.checks import MAX_SAMPLES, METRICS, fault
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.run_folder import RunFolder
 from fedspike.server.sampling import sample_cohort
@@ -22,6 +22,18 @@ from fedspike.server.state import ServerState
 from fedspike.server.weighted_mean import aggregate
 
 DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a round asks of its clients. The defaults are a simulation's, whose clients are our own."""
+
+    quorum: int = 1
+    max_samples: int = MAX_SAMPLES
+    seconds: float | None = None  # the deadline
+    attempts: int = 1
+    hold_out: bool = False  # clients keep some data back, to evaluate on
+    name: Callable[[int], str] = "client {}".format
 
 
 class Server:
@@ -50,13 +62,13 @@ class Server:
             self.observe(RoundFinished(record))
         return self.folder.finish(self.state, self.evaluator.final(self.state))
 
-    def plan(self) -> tuple[list[int], Task]:
+    def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
         """The next round's cohort, and its task."""
         config, round = self.state.config, self.state.round + 1
-        return sample_cohort(config, round), make_task(config, self.state.spec, round)
+        return sample_cohort(config, round, available, attempt), make_task(config, self.state.spec, round)
 
-    def absorb(self, replies: Iterable[Reply]) -> None:
-        """Check the replies, aggregate those that pass, and advance the state by one round."""
+    def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
+        """Check the replies, aggregate those that pass, and advance the state by one round; or raise RoundError."""
         state, round = self.state, self.state.round + 1
         accepted: list[Update] = []
         dropped: dict[int, str] = {}
@@ -68,12 +80,17 @@ class Server:
             upload_bytes += reply.nbytes
             if problem := fault(reply, state.model):
                 dropped[reply.client] = problem
-            else:
-                accepted.append(reply)
-        if not accepted:
-            raise _nothing_usable(round, dropped)
+                continue
+            if reply.samples > terms.max_samples:
+                claim = f"{terms.name(reply.client)} claims {reply.samples:,} samples"
+                self.observe(
+                    Note(f"Round {round}: {claim}, and counts as {terms.max_samples:,} (network.max_samples).")
+                )
+            accepted.append(replace(reply, samples=min(reply.samples, terms.max_samples)))
+        if len(accepted) < terms.quorum:
+            raise _too_few(round, len(accepted), dropped, terms)
         for client, problem in dropped.items():
-            self.observe(Note(f"Round {round}: dropped the update of client {client}: {problem}."))
+            self.observe(Note(f"Round {round}: dropped the update of {terms.name(client)}: {problem}."))
 
         # The median, so that one client's claim cannot stop a run.
         typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
@@ -87,6 +104,7 @@ class Server:
         record = {
             "round": round,
             "clients": [update.client for update in accepted],
+            "client_samples": [update.samples for update in accepted],
             "dropped": [{"client": client, "reason": problem} for client, problem in dropped.items()],
             "samples": samples,
             "upload_bytes": upload_bytes,
@@ -109,11 +127,16 @@ def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
     )
 
 
-def _nothing_usable(round: int, dropped: dict[int, str]) -> RunError:
-    reasons = some((f"client {client}: {problem}" for client, problem in dropped.items()), 3)
-    if dropped and all("NaN" in problem for problem in dropped.values()):
+def _too_few(round: int, accepted: int, dropped: dict[int, str], terms: Terms) -> RoundError:
+    reasons = some((f"{terms.name(client)}: {problem}" for client, problem in dropped.items()), 3)
+    if not accepted and dropped and all("NaN" in problem for problem in dropped.values()):
         return _diverged(round, f"no update is finite ({reasons})")
-    return RunError(f"Round {round} has no usable update ({reasons or 'no client answered'}).")
+    usable = (
+        f"{accepted} of the {terms.quorum} usable updates that network.quorum asks for"
+        if accepted
+        else "no usable update"
+    )
+    return RoundError(f"Round {round} has {usable} ({reasons or 'no client answered'}).")
 
 
 def _diverged(round: int, sign: str) -> DivergedError:

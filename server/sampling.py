@@ -1,9 +1,14 @@
 """Drawing a round's cohort: P of K, uniformly and without replacement."""
 
+from collections.abc import Sequence
+
 from fedspike.common.config.schema import Config
 from fedspike.common.seeds import generator
 
 
-def sample_cohort(config: Config, round: int) -> list[int]:
-    rng = generator(config.seed, "cohort", round)
-    return sorted(rng.choice(config.federation.clients, config.federation.per_round, replace=False).tolist())
+def sample_cohort(config: Config, round: int, available: Sequence[int] | None = None, attempt: int = 0) -> list[int]:
+    """From the sorted `available` clients, or from all K. With all K available, the two draws are the same."""
+    clients = range(config.federation.clients) if available is None else available
+    size = min(config.federation.per_round, len(clients))
+    chosen = generator(config.seed, "cohort", round, attempt).choice(len(clients), size, replace=False)
+    return sorted(clients[index] for index in chosen)

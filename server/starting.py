@@ -3,18 +3,20 @@
 Everything that can be refused is refused here, before any training and before anything is written.
 """
 
-from collections.abc import Iterable
+import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from fedspike.common import machine
 from fedspike.common.config.loading import load_config
+from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.data.partition import VALIDATION, assign_owners
-from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer, Started
 from fedspike.common.learner import Learner
@@ -31,20 +33,23 @@ from fedspike.server.run_folder import CONFIG_FILE, METRICS_FILE, RunFolder, ref
 from fedspike.server.state import ServerState, read_checkpoint
 
 
-def start_run(config: Config, out: Path, observe: Observer, numbered: bool = False) -> tuple[Server, Dataset]:
+def start_run(
+    config: Config, out: Path, observe: Observer, numbered: bool = False, served: bool = False
+) -> tuple[Server, Dataset]:
+    """With `served`, devices hold the training data, and the server at most a test set."""
     if not numbered:
         refuse_if_taken(out)
-    data = load_dataset(config.data, observe)
+    data = load_run_data(config, served, observe)
     state = first_state(config, data, observe)
     return _server(state, data, RunFolder.create(out, state, numbered), observe), data
 
 
-def resume_run(path: Path, overrides: Iterable[str], observe: Observer) -> tuple[Server, Dataset]:
-    if not (path / CONFIG_FILE).is_file() and not (path / CHECKPOINT_FILE).is_file():
+def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[Server, Dataset]:
+    if not holds_run(path):
         raise InputError(f"{path} is not a run folder: it has no {CONFIG_FILE} and no {CHECKPOINT_FILE}.")
     folder = RunFolder(path)
     try:
-        state, data = _stored_state(path, overrides, observe)
+        state, data = _stored_state(path, changes, served, observe)
         folder.save_all(state)
     except BaseException:
         folder.close()
@@ -52,29 +57,29 @@ def resume_run(path: Path, overrides: Iterable[str], observe: Observer) -> tuple
     return _server(state, data, folder, observe), data
 
 
+def holds_run(path: Path) -> bool:
+    return os.path.isfile(path / CONFIG_FILE) or os.path.isfile(path / CHECKPOINT_FILE)
+
+
+def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
+    if served and config.data.validation:
+        raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
+    return (load_server_data if served else load_dataset)(config.data, observe)
+
+
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
     spec = ModelSpec(
-        architecture=config.model.architecture,
-        image_shape=data.image_shape,
-        classes=data.classes,
-        seed=config.seed,
+        architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes, seed=config.seed
     )
-    owners = assign_owners(data.train.labels, config)
+    owners = assign_owners(data.train.labels, config) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
     return replace(state, model=first_model(config, spec, observe))
 
 
 def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
-    if choose_device(config.runtime.device).type != "cpu":
-        return
-    needed = machine.training_bytes(spec, batch_size, engine_for(config).name)
-    if needed > machine.total_memory():
-        raise InputError(
-            f"Training this model needs about {needed / 2**30:,.1f} GiB, and this machine has "
-            f"{machine.total_memory() / 2**30:.1f}. Lower model.width, model.timesteps, train.batch_size or "
-            "data.image_size."
-        )
+    if choose_device(config.runtime.device).type == "cpu":
+        machine.check_fits(spec, batch_size, engine_for(config).name)
 
 
 def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
@@ -111,19 +116,23 @@ def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Obser
         observe(Note(f"{origin} has other class names than the data. Its outputs are taken in their order."))
 
 
-def _stored_state(path: Path, overrides: Iterable[str], observe: Observer) -> tuple[ServerState, Dataset]:
+def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer) -> tuple[ServerState, Dataset]:
     if not (path / CHECKPOINT_FILE).exists():
         if (path / METRICS_FILE).exists():
             raise InputError(
                 f"{path} has no {CHECKPOINT_FILE}. To train its model further, start a run with model.init={path}."
             )
         stored = load_config(path / CONFIG_FILE)  # stopped while the folder was being made
-        config = resumed_config(stored, 0, path / CONFIG_FILE, overrides, observe)
-        data = load_dataset(config.data, observe)
+        config = resumed_config(stored, 0, path / CONFIG_FILE, changes, observe)
+        data = load_run_data(config, served, observe)
         return first_state(config, data, observe), data
     state = read_checkpoint(path / CHECKPOINT_FILE)
-    config = resumed_config(state.config, state.round, path / CONFIG_FILE, overrides, observe)
-    data = load_dataset(config.data, observe)
+    if state.served and not served:
+        raise InputError(f"{path} is a run on real devices. To go on: fedspike serve {path / CONFIG_FILE} --out {path}")
+    if served and not state.served:
+        raise InputError(f"{path} holds a simulation. Choose another --out, or go on with `fedspike resume`.")
+    config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, observe)
+    data = load_run_data(config, served, observe)
     if data.fingerprint() != state.fingerprint:
         raise InputError(
             f"The data at {config.data.source} has changed since this run began. Put it back, set data.source to "

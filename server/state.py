@@ -1,5 +1,6 @@
 """The server's whole state: one value, replaced each round and stored in one file."""
 
+import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +24,8 @@ class ServerState:
     config: Config
     spec: ModelSpec
     model: ModelState
-    owners: np.ndarray  # stored, not drawn again: NumPy may change its streams between releases
+    # Stored, not drawn again: NumPy may change its streams between releases. Empty where devices hold the data.
+    owners: np.ndarray
     fingerprint: str  # of the data
     velocity: Arrays = field(default_factory=dict)  # server momentum; empty without it
     history: tuple[dict[str, Any], ...] = ()  # the lines of metrics.jsonl
@@ -34,12 +36,22 @@ class ServerState:
         return len(self.history)
 
     @property
+    def served(self) -> bool:
+        """Whether real devices hold the training data."""
+        return not len(self.owners)
+
+    @property
     def train_samples(self) -> int:
+        if self.served:  # of the devices that have taken part
+            pairs = (zip(record["clients"], record["client_samples"], strict=True) for record in self.history)
+            return sum(dict(itertools.chain.from_iterable(pairs)).values())
         return int((self.owners != VALIDATION).sum())
 
     @property
     def largest_batch(self) -> int:
-        return min(self.config.train.batch_size, int(np.bincount(self.owners[self.owners != VALIDATION]).max()))
+        return min(
+            self.config.train.batch_size, int(np.bincount(self.owners[self.owners != VALIDATION]).max(initial=1))
+        )
 
     @property
     def saved_model(self) -> SavedModel:

@@ -7,20 +7,21 @@ from logging import INFO
 from pathlib import Path
 from typing import Any, Self
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied
 from fedspike.common.learner import HEAD
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.server.checks import METRICS
 from fedspike.server.evaluation import SCORES
-from fedspike.server.messaging import NO_EXPIRY, exchange, from_record, greet, to_record, to_reply
+from fedspike.server.fleet import Fleet, SimulatedFleet
+from fedspike.server.messaging import from_record, to_node, to_record, to_reply
 from fedspike.server.rounds import Server
 from fedspike.server.starting import start_run
 
@@ -28,10 +29,11 @@ from fedspike.server.starting import start_run
 class SDFILStrategy(Strategy):
     """Samples P of K clients, checks their updates, and aggregates them by Equation 1. Make one with `create`."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, fleet: Fleet | None = None) -> None:
         self._server = server
+        self._fleet = fleet or SimulatedFleet(server.state.config.federation.clients, timeout=None)
         self._node_of: dict[int, int] = {}
-        self._timeout: float | None = None
+        self._attempt = 0
         self.run_summary: dict[str, Any] = {}
 
     @classmethod
@@ -56,27 +58,28 @@ class SDFILStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._node_of = self._node_of or greet(grid, self._server.state.config.federation.clients, self._timeout)
-        cohort, task = self._server.plan()
-        content = RecordDict({"arrays": arrays, "config": ConfigRecord({**config, "task": task.model_dump_json()})})
-        return [
-            Message(content, self._node_of[client], "train", ttl=NO_EXPIRY, group_id=str(server_round))
-            for client in cohort
-        ]
+        self._node_of = self._fleet.available(grid, self._server.state.round)
+        cohort, task = self._server.plan(sorted(self._node_of), self._attempt)
+        terms = self._fleet.terms()
+        settings = {**config, "task": task.model_dump_json(), "hold-out": terms.hold_out}
+        settings |= {"seconds": terms.seconds} if terms.seconds else {}
+        return [to_node(self._node_of[client], "train", settings, arrays) for client in cohort]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         client_of = {node: client for client, node in self._node_of.items()}
         known = (reply for reply in replies if reply.metadata.src_node_id in client_of)
-        self._server.absorb(to_reply(reply, client_of[reply.metadata.src_node_id]) for reply in known)
+        self._server.absorb(
+            (to_reply(reply, client_of[reply.metadata.src_node_id]) for reply in known), self._fleet.terms()
+        )
         state = self._server.state
         return to_record(state.model.arrays), MetricRecord({name: state.history[-1][name] for name in METRICS})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        """No client is asked: the server evaluates, on the test set."""
+        """Nothing is sent from here: scoring is the job of the server's Evaluator."""
         return []
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
@@ -97,13 +100,12 @@ class SDFILStrategy(Strategy):
         The config supplies the first model and the number of rounds, unless they are given here.
         """
         server, result = self._server, Result()
-        self._timeout = timeout
+        if isinstance(self._fleet, SimulatedFleet):
+            self._fleet.timeout = timeout
 
         def play_round() -> None:
             round = server.state.round + 1
-            messages = list(self.configure_train(round, result.arrays, train_config or ConfigRecord(), grid))
-            replies = exchange(grid, messages, timeout, lambda count: server.observe(Replied(count, len(messages))))
-            arrays, metrics = self.aggregate_train(round, replies)
+            arrays, metrics = self._train(grid, round, result.arrays, train_config or ConfigRecord())
             if metrics is not None:
                 result.train_metrics_clientapp[round] = metrics
             if arrays is not None:
@@ -128,6 +130,22 @@ class SDFILStrategy(Strategy):
             if scores := {name: value for name, value in record.items() if name.endswith(SCORES)}:
                 result.evaluate_metrics_serverapp.setdefault(record["round"], MetricRecord(scores))
         return result
+
+    def _train(
+        self, grid: Grid, round: int, arrays: ArrayRecord, config: ConfigRecord
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """One round through the hooks. One that fails changes nothing, so the terms may allow another try."""
+        observe, self._attempt = self._server.observe, 0
+        while True:
+            messages = list(self.configure_train(round, arrays, config, grid))
+            replies = self._fleet.exchange(grid, messages, lambda count, of: observe(Replied(count, of)))
+            try:
+                return self.aggregate_train(round, replies)
+            except RoundError as error:
+                self._attempt += 1
+                if self._attempt >= self._fleet.terms().attempts:
+                    raise
+                observe(Note(f"{str(error).partition(' Start a new run')[0]} Trying the round again."))
 
     def _adopt(self, record: ArrayRecord) -> None:
         state = self._server.state

@@ -13,6 +13,7 @@ import torch
 from flwr.simulation import run_simulation
 
 from fedspike.client.app import build_app
+from fedspike.client.site import SimulatedSite
 from fedspike.client.training import Hardware
 from fedspike.common import machine
 from fedspike.common.data.dataset import Dataset, Samples
@@ -58,7 +59,7 @@ def simulate(
     ray_cluster.watch(pool.needs, pool.workers, abort)
 
     # The data goes through Ray's object store: one copy on each node, and no file that a node could lack.
-    shard_of = functools.partial(_shard, ray.put((data.train, state.owners)))
+    site = SimulatedSite(functools.partial(_shard, ray.put((data.train, state.owners))), Hardware.of(state.config))
     strategy = SDFILStrategy(server)
     resources = {"num_cpus": pool.cpus_each, "num_gpus": pool.gpus_each, **RECOVERY}
     logging.getLogger("flwr").setLevel(logging.ERROR)
@@ -66,7 +67,7 @@ def simulate(
     with patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers):
         run_simulation(
             server_app(strategy),
-            build_app(shard_of, Hardware.of(state.config)),
+            build_app(lambda context: site),
             num_supernodes=state.config.federation.clients,
             backend_config={"client_resources": dict(resources)},
         )

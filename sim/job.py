@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedspike.common.config.loading import read_overrides
 from fedspike.common.config.schema import Config
 from fedspike.common.events import Observer
 
@@ -34,7 +35,7 @@ class Resume:
     def open(self, observe: Observer) -> tuple[Server, Dataset]:
         from fedspike.server.starting import resume_run
 
-        return resume_run(self.folder, self.overrides, observe)
+        return resume_run(self.folder, read_overrides(self.overrides), observe)
 
 
 Job = NewRun | Resume

@@ -27,13 +27,13 @@ MIN_SECONDS = 2
 
 def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
     """One batch of real images. A known dataset is not downloaded for this: the bundled images stand in."""
-    data, entry = config.data, CATALOGUE.get(config.data.source)
+    data, entry = config.data, CATALOGUE.get(config.data.source or "cifar10")
     dataset = load_dataset(DataConfig(source=SAMPLE) if entry else data)
     shape, classes = dataset.image_shape, dataset.classes
     if entry:
         channels, height, width = entry.image_shape
         shape = data.channels or channels, data.image_size or height, data.image_size or width
-        classes = tuple(map(str, range(entry.classes)))
+        classes = tuple(map(str, range(len(data.classes) or entry.classes)))
     spec = ModelSpec(architecture=config.model.architecture, image_shape=shape, classes=classes)
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]

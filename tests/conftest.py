@@ -97,7 +97,7 @@ class Launcher:
         )
 
     def finish(self, process):
-        out, err = process.communicate(timeout=500)
+        out, err = process.communicate(timeout=240)
         return Outcome(process.returncode, out, err)
 
     def run(self, *arguments, **options):

@@ -7,7 +7,8 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from fedspike import RunError
 from fedspike.common.update import Unreadable
-from fedspike.server.messaging import exchange, to_record, to_reply
+from fedspike.server.fleet import SimulatedFleet
+from fedspike.server.messaging import to_record, to_reply
 
 
 @pytest.fixture
@@ -62,6 +63,6 @@ class Grid:
 def test_a_client_that_fails_or_stays_silent_stops_the_round(sent):
     failure = Message(Error(2, "Traceback\n  File x\nMemoryError: 4 GiB"), reply_to=sent)
     with pytest.raises(RunError, match=r"^A client failed: MemoryError: 4 GiB$"):
-        exchange(Grid(failure), [sent], timeout=None)
+        SimulatedFleet(1, None).exchange(Grid(failure), [sent])
     with pytest.raises(RunError, match="1 of 1 clients did not answer"):
-        exchange(Grid(), [sent], timeout=0.01)
+        SimulatedFleet(1, 0.01).exchange(Grid(), [sent])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from fedspike.common.metrics import scores
+from fedspike.common.metrics import means, scores
 
 
 def test_by_hand():
-    found = scores(torch.tensor([[0.7, 0.3], [0.9, 0.1], [0.28, 0.72]]).log(), np.array([0, 1, 1]))
+    found = scores(means(torch.tensor([[0.7, 0.3], [0.9, 0.1], [0.28, 0.72]]).log(), np.array([0, 1, 1])))
     assert found == pytest.approx(
         {
             "accuracy": 2 / 3,
@@ -21,4 +21,4 @@ def test_by_hand():
 
 def test_full_confidence_falls_in_the_last_bin():
     logits = torch.tensor([[math.log(0.92), math.log(0.08)], [0, -200]])
-    assert scores(logits, np.array([0, 1]), bins=10)["ece"] == pytest.approx(0.46)
+    assert scores(means(logits, np.array([0, 1]), bins=10))["ece"] == pytest.approx(0.46)

@@ -113,7 +113,7 @@ def test_a_two_node_cluster(cluster, two_hosts, launcher, small_npz, train, tmp_
     for victim in [victim for victim in launcher.alive() if victim.pid in on_other_node]:
         victim.kill()
     status, _, err = launcher.finish(process)
-    assert (status, bool(re.search("A Ray (node|worker) died", err))) == (1, True), err
+    assert (status, bool(re.search("Ray (node|worker) died", err))) == (1, True), err
     status, _, err = launcher.run(*err.rpartition("fedspike ")[2].split(), prefix=cluster)
     assert status == 0, err
     assert model_bytes(tmp_path / "lost") == model_bytes(train(LONG))

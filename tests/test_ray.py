@@ -52,14 +52,14 @@ def test_two_workers_give_the_inline_weights_though_one_is_killed(launcher, unde
     assert status == 0, err
     assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN))
     assert launcher.alive() == []
-    assert list(launcher.tmpdir.glob("ray*")) == []
+    assert list(launcher.tmpdir.glob("fsp-*")) == []
 
 
 def test_after_kill_9_nothing_lives_on_and_resume_gives_the_same_weights(launcher, under_way, train, tmp_path):
     under_way.kill()
     wait_for(lambda: not launcher.alive(), seconds=15)
     assert len(records(tmp_path / "run")) < 12
-    assert list(launcher.tmpdir.glob("ray*")) == []
+    assert list(launcher.tmpdir.glob("fsp-*")) == []
     status, _, err = launcher.run("resume", "run", "--workers", "2")
     assert status == 0, err
     assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN))
@@ -75,7 +75,7 @@ def test_one_ctrl_c_ends_everything(launcher, under_way):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("victim", "cause"), [(WORKER, "A Ray worker died"), ("sim.driver", "was killed"), ("raylet/raylet", "Error: ")]
+    ("victim", "cause"), [(WORKER, "Ray worker died"), ("sim.driver", "was killed"), ("raylet/raylet", "Error: ")]
 )
 def test_what_cannot_be_replaced_stops_the_run_with_the_way_on(
     launcher, under_way, cli, train, tmp_path, victim, cause

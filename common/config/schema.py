@@ -22,12 +22,24 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    source: Text = "cifar10"
+    source: Text | None = "cifar10"
+    classes: tuple[Text, ...] = ()
     root: Text | None = None
     download: bool = True
     validation: BelowOne = 0.0
     image_size: Annotated[int, Field(ge=1, le=512)] | None = None
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
+
+    @model_validator(mode="after")
+    def _classes_come_from_one_place(self) -> Self:
+        if self.source is not None and self.classes:
+            raise ValueError("data.classes is for a server without data. Remove it, or set data.source=none.")
+        if self.source is None and not 2 <= len(set(self.classes)) == len(self.classes):
+            raise ValueError(
+                "data.source is empty, so data.classes must list two or more classes, each once, such as "
+                "[cat, dog]. Or name the data in data.source."
+            )
+        return self
 
 
 class PartitionConfig(Section):
@@ -122,6 +134,15 @@ class EvaluationConfig(Section):
     every: Annotated[int, Field(ge=0)] = 1
 
 
+class NetworkConfig(Section):
+    wait_for: Count | None = None
+    quorum: Count | None = None
+    deadline: Annotated[float, Field(gt=0, le=1e7)] = 600.0
+    silence: Annotated[float, Field(ge=5, le=1e7)] = 20.0
+    linger: Annotated[float, Field(ge=0, le=1e7)] = 60.0
+    max_samples: Annotated[int, Field(ge=1, le=2**40)] | None = None
+
+
 class RuntimeConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=256)] = 1
@@ -138,4 +159,14 @@ class Config(Section):
     noise: NoiseConfig = NoiseConfig()
     aggregation: AggregationConfig = AggregationConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    network: NetworkConfig = NetworkConfig()
     runtime: RuntimeConfig = RuntimeConfig()
+
+    @model_validator(mode="after")
+    def _quorum_can_be_met(self) -> Self:
+        if (self.network.quorum or 0) > self.federation.per_round:
+            raise ValueError(
+                f"network.quorum is {self.network.quorum}, but federation.per_round is {self.federation.per_round}. "
+                "Lower the first or raise the second."
+            )
+        return self

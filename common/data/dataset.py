@@ -28,6 +28,11 @@ class Source:
     parts: dict[str, Samples]
     classes: tuple[str, ...]
 
+    @property
+    def for_testing(self) -> Samples:
+        """The test set, or all of a source that has none."""
+        return next(self.parts[part] for part in ("test", "validation", "train") if part in self.parts)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -47,7 +52,7 @@ class Dataset:
         for part in (self.train, self.test, self.validation):
             if part is not None:
                 digest.update(json.dumps(part.images.shape).encode())
-                digest.update(np.ascontiguousarray(part.images).data)
+                digest.update(np.ascontiguousarray(part.images).reshape(-1).data)
                 digest.update(part.labels.astype("<i8").tobytes())
         return digest.hexdigest()
 

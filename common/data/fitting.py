@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from fedspike.common import machine
+from fedspike.common.config.schema import DataConfig
 from fedspike.common.errors import InputError
 
 MAX_KEPT_SIDE = 64
@@ -17,6 +18,10 @@ class Fit(NamedTuple):
 
     channels: int | None = None
     size: tuple[int, int] | None = None  # height, width
+
+    @classmethod
+    def of(cls, config: DataConfig) -> "Fit":
+        return cls(config.channels, (config.image_size, config.image_size) if config.image_size else None)
 
     def size_for(self, sizes: set[tuple[int, int]]) -> tuple[int, int]:
         """Small images of one size keep it. Photos, and mixed sizes, become 32×32."""

@@ -33,14 +33,14 @@ def default_root() -> Path:
 
 
 def read_named(config: DataConfig, observe: Observer) -> Source:
-    kind = _torchvision_class(config.source)
+    kind = _torchvision_class(str(config.source))
     root = Path(config.root) if config.root else default_root()
     places = [root] if config.root else [root, Path("data").absolute()]
     for place in places:
         if found := _read(kind, place):
             return found
     folders = [folder for place in places for folder in (_archive_folder(kind, place), place)]
-    for folder in folders + ([] if config.root else [SYSTEM_DATASETS / config.source]):
+    for folder in folders + ([] if config.root else [SYSTEM_DATASETS / str(config.source)]):
         if all((folder / name).is_file() for name in _archives(kind)):
             return _read_archives(kind, folder)
 

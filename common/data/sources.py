@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
 from fedspike.common.data.dataset import Dataset, Samples, Source
-from fedspike.common.data.fitting import Fit, fit_images
+from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
 from fedspike.common.data.named import read_named
 from fedspike.common.data.npz import read_npz
@@ -22,8 +23,7 @@ HELD_OUT_EVERY = 5
 
 
 def load_dataset(config: DataConfig, observe: Observer = ignore) -> Dataset:
-    size = (config.image_size, config.image_size) if config.image_size else None
-    source = read_source(config, Fit(config.channels, size), observe)
+    source = read_source(config, Fit.of(config), observe)
     parts = dict(source.parts)
     if "train" not in parts:
         raise InputError(f"{config.source} has no training images (x_train, or a train folder).")
@@ -33,16 +33,28 @@ def load_dataset(config: DataConfig, observe: Observer = ignore) -> Dataset:
         observe(Note(f"{config.source} has no test set, so its validation set serves as one."))
         parts["test"] = parts.pop("validation")
     elif "test" not in parts:
-        parts["train"], parts["test"] = _hold_out(parts["train"], config.source)
+        parts["train"], parts["test"] = hold_out(parts["train"], str(config.source))
         observe(Note(f"{config.source} has no test set, so every fifth image of each class is held out as one."))
     return Dataset(parts["train"], parts["test"], source.classes, parts.get("validation"))
+
+
+def load_server_data(config: DataConfig, observe: Observer = ignore) -> Dataset:
+    """What a server of real devices holds: classes, an image shape, perhaps a test set, and nothing to train on."""
+    if config.source is None:
+        shape = config.channels or 3, *(Fit.of(config).size or DEFAULT_SIZE)
+        nothing = Samples(np.empty((0, *shape), np.uint8), np.empty(0, np.int64))
+        return Dataset(nothing, nothing, tuple(unicodedata.normalize("NFC", name) for name in config.classes))
+    source = read_source(config, Fit.of(config), observe)
+    if len(source.classes) < 2:
+        raise InputError(f"{config.source} has only the class {source.classes[0]}. Training needs two or more.")
+    test = source.for_testing
+    return Dataset(test[:0], test, source.classes, source.parts.get("validation") if "test" in source.parts else None)
 
 
 def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
     """The source's test set, or all of it if it has none, in the model's image shape and class order."""
     source = read_source(config, Fit(spec.image_shape[0], spec.image_shape[1:]), observe)
-    samples = next(source.parts[part] for part in ("test", "validation", "train") if part in source.parts)
-    return relabel(samples, source.classes, spec.classes, config.source)
+    return relabel(source.for_testing, source.classes, spec.classes, str(config.source))
 
 
 def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], origin: str) -> Samples:
@@ -63,6 +75,8 @@ def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], o
 
 
 def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:
+    if config.source is None:
+        raise InputError("data.source is empty. Only `fedspike serve` can do without data.")
     path = SAMPLE_FILE if config.source == SAMPLE else Path(config.source)
     if config.source != SAMPLE and config.source in CATALOGUE:
         source = read_named(config, observe)
@@ -80,7 +94,7 @@ def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Sou
     return Source(parts, source.classes)
 
 
-def _hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
+def hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
     """No seed is involved, so every run on this data is tested on the same images."""
     held = np.zeros(len(samples), bool)
     for label in np.unique(samples.labels):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fedspike
-from fedspike.cli import inspecting, models, running
+from fedspike.cli import deploying, inspecting, joining, models, running
 from fedspike.cli.terminal import say
 from fedspike.common.errors import InputError, RunError
 
@@ -27,6 +27,12 @@ for command in (
     models.import_fedsnn,
     inspecting.bench,
     inspecting.presets,
+    deploying.provision,
+    deploying.partition,
+    deploying.serve,
+    deploying.testbed,
+    joining.join,
+    joining.doctor,
 ):
     app.command()(command)
 

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,11 +14,23 @@ Words = Annotated[
         show_default=False,
     ),
 ]
+EdgeWords = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PRESET|FILE.yaml] [key=value ...]",
+        help="A preset or a config file (default: edge), then settings such as federation.rounds=20.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def source_and_overrides(words: list[str] | None) -> tuple[str, list[str]]:
+def source_and_overrides(words: list[str] | None, default: str = "quickstart") -> tuple[str, list[str]]:
     words = words or []
     if words and ("=" not in words[0] or os.path.isfile(words[0])):
         return words[0], words[1:]
-    return "quickstart", words
+    return default, words
+
+
+def absolute(path: Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

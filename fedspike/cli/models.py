@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 
 from fedspike.cli.arguments import Json
-from fedspike.cli.terminal import command, result, say
+from fedspike.cli.terminal import command, result, tell
 from fedspike.common.errors import InputError, RunError
-from fedspike.common.events import Event, Note
 
 
 def evaluate(
@@ -26,11 +25,7 @@ def evaluate(
     """Score a model on a test set."""
     from fedspike.server.rescoring import score_saved_model
 
-    def observe(event: Event) -> None:
-        if isinstance(event, Note):
-            say(event.text)
-
-    scores = score_saved_model(model.expanduser(), data, observe)
+    scores = score_saved_model(model.expanduser(), data, tell)
     if as_json:
         print(json.dumps(scores))
     else:

@@ -1,14 +1,49 @@
 """A run's events on stderr: a line for each round, and on a terminal a live bar below them."""
 
 import statistics
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fedspike.cli.terminal import duration, plain, short
-from fedspike.common.events import Event, Note, Replied, RoundFinished, Started
+from fedspike.cli.terminal import duration, plain, result, say, short
+from fedspike.common.errors import DivergedError, InputError, RunError, some
+from fedspike.common.events import Devices, Event, Note, Observer, Replied, RoundFinished, Started
+
+Summary = dict[str, Any]
+
+NAMES_SHOWN = 6
+PASSING = ("online", "joining", "evaluating", "saving", "done")  # a change to these is not worth a line of the log
+
+
+def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> tuple[Summary, str]:
+    """Show a run's progress and its result. Returns its summary and folder; if it stops, says how to go on."""
+    began, view = time.monotonic(), ProgressView()
+
+    def advice(folder: Path) -> str:
+        return f"Every finished round is saved. To go on: {way_on(short(folder))}"
+
+    try:
+        with view:
+            summary = work(view)
+    except KeyboardInterrupt:
+        say("Interrupted. " + (advice(view.folder) if view.folder else "Nothing was trained."))
+        raise
+    except (InputError, RunError) as error:
+        if view.folder and not isinstance(error, DivergedError):
+            error.add_note(advice(view.folder))
+        raise
+    assert view.folder is not None
+    validation = f" (validation {summary['validation_accuracy']:.1%})" if "validation_accuracy" in summary else ""
+    took = duration(time.monotonic() - began)
+    result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
+    if summary["dropped_updates"]:
+        result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
+    result(f"The model, its metrics and its config are in {short(view.folder)}")
+    return summary, short(view.folder)
 
 
 class ProgressView:
@@ -16,12 +51,14 @@ class ProgressView:
         self.folder: Path | None = None
         self.done = self.rounds = 0
         self.seconds: list[float] = []
+        self._statuses: dict[str, str] = {}
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}"),
-            BarColumn(),
+            BarColumn(bar_width=20),
             TimeElapsedColumn(),
+            TextColumn("{task.fields[devices]}", markup=False),
             console=self._console,
             transient=True,
             refresh_per_second=4,
@@ -29,7 +66,7 @@ class ProgressView:
             redirect_stderr=False,
             disable=not self._console.is_interactive,
         )
-        self._task = self._bar.add_task("starting", total=None)
+        self._task = self._bar.add_task("starting", total=None, devices="")
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -43,6 +80,8 @@ class ProgressView:
         match event:
             case Note(text):
                 self._print(text)
+            case Devices(statuses):
+                self._show_devices(statuses)
             case Started(folder, done, rounds):
                 self.folder, self.done, self.rounds = folder, done, rounds
                 self._print(f"Run folder: {short(folder)}" + (f", with {done} of {rounds} rounds done" if done else ""))
@@ -56,6 +95,15 @@ class ProgressView:
                 self._print(self._line(record))
                 text = f"round {self.done + 1}" if self.done < self.rounds else "saving"
                 self._bar.update(self._task, completed=self.done, description=text)
+
+    def _show_devices(self, statuses: dict[str, str]) -> None:
+        groups: dict[str, list[str]] = {}
+        for name, status in statuses.items():
+            groups.setdefault(status, []).append(name)
+        self._bar.update(self._task, devices=", ".join(f"{len(names)} {status}" for status, names in groups.items()))
+        if any(status != self._statuses.get(name) and status not in PASSING for name, status in statuses.items()):
+            self._print("; ".join(f"{status}: {some(names, NAMES_SHOWN)}" for status, names in groups.items()))
+        self._statuses = statuses
 
     def _line(self, record: dict[str, Any]) -> str:
         parts = [f"round {self.done:>{len(str(self.rounds))}}/{self.rounds}", f"loss {record['loss']:.3f}"]

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedspike.cli.arguments import Words, source_and_overrides
-from fedspike.cli.terminal import command, duration, result, say, short
-from fedspike.common.errors import DivergedError, InputError, RunError
+from fedspike.cli.arguments import Words, absolute, source_and_overrides
+from fedspike.cli.terminal import command, result, say
+from fedspike.common.errors import InputError
+from fedspike.common.events import Observer
 
 if TYPE_CHECKING:
     from fedspike.sim.job import Job
@@ -38,7 +38,7 @@ def run(
 
     source, overrides = source_and_overrides(words)
     config = load_config(source, overrides)
-    job = NewRun(config, _absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
+    job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
     _execute(job, workers, inline, ray_address)
 
 
@@ -54,15 +54,11 @@ def resume(
     """Go on from a run's last finished round, or extend a finished run."""
     from fedspike.sim.job import Resume
 
-    _execute(Resume(_absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
-
-
-def _absolute(path: Path) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    _execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
 
 
 def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
-    from fedspike.cli.progress import ProgressView
+    from fedspike.cli.progress import watch
     from fedspike.sim.job import RayOptions
 
     if inline and (address or (workers or 1) > 1):
@@ -77,44 +73,28 @@ def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -
         say(f"Ray is not installed, so the clients train inline, one after another. {install}")
         inline = True
 
-    began, view = time.monotonic(), ProgressView()
-    try:
-        with view:
-            if inline:
-                from fedspike.sim.inline import run_inline
+    def work(observe: Observer) -> dict[str, Any]:
+        if inline:
+            from fedspike.sim.inline import run_inline
 
-                summary = run_inline(job, view)
-            else:
-                from fedspike.sim.supervisor import run_on_ray
+            return run_inline(job, observe)
+        from fedspike.sim.supervisor import run_on_ray
 
-                summary = run_on_ray(job, RayOptions(workers, address), view)
-    except KeyboardInterrupt:
-        say("Interrupted. " + (_way_on(view.folder, flags) if view.folder else "Nothing was trained."))
-        raise
-    except (InputError, RunError) as error:
-        if view.folder and not isinstance(error, DivergedError):
-            error.add_note(_way_on(view.folder, flags))
-        raise
-    assert view.folder is not None
-    _conclude(summary, short(view.folder), time.monotonic() - began)
+        return run_on_ray(job, RayOptions(workers, address), observe)
+
+    summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
+    _suggest(folder, summary["rounds"])
 
 
-def _way_on(folder: Path, flags: list[str]) -> str:
-    return f"Every finished round is saved. To go on: {command('resume', short(folder), *flags)}"
-
-
-def _conclude(summary: dict[str, Any], folder: str, seconds: float) -> None:
-    rounds, config = summary["rounds"], os.path.join(folder, "config.yaml")
-    validation = f" (validation {summary['validation_accuracy']:.1%})" if "validation_accuracy" in summary else ""
-    result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {rounds}, in {duration(seconds)}.")
-    if summary["dropped_updates"]:
-        result(f"{summary['dropped_updates']} updates were dropped; metrics.jsonl says which, and why.")
-    result(f"The model, its metrics and its config are in {folder}\n\nTry next:")
+def _suggest(folder: str, rounds: int) -> None:
+    config = os.path.join(folder, "config.yaml")
+    result("\nTry next:")
     for what, arguments in (
         ("score the model", ["evaluate", folder]),
         ("train it further", ["resume", folder, f"federation.rounds={2 * rounds}"]),
         ("skew the shards more", ["run", config, "partition.alpha=0.1"]),
         ("use your own images", ["run", config, "data.source=FOLDER"]),
+        ("try real nodes", ["testbed"]),
         ("see the presets", ["presets"]),
     ):
         result(f"  {what:<22}{command(*arguments)}")

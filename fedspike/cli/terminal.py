@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from fedspike.common.events import Event, Note
+
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -17,6 +19,12 @@ def plain(text: str) -> str:
 def say(text: str) -> None:
     """Progress and errors, on stderr."""
     print(plain(text), file=sys.stderr, flush=True)
+
+
+def tell(event: Event) -> None:
+    """The observer of a command that has no rounds to show."""
+    if isinstance(event, Note):
+        say(event.text)
 
 
 def result(text: str) -> None:

@@ -1,0 +1,104 @@
+"""A real device's own data and settings. The server chooses none of its paths, and learns none."""
+
+import itertools
+import os
+import threading
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context
+
+from fedspike.client.app import build_app
+from fedspike.client.site import StoppedError
+from fedspike.client.training import Hardware
+from fedspike.common import machine
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.fitting import Fit
+from fedspike.common.data.sources import hold_out as fifth_held_out
+from fedspike.common.data.sources import read_source, relabel
+from fedspike.common.errors import InputError
+from fedspike.common.events import Note, Observer, ignore
+from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
+from fedspike.common.snn.engines import choose_device, choose_engine
+from fedspike.common.snn.spec import ModelSpec
+
+
+@dataclass
+class Device:
+    data: str  # a path, or a known dataset's name
+    out: Path
+    hardware: Hardware
+    seeded: bool = False
+    observe: Observer = ignore
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
+    _loaded: tuple[object, Dataset] | None = None
+
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
+        self.problem = None
+        try:
+            data = self._dataset(spec, hold_out)
+            if choose_device(self.hardware.device).type == "cpu":
+                engine = choose_engine(self.hardware.engine, "cpu").name
+                machine.check_fits(spec, min(batch_size, len(data.train)), engine)
+        except InputError as error:
+            self.problem = str(error)
+            names_a_file = self.data in self.problem
+            return {
+                "problem": "its data cannot be read; the device's log names the file" if names_a_file else self.problem
+            }
+        held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
+        self.observe(Note(f"Training on {len(data.train):,} images{held}."))
+        return {"samples": len(data.train), "fingerprint": data.fingerprint()}
+
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
+        return self._dataset(spec, hold_out).train
+
+    def held_out_data(self, spec: ModelSpec) -> Samples:
+        return self._dataset(spec, hold_out=True).test
+
+    def keep(self, model: SavedModel) -> None:
+        """An earlier run's model moves to model-1.safetensors, and so on."""
+        self.out.mkdir(parents=True, exist_ok=True)
+        path, new = self.out / MODEL_FILE, self.out / f"new-{MODEL_FILE}"
+        write_model(new, model)
+        if path.exists() and path.read_bytes() != new.read_bytes():
+            older = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(1))
+            path.rename(next(name for name in older if not name.exists()))
+        new.replace(path)
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise StoppedError("the server no longer waits for this")
+
+    def _dataset(self, spec: ModelSpec, hold_out: bool) -> Dataset:
+        """Read once, in the server's image shape and class order."""
+        key = spec.image_shape, spec.classes, hold_out
+        if self._loaded is None or self._loaded[0] != key:
+            source = read_source(
+                DataConfig(source=self.data), Fit(spec.image_shape[0], spec.image_shape[1:]), self.observe
+            )
+            parts = {
+                name: relabel(part, source.classes, spec.classes, "The device") for name, part in source.parts.items()
+            }
+            if "train" not in parts:
+                raise InputError("The device has no training images (x_train, or a train folder).")
+            data = Dataset(
+                parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], spec.classes
+            )
+            if hold_out and not data.test:
+                train, test = fifth_held_out(data.train, "The device")
+                data = replace(data, train=train, test=test)
+            self._loaded = key, data
+        return self._loaded[1]
+
+
+def _from_node_config(context: Context) -> Device:
+    settings = context.node_config
+    return Device(os.path.abspath(str(settings["data"])), Path(str(settings.get("out", "."))), Hardware())
+
+
+# What the shim names, for Flower's own flower-supernode. `fedspike join` builds the same app around its Device.
+app = build_app(_from_node_config)

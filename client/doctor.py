@@ -1,0 +1,134 @@
+"""Checks of a device before it joins. torch is first tried in a child process, since it may crash one."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from time import time
+from typing import NamedTuple
+
+import httpx
+
+from fedspike.client.connection import Connection, LinkError
+from fedspike.common import machine, protocol
+from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.credentials import read_bundle
+from fedspike.common.errors import InputError, some
+
+TORCH_TEST = (
+    "import torch; x = torch.ones(2, 8, 9, 9, requires_grad=True); "
+    "(torch.conv2d(x, torch.ones(8, 8, 3, 3)).exp().flatten(1) @ torch.ones(392, 4)).sum().backward(); "
+    "print(torch.__version__)"
+)
+AHEAD_SECONDS, BEHIND_SECONDS = 5, 305  # what Flower's node authentication allows
+
+
+class Finding(NamedTuple):
+    check: str
+    good: bool
+    text: str
+
+
+def examine(
+    config: Config, words: list[str], bundle: Path | None, server: str | None, data: str | None
+) -> Iterator[Finding]:
+    """`words` are the command-line words that gave `config`, for `fedspike bench`."""
+    torch = _torch()
+    yield torch
+    if bundle:
+        yield from _server(bundle, server)
+    if not torch.good:
+        return
+    samples = None
+    if data:
+        finding, samples = _data(data, config)
+        yield finding
+    yield from _training(config, words, samples)
+
+
+def _child(*arguments: str) -> tuple[str | None, str]:
+    """Its output, or None and why it failed."""
+    done = subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True, errors="replace")
+    if done.returncode == -signal.SIGILL:
+        return None, (
+            "died with an illegal instruction: this build does not run on this processor. "
+            "Install another version of torch (2.4.0 and 2.10.0 are known to do this on a Raspberry Pi 4)."
+        )
+    if done.returncode < 0:
+        return None, f"was killed by {signal.Signals(-done.returncode).name}. Is there enough memory?"
+    if done.returncode:
+        return None, f"failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}"
+    return done.stdout.strip(), ""
+
+
+def _torch() -> Finding:
+    version, why = _child("-c", TORCH_TEST)
+    return Finding("torch", bool(version), f"{version} computes a convolution and its gradient" if version else why)
+
+
+def _server(path: Path, server: str | None) -> Iterator[Finding]:
+    try:
+        bundle = read_bundle(path)
+        address = bundle.address(server)
+    except InputError as unusable:
+        yield Finding("bundle", False, str(unusable))
+        return
+    exposed = os.stat(path.expanduser()).st_mode & 0o077
+    yield Finding("bundle", not exposed, f"other users can read its key: chmod 600 {path}" if exposed else bundle.name)
+    try:
+        Connection(bundle, address).heartbeat()  # without joining, so a running device is not disturbed
+        error = LinkError("other", f"What answers at {address} is not a fedspike server.")
+    except LinkError as refusal:
+        error = refusal
+    if error.kind in ("unreachable", "other"):
+        yield Finding("server", False, str(error))
+        return
+    yield Finding("server", True, f"{address} answers")
+    try:
+        date = httpx.get(f"https://{address}/", verify=bundle.tls()).headers["date"]
+    except (httpx.HTTPError, KeyError):
+        yield Finding("clock" if error.kind == protocol.BAD_CLOCK else "certificate", False, str(error))
+        return
+    yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority")
+    ahead = time() - parsedate_to_datetime(date).timestamp() - 1  # the header is up to two seconds old
+    limits = f"it may be {AHEAD_SECONDS} s ahead or {BEHIND_SECONDS} s behind"
+    text = f"{abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's; {limits}"
+    yield Finding("clock", error.kind != protocol.BAD_CLOCK and -BEHIND_SECONDS < ahead < AHEAD_SECONDS + 1, text)
+    if error.kind != protocol.BAD_CLOCK:
+        known = error.kind == protocol.NOT_JOINED
+        yield Finding("key", known, "the server knows it" if known else str(error))
+
+
+def _data(path: str, config: Config) -> tuple[Finding, int | None]:
+    from fedspike.common.data.fitting import Fit
+    from fedspike.common.data.sources import read_source
+
+    try:
+        source = read_source(DataConfig(source=path), Fit.of(config.data))
+    except InputError as error:
+        return Finding("data", False, str(error)), None
+    if "train" not in source.parts:
+        return Finding("data", False, f"{path} has no training images (x_train, or a train folder)."), None
+    train = source.parts["train"]
+    classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
+    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}"), len(train)
+
+
+def _training(config: Config, words: list[str], samples: int | None) -> Iterator[Finding]:
+    output, why = _child("-m", "fedspike", "bench", *words, "--json")
+    if output is None:
+        yield Finding("memory", False, f"a training step {why}")
+        return
+    step, free = json.loads(output), machine.free_memory() / 2**20
+    if "torch" in sys.modules:  # what this process holds will be free again
+        free += machine.PROCESS_BYTES / 2**21
+    text = f"training takes {step['peak_mb']:,.0f} MiB, and {free:,.0f} are free"
+    yield Finding("memory", step["peak_mb"] < free, text)
+    seconds = step["step_seconds"] * config.train.epochs * math.ceil((samples or 1000) / config.train.batch_size)
+    text = f"about {seconds:,.1f} s of training for {samples or 1000:,} images, on the {step['engine']} engine"
+    yield Finding("round", seconds < config.network.deadline, f"{text}; the deadline is {config.network.deadline:g} s")

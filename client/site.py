@@ -1,0 +1,56 @@
+"""What a node has and decides locally, as the ClientApp sees it. `device.py` has the real kind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from fedspike.client.training import Hardware
+from fedspike.common.data.dataset import Samples
+from fedspike.common.model_file import SavedModel
+from fedspike.common.snn.spec import ModelSpec
+
+
+class StoppedError(Exception):
+    """The work in hand is no longer wanted."""
+
+
+class Site(Protocol):
+    hardware: Hardware
+    seeded: bool  # whether its update noise follows from the seed
+
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
+        """Its answer to the server's handshake."""
+
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples: ...
+
+    def held_out_data(self, spec: ModelSpec) -> Samples: ...
+
+    def keep(self, model: SavedModel) -> None:
+        """The run has ended with this model."""
+
+    def check(self) -> None:
+        """Raise StoppedError if the work in hand should stop."""
+
+
+@dataclass
+class SimulatedSite:
+    """Serves any client's shard. The simulation's server has the test set, and keeps the model."""
+
+    shard_of: Callable[[int], Samples]
+    hardware: Hardware
+    seeded: bool = True
+
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
+        return {}
+
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
+        return self.shard_of(client)
+
+    def held_out_data(self, spec: ModelSpec) -> Samples:
+        raise StoppedError("a simulated client holds no test data")
+
+    def keep(self, model: SavedModel) -> None:
+        raise StoppedError("a simulated client keeps no model")
+
+    def check(self) -> None:
+        """A simulation waits for every client."""

@@ -1,0 +1,89 @@
+"""A device's credential bundle: one JSON file with its key, the server's address and the CA to trust."""
+
+import ssl
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedspike.common.errors import InputError
+
+FORMAT_VERSION = 1
+DEFAULT_PORT = 9443
+MAX_BUNDLE_BYTES = 64 * 1024
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @classmethod
+    def parse(cls, text: str, default_port: int, origin: str) -> "Address":
+        """HOST, HOST:PORT, [IPV6]:PORT, or any of them after https://."""
+        bare = text.strip().removeprefix("https://").rstrip("/")
+        host, colon, port = bare.rpartition(":")
+        if not colon or (":" in host and not host.endswith("]")):
+            host, port = bare, str(default_port)
+        host = host.strip("[]")
+        plain = host.isascii() and all(char.isalnum() or char in ".-_:" for char in host)
+        if not (host and plain and port.isdecimal() and 0 < int(port) < 65536):
+            raise InputError(f"{origin} is '{text}', but it must be HOST or HOST:PORT, such as 192.168.1.20:9443.")
+        return cls(host, int(port))
+
+
+class Bundle(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: int = FORMAT_VERSION
+    name: Annotated[str, Field(pattern=NAME_PATTERN)]
+    client: int
+    server: str
+    ca: str
+    key: str = Field(repr=False)
+
+    def private_key(self) -> ec.EllipticCurvePrivateKey:
+        key = load_pem_private_key(self.key.encode(), password=None)
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("not an elliptic-curve key")
+        return key
+
+    def tls(self) -> ssl.SSLContext:
+        """Trusts the federation's own CA, and no other."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(cadata=self.ca)
+        return context
+
+    def address(self, override: str | None = None) -> Address:
+        stored = Address.parse(self.server, DEFAULT_PORT, "The bundle's server")
+        return Address.parse(override, stored.port, "--server") if override else stored
+
+
+class Versioned(BaseModel):
+    version: int
+
+
+def read_bundle(path: Path) -> Bundle:
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(MAX_BUNDLE_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read the bundle {path}: {error.strerror}.") from None
+    try:
+        text = content.decode("utf-8-sig")
+        if (version := Versioned.model_validate_json(text).version) == FORMAT_VERSION:
+            bundle = Bundle.model_validate_json(text)
+            bundle.private_key(), bundle.tls()
+            return bundle
+    except (ValueError, TypeError, ssl.SSLError):  # their text may quote the key, so it is not passed on
+        raise InputError(
+            f"{path} is not a device's bundle, or is damaged. Copy it again from the server's bundles folder."
+        ) from None
+    raise InputError(
+        f"{path} has format version {version}, and this fedspike reads {FORMAT_VERSION}. Upgrade fedspike."
+    )

@@ -1,0 +1,16 @@
+"""What a server and its nodes agree on, beyond Flower's Fleet API. docs/architecture.md describes it."""
+
+PROTOCOL = 1
+
+# Message types. The two ends of a handshake must understand HELLO and REFUSED at any protocol version.
+HELLO = "query.hello"
+REFUSED = "query.refused"
+FINISH = "query.finish"
+
+# A random value for each start of a node, by which the server tells a restart from a second copy.
+INSTANCE_HEADER = "fedspike-instance"
+# Why the server turned a request away: one of the values below. The body has the reason in words.
+REFUSAL_HEADER = "fedspike-refusal"
+BAD_KEY, BAD_CLOCK, DUPLICATE, NOT_JOINED = "key", "clock", "duplicate", "not-joined"
+
+HEARTBEAT_SECONDS = 2

@@ -1,0 +1,94 @@
+"""A device's commands: join and doctor."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedspike.cli.arguments import EdgeWords, absolute, source_and_overrides
+from fedspike.cli.terminal import result, say, short, tell
+from fedspike.common.errors import InputError
+
+Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
+DATA_HELP = "This device's own image folder or .npz file."
+
+
+class Where(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Engine(StrEnum):
+    auto = "auto"
+    reference = "reference"
+
+
+def join(
+    bundle: Annotated[Path, typer.Argument(help="This device's bundle, from `fedspike provision`.")],
+    data: Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the final model. Default: runs/DEVICE.")] = None,
+    server: Server = None,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to try a server that has not yet answered.")
+    ] = 120,
+    threads: Annotated[int, typer.Option(min=1, max=256, help="Threads to train with.")] = 1,
+    device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
+    engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
+    seeded_noise: Annotated[
+        bool,
+        typer.Option("--seeded-noise", help="For trials: draw update noise from the seed, which the server knows."),
+    ] = False,
+    alive_file: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Touched while joined, for health checks.")
+    ] = None,
+) -> None:
+    """Train on this device's data in a federation, until its run ends."""
+    from fedspike.common.credentials import read_bundle
+
+    credentials = read_bundle(bundle)
+    address, folder = credentials.address(server), absolute(out or Path("runs", credentials.name))
+    if not os.path.exists(absolute(data)):
+        raise InputError(f"--data: there is no folder or file at {data}.")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"The final model could not be written to {folder}. Choose another --out.")
+    from fedspike.client.connection import Connection
+    from fedspike.client.device import Device
+    from fedspike.client.node import Node
+    from fedspike.client.training import Hardware
+    from fedspike.common.snn.engines import choose_device, choose_engine
+
+    chosen = choose_device(device.value)
+    say(f"{credentials.name}, device: {chosen}, engine: {choose_engine(engine.value, chosen.type).name}")
+    if seeded_noise:
+        say("The update noise is seeded, so the server can remove it.")
+    site = Device(str(absolute(data)), folder, Hardware(device.value, engine.value, threads), seeded_noise, tell)
+    model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+    result(f"The run has ended. Its model is in {short(model)}")
+
+
+def doctor(
+    words: EdgeWords = None,
+    bundle: Annotated[Path | None, typer.Option(metavar="FILE", help="Also check the way to its server.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help=DATA_HELP)] = None,
+    server: Server = None,
+) -> None:
+    """Check that this device can take part, and estimate a round's time."""
+    from fedspike.client.doctor import examine
+    from fedspike.common.config.loading import load_config
+
+    if words and words[0].endswith(".json") and not bundle:
+        raise InputError(f"Name the bundle with --bundle {words[0]}.")
+    source, overrides = source_and_overrides(words, "edge")
+    failed = False
+    for finding in examine(
+        load_config(source, overrides), [source, *overrides], bundle, server, str(absolute(data)) if data else None
+    ):
+        result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
+        failed |= not finding.good
+    if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:
+        result(f"Give {' and '.join(skipped)} to check more.")
+    raise typer.Exit(int(failed))

@@ -1,0 +1,82 @@
+"""The nodes as the Strategy sees them. `devices.py` has the real kind; here is a simulation's."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, cast
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+import fedspike
+from fedspike.common.errors import RunError
+from fedspike.common.protocol import HELLO, PROTOCOL
+from fedspike.server.messaging import cause, to_node
+from fedspike.server.rounds import Terms
+
+POLL_SECONDS = 0.02
+
+Progress = Callable[[int, int], None]  # replies so far, and messages sent
+
+
+class Fleet(Protocol):
+    def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
+        """Wait until a round can start. Returns client → node for those that it may draw from."""
+
+    def terms(self) -> Terms: ...
+
+    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = ...) -> list[Message]:
+        """One reply for each message."""
+
+
+@dataclass
+class SimulatedFleet:
+    """All K clients, every time: going on without one would change the result of a seeded run."""
+
+    clients: int
+    timeout: float | None
+    _node_of: dict[int, int] = field(default_factory=dict)
+
+    def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
+        self._node_of = self._node_of or self._greet(grid)
+        return self._node_of
+
+    def terms(self) -> Terms:
+        return Terms()
+
+    def exchange(
+        self, grid: Grid, messages: list[Message], progress: Progress = lambda count, of: None
+    ) -> list[Message]:
+        pending = set(grid.push_messages(messages))
+        if "" in pending or len(pending) != len(messages):
+            raise RunError("Flower did not accept a message: one of the nodes is gone.")
+        began, replies = time.monotonic(), []
+        while pending:
+            self._wait(began, f"{len(pending)} of {len(messages)} clients did not answer")
+            for reply in grid.pull_messages(list(pending)):
+                if reply.has_error():
+                    raise RunError(f"A client failed: {cause(reply.error.reason or '')}")
+                pending.discard(reply.metadata.reply_to_message_id)
+                replies.append(reply)
+                progress(len(replies), len(messages))
+        return replies
+
+    def _greet(self, grid: Grid) -> dict[int, int]:
+        """Ask each node which client it is: node ids are random."""
+        began = time.monotonic()
+        while len(nodes := list(grid.get_node_ids())) < self.clients:
+            self._wait(began, f"Only {len(nodes)} of {self.clients} nodes (federation.clients) joined")
+        node_of = {}
+        for reply in self.exchange(grid, [to_node(node, HELLO, {"protocol": PROTOCOL}) for node in nodes]):
+            about = reply.content.config_records["hello"]
+            if about["protocol"] != PROTOCOL:
+                raise RunError(f"A client runs fedspike {about['version']!r}, and the server {fedspike.__version__}.")
+            node_of[cast(int, about["client"])] = reply.metadata.src_node_id
+        if missing := set(range(self.clients)) - node_of.keys():
+            raise RunError(f"No node has partition-id {min(missing)}, and federation.clients is {self.clients}.")
+        return {client: node_of[client] for client in range(self.clients)}
+
+    def _wait(self, began: float, complaint: str) -> None:
+        if self.timeout is not None and time.monotonic() - began > self.timeout:
+            raise RunError(f"{complaint} within {self.timeout:g} s.")
+        time.sleep(POLL_SECONDS)
