@@ -19,10 +19,10 @@ from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.metrics import means_on
 from fedspike.common.model_file import SavedModel, misfit
-from fedspike.common.protocol import PROTOCOL
+from fedspike.common.protocol import PACKED, PROTOCOL
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import ModelState
+from fedspike.common.tensors import ModelState, pack, unpack
 from fedspike.common.update import Task
 
 
@@ -54,7 +54,8 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         update = answer(task, model.state, shard, client, site.hardware, site.seeded, check)
         reply = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
         for part, arrays in (("delta", update.delta), ("statistics", update.statistics)):
-            reply[part] = ArrayRecord({name: Array(array) for name, array in arrays.items()})
+            packed = pack(arrays)
+            reply[part] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
         return Message(reply, reply_to=message)
 
     @app.evaluate()
@@ -88,7 +89,7 @@ def _client(context: Context) -> int:
 
 
 def _model(message: Message, spec: ModelSpec) -> SavedModel:
-    arrays = {name: array.numpy() for name, array in message.content.array_records["arrays"].items()}
+    arrays = unpack(message.content.array_records["arrays"][PACKED].data)
     if problem := misfit(arrays, spec):
         raise StoppedError(f"the server's model is not the one that it describes: {problem}")
     return SavedModel(spec, ModelState.of(arrays))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 import torch
 from safetensors import SafetensorError, safe_open
 
@@ -19,7 +18,7 @@ from fedspike.common.files import write_atomically
 from fedspike.common.learner import HEAD
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.vgg9 import VGG9
-from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch
+from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch, pack
 
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -49,8 +48,7 @@ def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **e
         "dataset": model.dataset,
     }
     arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
-    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    write_atomically(path, safetensors.numpy.save(packed, {METADATA_KEY: json.dumps(header | extra)}))
+    write_atomically(path, pack(arrays, {METADATA_KEY: json.dumps(header | extra)}))
 
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:

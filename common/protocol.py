@@ -7,6 +7,8 @@ HELLO = "query.hello"
 REFUSED = "query.refused"
 FINISH = "query.finish"
 
+PACKED = "safetensors"  # the name and the type of the one array in each of a message's array records
+
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"
 # Why the server turned a request away: one of the values below. The body has the reason in words.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import safetensors.numpy
 import torch
 from torch import nn
 
@@ -24,6 +25,16 @@ class ModelState:
     def of(cls, arrays: Arrays) -> "ModelState":
         statistics = {name: array for name, array in arrays.items() if name.endswith(STATISTICS)}
         return cls({name: array for name, array in arrays.items() if name not in statistics}, statistics)
+
+
+def pack(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
+    """As safetensors. On the wire this is one Flower array, since each of those costs two HTTP requests."""
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()}, metadata)
+
+
+def unpack(content: bytes) -> Arrays:
+    """Checks the sizes in the header against the content before it allocates."""
+    return dict(sorted(safetensors.numpy.load(content).items()))
 
 
 def state_of(module: nn.Module, prefix: str = "") -> ModelState:

@@ -8,7 +8,7 @@ from fedspike.common.events import Note
 from fedspike.common.metrics import BINS, scores
 from fedspike.server.devices import DeviceFleet
 from fedspike.server.evaluation import Evaluator
-from fedspike.server.messaging import cause, to_node, to_record
+from fedspike.server.messaging import cause, to_node, to_wire
 from fedspike.server.state import ServerState
 
 
@@ -20,7 +20,7 @@ class DeviceEvaluator(Evaluator):
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
         """Over the devices that are online. Only the last round insists on an answer."""
         fleet, terms = self.fleet, self.fleet.terms()
-        arrays, config = to_record(state.model.arrays), {"spec": state.spec.model_dump_json(), "seconds": terms.seconds}
+        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json(), "seconds": terms.seconds}
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)

@@ -15,7 +15,7 @@ from fedspike.common.protocol import FINISH
 from fedspike.server.fleet import Progress
 from fedspike.server.link_grid import failure
 from fedspike.server.membership import Member, Membership
-from fedspike.server.messaging import to_node, to_record
+from fedspike.server.messaging import to_node, to_wire
 from fedspike.server.rounds import Terms
 from fedspike.server.state import ServerState
 
@@ -102,7 +102,7 @@ class DeviceFleet:
     def hand_out(self, state: ServerState) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
-        arrays, config = to_record(state.model.arrays), {"spec": state.spec.model_dump_json()}
+        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json()}
         took_part = {client for record in state.history for client in record["clients"]}
         deadline = None
         while True:

@@ -1,13 +1,12 @@
 """Packing Flower messages, and unpacking their replies."""
 
-import io
 import secrets
 from typing import Any, cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
-from numpy.lib.format import read_array
 
-from fedspike.common.tensors import Arrays
+from fedspike.common.protocol import PACKED
+from fedspike.common.tensors import Arrays, pack, unpack
 from fedspike.common.update import Reply, Unreadable, Update
 
 NO_EXPIRY = 10 * 365 * 86400.0  # Flower's default of 12 hours is shorter than a paper-size round can be
@@ -19,13 +18,18 @@ def to_node(node: int, kind: str, config: dict[str, Any], arrays: ArrayRecord | 
     return Message(content, node, kind, ttl=NO_EXPIRY, group_id=secrets.token_hex(16))
 
 
+def to_wire(arrays: Arrays) -> ArrayRecord:
+    packed = pack(arrays)
+    return ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
+
+
 def to_record(arrays: Arrays) -> ArrayRecord:
+    """By name, as Flower's hooks and results hold a model."""
     return ArrayRecord({name: Array(array) for name, array in arrays.items()})
 
 
 def from_record(record: ArrayRecord) -> Arrays:
-    # Not Array.numpy(), which would also open a zip archive.
-    return {name: read_array(io.BytesIO(array.data), allow_pickle=False) for name, array in record.items()}
+    return {name: array.numpy() for name, array in record.items()}
 
 
 def to_reply(message: Message, client: int) -> Reply:
@@ -35,7 +39,8 @@ def to_reply(message: Message, client: int) -> Reply:
         parts, metrics = message.content.array_records, dict(message.content.metric_records["metrics"])
         samples = cast(int, metrics.pop("num-examples"))
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
-        return Update(client, from_record(parts["delta"]), from_record(parts["statistics"]), samples, numbers)
+        delta, statistics = (unpack(parts[part][PACKED].data) for part in ("delta", "statistics"))
+        return Update(client, delta, statistics, samples, numbers)
     except KeyError as error:
         return Unreadable(client, f"its reply has no {error.args[0]}")
     except Exception as error:  # no reply, however it is broken, may stop the server

@@ -21,7 +21,7 @@ from fedspike.common.tensors import ModelState, mismatch
 from fedspike.server.checks import METRICS
 from fedspike.server.evaluation import SCORES
 from fedspike.server.fleet import Fleet, SimulatedFleet
-from fedspike.server.messaging import from_record, to_node, to_record, to_reply
+from fedspike.server.messaging import from_record, to_node, to_record, to_reply, to_wire
 from fedspike.server.rounds import Server
 from fedspike.server.starting import start_run
 
@@ -63,7 +63,8 @@ class SDFILStrategy(Strategy):
         terms = self._fleet.terms()
         settings = {**config, "task": task.model_dump_json(), "hold-out": terms.hold_out}
         settings |= {"seconds": terms.seconds} if terms.seconds else {}
-        return [to_node(self._node_of[client], "train", settings, arrays) for client in cohort]
+        model = to_wire(from_record(arrays))
+        return [to_node(self._node_of[client], "train", settings, model) for client in cohort]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]

@@ -28,7 +28,7 @@ from fedspike.server import gate as gate_module
 from fedspike.server import superlink as superlink_module
 from fedspike.server.certificates import new_key
 from fedspike.server.membership import Membership
-from fedspike.server.messaging import to_node, to_record
+from fedspike.server.messaging import to_node, to_wire
 from fedspike.server.provisioning import bundle_path, provision
 from fedspike.server.superlink import listen, shim_bundle, superlink
 
@@ -172,7 +172,7 @@ def test_a_device_cannot_answer_for_another(link):
 def test_an_oversized_or_late_upload_is_turned_away_and_leaves_nothing(link):
     connection, node = joined(link)
     sent, message = receive(link, connection, node)
-    huge = Message(RecordDict({"delta": to_record({"w": np.ones(100_000)})}), reply_to=message)
+    huge = Message(RecordDict({"delta": to_wire({"w": np.ones(100_000)})}), reply_to=message)
     assert refusal(lambda: connection.upload(huge))[0] == "too-large"
     assert link.grid.pull_messages([sent]) == []  # half an upload, and no waiting for the rest
     link.grid.forget(sent)

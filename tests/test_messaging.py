@@ -8,7 +8,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fedspike import RunError
 from fedspike.common.update import Unreadable
 from fedspike.server.fleet import SimulatedFleet
-from fedspike.server.messaging import to_record, to_reply
+from fedspike.server.messaging import to_reply, to_wire
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def sent(monkeypatch):
 
 def content(**changes):
     parts = {
-        "delta": to_record({"w": np.float32([1, 2])}),
-        "statistics": to_record({"n": np.array(3)}),
+        "delta": to_wire({"w": np.float32([1, 2])}),
+        "statistics": to_wire({"n": np.array(3)}),
         "metrics": MetricRecord({"num-examples": 7, "loss": 0.5}),
     }
     return RecordDict({name: part for name, part in (parts | changes).items() if part is not None})
@@ -39,8 +39,11 @@ def test_a_whole_reply(sent):
         ({"delta": None}, "has no delta"),
         ({"metrics": MetricRecord({"loss": 1.0})}, "has no num-examples"),
         ({"metrics": MetricRecord({"num-examples": 1, "loss": [1.0]})}, "cannot be decoded"),
-        ({"delta": ArrayRecord({"w": Array("float32", (2,), "numpy.ndarray", b"junk")})}, "cannot be decoded"),
-        ({"delta": ArrayRecord({"w": Array("float32", (2,), "numpy.ndarray", b"PK\x03\x04")})}, "cannot be decoded"),
+        ({"delta": ArrayRecord({"safetensors": Array("uint8", (4,), "safetensors", b"junk")})}, "cannot be decoded"),
+        (
+            {"delta": ArrayRecord({"safetensors": Array("uint8", (8,), "safetensors", b"\xff" * 8)})},
+            "cannot be decoded",
+        ),
     ],
 )
 def test_a_broken_reply_is_named(sent, changes, reason):
