@@ -9,7 +9,7 @@ RUN pip install --no-cache-dir /src && rm -rf /src
 # A new named volume takes its owner from the folder that it is mounted on, so each mount point is made here.
 RUN useradd --uid 10001 --create-home fedspike \
     && mkdir -p /node /results /setup/authority /setup/server \
-    && for number in $(seq 64); do mkdir "/setup/device-$number"; done \
+    && for number in $(seq 8); do mkdir "/setup/device-$number"; done \
     && chown -R fedspike /node /results /setup
 
 USER 10001

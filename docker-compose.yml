@@ -1,6 +1,6 @@
 # A server and CLIENTS devices (1 to 8; see .env), over TLS. docs/testbed.md explains it.
-#   docker compose up        the run folder appears in ./results
-#   docker compose down -v   also forgets the credentials and the shards
+#   docker compose up                      the run folder appears in ./results
+#   docker compose --profile '*' down -v   also forgets the credentials and the shards
 name: fedspike
 
 x-fedspike: &fedspike
@@ -34,11 +34,7 @@ services:
   setup:
     <<: *fedspike
     network_mode: none
-    command: >-
-      fedspike testbed edge federation.clients=${CLIENTS:-3} federation.per_round=${CLIENTS:-3} ${SETTINGS:-}
-      --prepare-volumes /setup
-    environment:
-      FEDSPIKE_HOST: ${FEDSPIKE_HOST:-server}
+    command: fedspike prepare-volumes /setup ${FEDSPIKE_HOST:-server} ${CLIENTS:-3} ${SETTINGS:-}
     volumes:
       - authority:/setup/authority
       - server:/setup/server

@@ -158,17 +158,27 @@ class Trial:
         self.orders("device-1").unlink()
         self.add("A device claims 10⁹ samples", "Its weight is capped", noticed)
 
-    def link_faults(self) -> None:
+    def kill_in_upload(self) -> None:
         self.catch_training()
         self.throttle("200kbit")
         self.orders("device-1").unlink()
         self.devices["device-1"].wait_for(r"uploading[^\n]*\n$")
         time.sleep(2)
         self.devices["device-1"].kill()
-        noticed = self.dropped("fell silent")
+
+    def link_faults(self) -> None:
+        self.kill_in_upload()
+        noticed = self.dropped("")  # its kernel may send on until the deadline
         self.throttle(None)
         self.restart_device()
         self.add("A device is killed in its upload", "The half upload is discarded", noticed)
+
+        self.kill_in_upload()
+        self.restart_device()
+        noticed = self.dropped("")
+        self.devices["device-1"].wait_for("Joined")
+        self.throttle(None)
+        self.add("The same, and restarted at once", "Not mistaken for a duplicate", noticed)
 
         self.catch_training()
         self.throttle("100kbit")

@@ -18,7 +18,7 @@ from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.fitting import Fit
 from fedspike.common.data.sources import hold_out as fifth_held_out
 from fedspike.common.data.sources import read_source, relabel
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.snn.engines import choose_device, choose_engine
@@ -49,8 +49,9 @@ class Device:
             return {
                 "problem": "its data cannot be read; the device's log names the file" if names_a_file else self.problem
             }
+        classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
-        self.observe(Note(f"Training on {len(data.train):,} images{held}."))
+        self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10)}{held}."))
         return {"samples": len(data.train), "fingerprint": data.fingerprint()}
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:

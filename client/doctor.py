@@ -6,19 +6,26 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import httpx
+import psutil
 
 from fedspike.client.connection import Connection, LinkError
 from fedspike.common import machine, protocol
+from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.credentials import read_bundle
+from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
+
+if TYPE_CHECKING:  # it imports torch
+    from fedspike.common.data.dataset import Samples
 
 TORCH_TEST = (
     "import torch; x = torch.ones(2, 8, 9, 9, requires_grad=True); "
@@ -34,10 +41,7 @@ class Finding(NamedTuple):
     text: str
 
 
-def examine(
-    config: Config, words: list[str], bundle: Path | None, server: str | None, data: str | None
-) -> Iterator[Finding]:
-    """`words` are the command-line words that gave `config`, for `fedspike bench`."""
+def examine(config: Config, bundle: Path | None, server: str | None, data: str | None) -> Iterator[Finding]:
     torch = _torch()
     yield torch
     if bundle:
@@ -48,7 +52,7 @@ def examine(
     if data:
         finding, samples = _data(data, config)
         yield finding
-    yield from _training(config, words, samples)
+    yield from _training(config, samples)
 
 
 def _child(*arguments: str) -> tuple[str | None, str]:
@@ -104,7 +108,7 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
         yield Finding("key", known, "the server knows it" if known else str(error))
 
 
-def _data(path: str, config: Config) -> tuple[Finding, int | None]:
+def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     from fedspike.common.data.fitting import Fit
     from fedspike.common.data.sources import read_source
 
@@ -116,19 +120,30 @@ def _data(path: str, config: Config) -> tuple[Finding, int | None]:
         return Finding("data", False, f"{path} has no training images (x_train, or a train folder)."), None
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
-    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}"), len(train)
+    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}"), train
 
 
-def _training(config: Config, words: list[str], samples: int | None) -> Iterator[Finding]:
-    output, why = _child("-m", "fedspike", "bench", *words, "--json")
+def _training(config: Config, data: "Samples | None") -> Iterator[Finding]:
+    """On stand-in images of the device's own shape, since the server's data is not here."""
+    shape: dict[str, object] = {}
+    if data or config.data.source not in CATALOGUE:
+        shape = {"data.source": "cifar10", "data.classes": []}
+    if data:
+        _, channels, height, width = data.images.shape
+        shape |= {"data.channels": channels, "data.image_size": math.isqrt(height * width)}
+    with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
+        Path(file.name).write_text(to_yaml(with_settings(config, shape | {"model.init": None})), encoding="utf-8")
+        output, why = _child("-m", "fedspike", "bench", file.name, "--json")
+    samples = len(data) if data else 1000
     if output is None:
         yield Finding("memory", False, f"a training step {why}")
         return
-    step, free = json.loads(output), machine.free_memory() / 2**20
-    if "torch" in sys.modules:  # what this process holds will be free again
-        free += machine.PROCESS_BYTES / 2**21
+    step, free = (
+        json.loads(output),
+        (machine.free_memory() + psutil.Process().memory_full_info().uss) / 2**20,
+    )  # ours is freed too
     text = f"training takes {step['peak_mb']:,.0f} MiB, and {free:,.0f} are free"
     yield Finding("memory", step["peak_mb"] < free, text)
-    seconds = step["step_seconds"] * config.train.epochs * math.ceil((samples or 1000) / config.train.batch_size)
-    text = f"about {seconds:,.1f} s of training for {samples or 1000:,} images, on the {step['engine']} engine"
+    seconds = step["step_seconds"] * config.train.epochs * math.ceil(samples / config.train.batch_size)
+    text = f"about {seconds:,.1f} s of training for {samples:,} images, on the {step['engine']} engine"
     yield Finding("round", seconds < config.network.deadline, f"{text}; the deadline is {config.network.deadline:g} s")

@@ -26,6 +26,7 @@ from fedspike.common.update import Task
 
 POLL_SECONDS = 0.25
 REJOIN_SECONDS = 2
+DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor may still be arriving
 
 
 class Node:
@@ -43,14 +44,14 @@ class Node:
         A server that has never answered is given up after `patience` seconds; one that has, never.
         """
         give_up: float | None = time.monotonic() + patience
-        said = None
+        said, duplicates = None, 0
         done = threading.Event()
         threading.Thread(target=self._beat, args=[done], daemon=True).start()
         try:
             while True:
                 try:
                     self.connection.join()
-                    give_up = said = None
+                    give_up, said, duplicates = None, None, 0
                     self.device.cancelled.clear()
                     self._joined.set()
                     self._say(f"Joined the server at {self.connection.address}.")
@@ -59,10 +60,11 @@ class Node:
                     return self.device.out / MODEL_FILE
                 except LinkError as error:
                     self._joined.clear()
-                    _raise_if_final(error, give_up)
+                    duplicates += error.kind == protocol.DUPLICATE
+                    _raise_if_final(error, give_up, duplicates)
                     if error.kind != said:
                         said = error.kind
-                        self._say(f"{error} Trying again{'' if give_up is None else f' for {patience:g} s'}.")
+                        self._say(f"{error} Trying again.")
                     time.sleep(REJOIN_SECONDS)
         finally:
             done.set()
@@ -144,9 +146,9 @@ class Node:
         self.device.observe(Note(text))
 
 
-def _raise_if_final(error: LinkError, give_up: float | None) -> None:
+def _raise_if_final(error: LinkError, give_up: float | None, duplicates: int) -> None:
     """Once a server has answered, a wrong certificate is more likely a passing network than the end."""
-    if error.kind in (protocol.BAD_KEY, protocol.DUPLICATE) or (error.kind == "certificate" and give_up is not None):
+    if error.kind == protocol.BAD_KEY or duplicates >= DUPLICATE_TRIES or (error.kind == "certificate" and give_up):
         raise InputError(str(error)) from None
     if give_up is not None and time.monotonic() > give_up:
         raise RunError(str(error)) from None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedspike.common.config.schema import NoiseConfig
+from fedspike.common.seeds import Draws
 from fedspike.common.update import Update
 
 
@@ -16,7 +17,7 @@ class GaussianNoise:
     config: NoiseConfig
 
     @np.errstate(all="ignore")
-    def __call__(self, update: Update, rng: np.random.Generator) -> Update:
+    def __call__(self, update: Update, rng: Draws) -> Update:
         noisy = {}
         for name, delta in sorted(update.delta.items()):
             unit = np.abs(delta).mean(dtype=np.float64) if self.config.scale == "relative" else 1.0

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from fedspike.client.noise import GaussianNoise
 from fedspike.client.training import Hardware, train_locally
 from fedspike.common.data.dataset import Samples
-from fedspike.common.seeds import generator
+from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.tensors import ModelState
 from fedspike.common.update import Task, Update
 
-Stage = Callable[[Update, np.random.Generator], Update]
+Stage = Callable[[Update, Draws], Update]
 
 
 def stages(task: Task) -> dict[str, Stage]:
@@ -31,5 +29,5 @@ def answer(
     """Unless `seeded`, the stages draw from the operating system: the server knows the seed, and could undo them."""
     update = train_locally(task, model, shard, client, hardware, check)
     for purpose, stage in stages(task).items():
-        update = stage(update, generator(task.seed, purpose, task.round, client) if seeded else np.random.default_rng())
+        update = stage(update, generator(task.seed, purpose, task.round, client) if seeded else SecretDraws())
     return update

@@ -1,5 +1,7 @@
 """A device's credential bundle: one JSON file with its key, the server's address and the CA to trust."""
 
+import ipaddress
+import re
 import ssl
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -31,10 +33,16 @@ class Address(NamedTuple):
         if not colon or (":" in host and not host.endswith("]")):
             host, port = bare, str(default_port)
         host = host.strip("[]")
-        plain = host.isascii() and all(char.isalnum() or char in ".-_:" for char in host)
-        if not (host and plain and port.isdecimal() and 0 < int(port) < 65536):
+        if not (_is_host(host) and port.isdecimal() and 0 < int(port) < 65536):
             raise InputError(f"{origin} is '{text}', but it must be HOST or HOST:PORT, such as 192.168.1.20:9443.")
         return cls(host, int(port))
+
+
+def _is_host(text: str) -> bool:
+    try:
+        return "%" not in str(ipaddress.ip_address(text))
+    except ValueError:  # a name, then, whose last part is never a number
+        return bool(re.fullmatch(r"([\w-]{1,63}\.)*(?!\d+$)[\w-]{1,63}", text, re.ASCII))
 
 
 class Bundle(BaseModel):

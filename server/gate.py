@@ -43,7 +43,8 @@ class Presence:
     entry: Entry
     node: int
     instance: str | None  # None for Flower's own SuperNode
-    seen: float
+    seen: float  # its last bytes
+    asked: float  # its last new request; the kernel goes on sending a dead process's bytes
     polled: float = 0.0
     uploaded: int = 0  # bytes since it last took a message
     left: bool = False
@@ -128,15 +129,14 @@ class Gate:
         if route != "activate-node":
             if old is None or old.left or old.instance != instance:
                 raise RefusalError(409, "it has not joined since the server started.", protocol.NOT_JOINED)
+            old.asked = time.monotonic()
             return old
         if old and not old.left and (instance is None or old.instance != instance):
             # A restart, or a second copy? Flower refuses both for a minute. A living holder of the key soon speaks.
-            last = old.seen
-            while old.seen == last and time.monotonic() < last + (
-                TAKEOVER_SECONDS if old.instance else STOCK_SILENCE / 2
-            ):
+            last, patience = old.asked, TAKEOVER_SECONDS if old.instance else STOCK_SILENCE / 2
+            while old.asked == last and time.monotonic() < last + patience:
                 await asyncio.sleep(0.1)
-            if old.seen != last or self._presences[entry.client] is not old:
+            if old.asked != last or self._presences[entry.client] is not old:
                 text = "another running device uses the same bundle. Give each device its own."
                 raise self._refusal(entry, 409, text, protocol.DUPLICATE)
         key = entry.public_key.encode()
@@ -146,7 +146,7 @@ class Gate:
         # Leave it "offline": Flower then lets it activate, and takes messages for it even before that.
         self.state.activate_node(node, STOCK_SILENCE)
         self.state.deactivate_node(node)
-        self._presences[entry.client] = Presence(entry, node, instance, time.monotonic())
+        self._presences[entry.client] = Presence(entry, node, instance, seen=time.monotonic(), asked=time.monotonic())
         return self._presences[entry.client]
 
     async def _read_body(self, receive: Receive, presence: Presence) -> bytes:

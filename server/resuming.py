@@ -21,18 +21,19 @@ SAFE_KEYS = (
     "runtime.threads",
     *(f"network.{name}" for name in NetworkConfig.model_fields),
 )
+SAFE_IF_SERVED = ("federation.clients", "federation.per_round")  # no split depends on them there
 PLANS = "train.earlier_plans"
 
 
-def resumed_config(stored: Config, played: int, file: Path, given: Settings, observe: Observer) -> Config:
+def resumed_config(stored: Config, played: int, file: Path, given: Settings, served: bool, observe: Observer) -> Config:
     """`stored` is the checkpoint's config. An edit to the run's config.yaml counts as an override."""
-    before = flatten(stored)
+    before, allowed = flatten(stored), SAFE_KEYS + SAFE_IF_SERVED * served
     edited = flatten(load_config(file)) if file.exists() else {}
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
-        if value != before[key] and key not in SAFE_KEYS:
+        if value != before[key] and key not in allowed:
             where = "" if key in given else f" in {file}"
-            safe = ", ".join(name for name in SAFE_KEYS if not name.startswith("network."))
+            safe = ", ".join(name for name in allowed if not name.startswith("network."))
             raise InputError(
                 f"{key} cannot change in the run at {file.parent} (it was {before[key]}, and is now {value}{where}). "
                 f"These can: {safe}, network.*. For any other change, start a new run with another --out, and "

@@ -123,7 +123,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
                 f"{path} has no {CHECKPOINT_FILE}. To train its model further, start a run with model.init={path}."
             )
         stored = load_config(path / CONFIG_FILE)  # stopped while the folder was being made
-        config = resumed_config(stored, 0, path / CONFIG_FILE, changes, observe)
+        config = resumed_config(stored, 0, path / CONFIG_FILE, changes, served, observe)
         data = load_run_data(config, served, observe)
         return first_state(config, data, observe), data
     state = read_checkpoint(path / CHECKPOINT_FILE)
@@ -131,7 +131,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
         raise InputError(f"{path} is a run on real devices. To go on: fedspike serve {path / CONFIG_FILE} --out {path}")
     if served and not state.served:
         raise InputError(f"{path} holds a simulation. Choose another --out, or go on with `fedspike resume`.")
-    config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, observe)
+    config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, served, observe)
     data = load_run_data(config, served, observe)
     if data.fingerprint() != state.fingerprint:
         raise InputError(

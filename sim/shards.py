@@ -5,7 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from fedspike.common.config.loading import with_settings
+from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.partition import VALIDATION
 from fedspike.common.errors import RunError
 from fedspike.common.files import write_atomically
 from fedspike.server.provisioning import device_name
@@ -28,3 +31,9 @@ def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...])
         write_atomically(path, content.getvalue())
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def uncapped(config: Config, owners: np.ndarray) -> Config:
+    """These shards are our own, so no honest one is capped, however uneven they are."""
+    largest = int(np.bincount(owners[owners != VALIDATION]).max())
+    return with_settings(config, {"network.max_samples": config.network.max_samples or largest})

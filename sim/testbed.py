@@ -1,29 +1,20 @@
 """A real server and real nodes on this machine, over TLS on loopback, with a simulation's shards and seeds."""
 
 import os
-import shutil
 import socket
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedspike.common import machine
-from fedspike.common.config.loading import to_yaml, with_settings
-from fedspike.common.config.schema import Config
 from fedspike.common.credentials import Address
-from fedspike.common.data.partition import VALIDATION, assign_owners
-from fedspike.common.data.sources import load_dataset
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
-from fedspike.common.files import write_atomically
 from fedspike.server.provisioning import bundle_path, device_name, provision
 from fedspike.server.serving import run_server
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import NewRun
-from fedspike.sim.shards import TEST_FILE, write_npz, write_shards
+from fedspike.sim.shards import uncapped, write_shards
 
 NODE_BYTES = 500 * 2**20  # the nodes share the pages of their libraries
 
@@ -38,7 +29,7 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
     if (config.network.wait_for or 0) > count:
         raise InputError(f"network.wait_for is {config.network.wait_for}, but federation.clients is {count}.")
     server, data = job.open(observe)
-    server.state = replace(server.state, config=_trusting(config, server.state.owners))
+    server.state = replace(server.state, config=uncapped(config, server.state.owners))
     with Guard() as guard, socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, credentials = Address(*listener.getsockname()), guard.scratch / "credentials"
@@ -62,29 +53,3 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
 
         server.folder.save_all(server.state)
         return run_server(server, listener, credentials, check)
-
-
-def prepare_volumes(config: Config, root: Path, host: str, observe: Observer) -> None:
-    """For docker-compose.yml: root/server and each root/device-N get only what that service may see.
-
-    root/authority keeps the CA's key and every bundle, and no running service mounts it.
-    """
-    data = load_dataset(config.data, observe)
-    owners, count, authority = assign_owners(data.train.labels, config), config.federation.clients, root / "authority"
-    provision(authority, [host], count)
-    for client in range(count):
-        name = device_name(client)
-        write_npz(root / name / "data.npz", "train", data.train[owners == client], data.classes)
-        write_atomically(root / name / "bundle.json", bundle_path(authority, name).read_bytes(), secret=True)
-    write_npz(root / "server" / TEST_FILE, "test", data.test, data.classes)
-    for path in authority.iterdir():
-        if path.is_file() and path.name != "ca.key":
-            shutil.copy(path, root / "server")
-    served = with_settings(_trusting(config, owners), {"data.source": TEST_FILE, "data.validation": 0})
-    write_atomically(root / "server" / "config.yaml", to_yaml(served).encode())
-
-
-def _trusting(config: Config, owners: np.ndarray) -> Config:
-    """These shards are our own, so no honest one is capped, however uneven they are."""
-    largest = int(np.bincount(owners[owners != VALIDATION]).max())
-    return with_settings(config, {"network.max_samples": config.network.max_samples or largest})

@@ -12,6 +12,7 @@ from fedspike.common.config.schema import NoiseConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.events import ignore
 from fedspike.common.learner import Learner
+from fedspike.common.seeds import SecretDraws
 from fedspike.common.update import Update
 from fedspike.server.checks import fault
 from fedspike.server.rounds import make_task
@@ -60,9 +61,14 @@ def test_steps_are_those_of_torchs_sgd():
 
 
 @pytest.mark.parametrize(("scale", "deviations"), [("relative", (2 * 0.02, 2 * 5)), ("absolute", (2, 2))])
-def test_noise_has_its_stated_deviation_in_each_tensor(scale, deviations):
+@pytest.mark.parametrize("secret", [False, True])
+def test_noise_has_its_stated_deviation_in_each_tensor(scale, deviations, secret, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr("os.urandom", rng.bytes)
     delta = {"small": np.resize(np.float32([0.01, -0.03]), 200_000), "large": np.full(200_000, -5, np.float32)}
-    noisy = GaussianNoise(NoiseConfig(strength=2, scale=scale))(Update(0, delta, {}, 1, {}), np.random.default_rng(0))
+    noisy = GaussianNoise(NoiseConfig(strength=2, scale=scale))(
+        Update(0, delta, {}, 1, {}), SecretDraws() if secret else rng
+    )
     for name, deviation in zip(delta, deviations, strict=True):
         noise = (noisy.delta[name] - delta[name]) / deviation
         assert noise.dtype == np.float32

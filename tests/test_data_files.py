@@ -98,6 +98,7 @@ def test_npz_labels_stay_class_indices_when_one_does_not_occur():
         (ARRAYS | {"y_test": ARRAYS["y_test"][1:]}, "30 images in x_test but 29 labels"),
         (ARRAYS | {"x_test": ARRAYS["x_test"][:, 1:]}, "differ in shape"),
         (ARRAYS | {"classes": np.array(["a", "b"])}, "names 2 classes"),
+        (ARRAYS | {"classes": np.array(["a"] * 10)}, "a name twice"),
         (changed(x=lambda x: x.reshape(len(x), -1)), "[N, H, W]"),
         (changed(x=lambda x: x * np.nan), "NaN"),
         (changed(x=lambda x: (x - 70.0) / 30), "without standardising"),
@@ -195,6 +196,15 @@ def test_a_bad_image_is_named(tmp_path, monkeypatch):
         load(root)
 
 
+@pytest.mark.parametrize(
+    ("extra", "message"), [("training/c/0.png", "both train and training"), ("val/0.png", "val has no images in class")]
+)
+def test_a_folder_that_would_be_half_read_is_refused(tmp_path, extra, message):
+    save(two_classes(tmp_path / "images") / extra)
+    with pytest.raises(InputError, match=message):
+        load(tmp_path / "images")
+
+
 def test_a_folder_without_classes_is_refused(tmp_path):
     save(tmp_path / "images/0.png")
     with pytest.raises(InputError, match="no images in class folders"):
@@ -209,6 +219,7 @@ def test_a_test_set_takes_the_models_shape_and_class_order(tmp_path):
     assert (samples.images.shape, samples.labels.tolist()) == ((2, 3, 8, 8), [2, 1])
     numbered = npz({"x_test": ARRAYS["x_test"][:2], "y_test": np.array([2, 1])})
     assert load_test_set(DataConfig(source=numbered), spec).labels.tolist() == [2, 1]
+    assert load_test_set(DataConfig(source="images"), make_spec(classes=2)).labels.tolist() == [0, 1]
     save(tmp_path / "images/c/0.png")
     with pytest.raises(InputError, match="does not know: c"):
         load_test_set(DataConfig(source="images"), spec)

@@ -106,7 +106,7 @@ def test_flowers_own_supernode_can_take_part(small_npz, tmp_path):
 @pytest.mark.full
 def test_the_fault_suite_in_its_short_form(tmp_path):
     rows, rounds = run_suite(tmp_path, short=True)
-    assert len(rows) == 12 <= rounds
+    assert len(rows) == 13 <= rounds
 
 
 @pytest.mark.full
@@ -136,7 +136,7 @@ def test_compose_gives_each_service_only_its_own(environment, count):
     services = compose_config(**environment)
     devices = [f"device-{number + 1}" for number in range(count)]
     assert sorted(services) == [*devices, "results", "server", "setup"]
-    assert f"federation.clients={count}" in services["setup"]["command"]
+    assert services["setup"]["command"][-1] == str(count)
     for name in devices:
         assert [volume["source"] for volume in services[name]["volumes"]] == [name]
     assert [volume["source"] for volume in services["server"]["volumes"]] == ["server", str(ROOT / "results")]
@@ -148,7 +148,9 @@ def test_compose_gives_each_service_only_its_own(environment, count):
 def test_composes_services_run_as_processes(tmp_path):
     """Each runs the file's own command and health check, with its mounts mapped to folders."""
     with Lab(tmp_path, [], namespaces=True) as lab:
-        services = compose_config(SETTINGS="federation.rounds=2", FEDSPIKE_HOST=lab.address.partition(":")[0])
+        services = compose_config(
+            SETTINGS="federation.rounds=2 federation.per_round=3", FEDSPIKE_HOST=lab.address.partition(":")[0]
+        )
 
         def start(name, words=None):
             service, root = services[name], tmp_path / "containers" / name

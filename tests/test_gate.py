@@ -5,6 +5,7 @@ import datetime
 import io
 import socket
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -148,6 +149,18 @@ def test_a_second_copy_is_refused_and_a_restart_takes_over(link):
     assert list(link.gate.present(20)) == [0]
 
 
+def test_bytes_still_arriving_from_a_dead_process_do_not_block_its_restart(link):
+    joined(link)
+    old = link.gate.present(20)[0]
+    with ThreadPoolExecutor() as pool:
+        restart = pool.submit(link.connect().join)
+        while not restart.done():
+            old.seen = time.monotonic()
+            time.sleep(0.01)
+    restart.result()
+    assert link.gate.present(20)[0] is not old
+
+
 def test_a_device_can_be_greeted_the_moment_that_it_is_present(link):
     entry = next(iter(link.gate.entries().values()))
     asyncio.run(link.gate._admit(entry, "instance", "activate-node"))  # and Flower has not seen the request yet
@@ -252,6 +265,12 @@ def test_an_unknown_class_is_named_on_both_sides(link, tmp_path):
     assert "does not know: yak" in link.notes[0]
 
 
+def test_a_devices_class_names_are_not_matched_to_a_servers_numbers(tmp_path):
+    np.savez("data.npz", x_train=np.zeros((2, 8, 8), np.uint8), y_train=np.array(["dog", "yak"]))
+    about = Device(str(tmp_path / "data.npz"), tmp_path, Hardware("cpu")).introduce(make_spec(classes=2), 4, False)
+    assert "does not know: dog, yak" in about["problem"]
+
+
 def test_unreadable_data_is_named_on_the_device_alone(link, tmp_path):
     (tmp_path / "private.npz").write_text("junk")
     node = handshake(link, tmp_path, data=tmp_path / "private.npz")
@@ -268,7 +287,9 @@ def test_another_protocol_is_refused_on_both_sides(link, tmp_path, monkeypatch):
 
 def test_doctor(cli, link, small_npz):
     bundle = bundle_path(link.folder, "device-1")
-    status, out, _ = cli("doctor", "--bundle", bundle, "--server", link.address, "--data", small_npz)
+    status, out, _ = cli(
+        "doctor", "data.source=/only/on/the/server", "--bundle", bundle, "--server", link.address, "--data", small_npz
+    )
     checks = ["torch", "bundle", "server", "certificate", "clock", "key", "data", "memory", "round"]
     assert (status, [line.split()[:2] for line in out.splitlines()]) == (0, [["ok", check] for check in checks])
     assert link.gate.present(20) == {}
@@ -276,5 +297,5 @@ def test_doctor(cli, link, small_npz):
 
 def test_doctor_outlives_a_torch_that_crashes(monkeypatch):
     monkeypatch.setattr(doctor, "TORCH_TEST", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
-    (finding,) = doctor.examine(load_config("edge"), ["edge"], None, None, None)
+    (finding,) = doctor.examine(load_config("edge"), None, None, None)
     assert (finding.good, "illegal instruction" in finding.text) == (False, True)

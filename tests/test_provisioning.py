@@ -71,7 +71,10 @@ def test_devices_are_added_and_revoked_and_no_number_is_reused(cli, folder):
         (["--add", "Device-1"], "already"),
         (["--add", "new", "--revoke", "nobody"], "no device nobody"),
         (["--host", "0.0.0.0"], "devices can reach"),
-        (["--host", "a b"], "HOST or HOST:PORT"),
+        *[
+            (["--host", host], "HOST or HOST:PORT")
+            for host in ("a b", "127.0.0.300", "1.2.3", "a..b", "1.2.3.4:1:2", "a:0")
+        ],
         (["--credentials", "other", "--devices", "1"], "Give --host"),
     ],
 )
@@ -144,6 +147,7 @@ def test_partition_writes_the_simulations_shards(cli, small_npz, tmp_path):
         (["run", "--inline", "data.source=none", "data.classes=[a, b]"], "Only `fedspike serve`"),
         (["join", "credentials/ca.crt", "--data", "."], "not a device's bundle"),
         (["join", "credentials/bundles/device-1.json", "--data", "nowhere"], "--data"),
+        (["prepare-volumes", ".", "server", "9"], "CLIENTS is 9"),
         (["testbed", "federation.clients=100000"], "MiB are free"),
     ],
 )

@@ -10,7 +10,9 @@ from helpers import DATA, model_bytes, records, settings, small_arrays, summary,
 
 import fedspike
 from fedspike.common.data.dataset import normalise
+from fedspike.common.events import ignore
 from fedspike.server import run_folder
+from fedspike.server.starting import resume_run, start_run
 
 LONG = "federation.rounds=25"
 
@@ -124,6 +126,14 @@ def test_moved_data_is_accepted_and_changed_data_is_not(cli, train, array):
     shutil.copytree(train(), "run")
     status, _, err = cli("resume", "run", "data.source=moved.npz", "federation.rounds=4", "--inline")
     assert (status, "has changed" in err) == ((2, True) if array else (0, False))
+
+
+def test_a_served_run_may_take_in_more_devices(small_npz, tmp_path):
+    config = fedspike.load_config("edge", *settings(small_npz))
+    start_run(config, tmp_path / "run", ignore, served=True)[0].folder.close()
+    server, _ = resume_run(tmp_path / "run", {"federation.clients": 9, "federation.per_round": 9}, ignore, served=True)
+    server.folder.close()
+    assert len(server.plan(list(range(9)))[0]) == 9
 
 
 def test_two_processes_cannot_share_a_run(cli, train, tmp_path, monkeypatch):

@@ -72,16 +72,21 @@ def _entries(folder: Path, skipped: list[Path]) -> list[Path]:
 def _parts(root: Path, skipped: list[Path]) -> dict[str, Path]:
     ignored: list[Path] = []
     entries = _entries(root, ignored)
-    parts = {
-        part: path
-        for part, names in PART_NAMES.items()
-        for path in entries
-        if path.name.lower() in names and path.is_dir()
-    }
+    parts: dict[str, Path] = {}
+    for part, names in PART_NAMES.items():
+        # A class may be called "train" too, as in a set of vehicles. It then holds images, not folders.
+        named = [path for path in entries if path.name.lower() in names and path.is_dir()]
+        found = [path for path in named if any(entry.is_dir() for entry in _entries(path, []))]
+        if len(found) > 1:
+            raise InputError(f"{root} has both {found[0].name} and {found[1].name}. Merge them, or rename one.")
+        if found:
+            parts[part] = found[0]
     others = [path for path in entries if path not in parts.values()]
-    # A class may be called "train" too, as in a set of vehicles. It then holds images, not folders.
-    holds_classes = any(entry.is_dir() for path in parts.values() for entry in _entries(path, []))
-    if not parts or (not holds_classes and any(path.is_dir() for path in others)):
+    every_name = {name for names in PART_NAMES.values() for name in names}
+    flat = [path for path in others if path.name.lower() in every_name and path.is_dir() and _entries(path, [])]
+    if flat and (parts or len(flat) > 1):
+        raise InputError(f"{flat[0]} has no images in class folders. Lay it out as {flat[0] / 'CLASS' / 'image.png'}.")
+    if not parts:
         return {"train": root}
     skipped += ignored + others
     return parts

@@ -1,5 +1,6 @@
 """An .npz file with x_train, y_train, x_test and y_test; optionally x_val, y_val and classes."""
 
+import unicodedata
 import zipfile
 import zlib
 from pathlib import Path
@@ -119,7 +120,9 @@ def _labels(y: np.ndarray, name: str) -> np.ndarray:
 
 
 def _text(names: np.ndarray) -> np.ndarray:
-    return np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
+    """Accents in the same form as in a folder's class names."""
+    text = np.char.decode(names, "utf-8", "replace") if names.dtype.kind == "S" else names.astype(str)
+    return np.array([unicodedata.normalize("NFC", name) for name in text.ravel().tolist()], str)
 
 
 def _classes(
@@ -130,7 +133,9 @@ def _classes(
     values = np.unique(np.concatenate(list(labels.values())))
     numbers = values.dtype.kind == "i"
     if names is not None and numbers:
-        classes = tuple(_text(names).ravel().tolist())
+        classes = tuple(_text(names).tolist())
+        if len(set(classes)) < len(classes):
+            raise InputError(f"classes in {path} has a name twice. Give each label its own.")
         if values[0] < 0 or values[-1] >= len(classes):
             raise InputError(
                 f"{path} names {len(classes)} classes, but its labels run from {values[0]} to {values[-1]}."

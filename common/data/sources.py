@@ -54,19 +54,19 @@ def load_server_data(config: DataConfig, observe: Observer = ignore) -> Dataset:
 def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
     """The source's test set, or all of it if it has none, in the model's image shape and class order."""
     source = read_source(config, Fit(spec.image_shape[0], spec.image_shape[1:]), observe)
+    nameless = spec.classes == tuple(map(str, range(len(source.classes))))
+    if nameless and not set(source.classes) & set(spec.classes):
+        observe(Note(f"The model has no class names. Its outputs are taken to be {some(source.classes, 3)}."))
+        return source.for_testing
     return relabel(source.for_testing, source.classes, spec.classes, str(config.source))
 
 
 def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], origin: str) -> Samples:
-    """Match classes by name. Where one side has only numbers for names, those are positions in the other."""
+    """Match classes by name. Where the model has names and the data only numbers, those are its indices."""
     used = [names[label] for label in np.unique(samples.labels)]
     index = {name: number for number, name in enumerate(wanted)}
-    positions = {str(number): number for number in range(len(wanted))}
-    if not index.keys() & set(used):
-        if index == positions and len(names) == len(wanted):
-            return samples
-        if not any(name.isdecimal() for name in wanted):
-            index = positions
+    if not index.keys() & set(used) and not any(name.isdecimal() for name in wanted):
+        index = {str(number): number for number in range(len(wanted))}
     if unknown := [name for name in used if name not in index]:
         raise InputError(
             f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."

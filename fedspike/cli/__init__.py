@@ -35,6 +35,7 @@ for command in (
     joining.doctor,
 ):
     app.command()(command)
+app.command(hidden=True)(deploying.prepare_volumes)
 
 
 def _print_version(asked: bool) -> None:

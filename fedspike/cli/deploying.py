@@ -92,7 +92,6 @@ def serve(
 def testbed(
     words: EdgeWords = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")] = None,
-    prepare_volumes: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run a real server and real nodes on this machine, over TLS."""
     from fedspike.cli.progress import watch
@@ -103,8 +102,16 @@ def testbed(
     config = load_config(source, overrides)
     from fedspike.sim import testbed
 
-    if prepare_volumes:  # the first step of docker-compose.yml
-        testbed.prepare_volumes(config, prepare_volumes, os.environ.get("FEDSPIKE_HOST", "server"), tell)
-        return
     job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
     watch(lambda view: testbed.run_testbed(job, view), way_on=lambda folder: command("resume", folder))
+
+
+def prepare_volumes(
+    root: Path, host: str, clients: int, overrides: Annotated[list[str] | None, typer.Argument()] = None
+) -> None:
+    """The first step of docker-compose.yml. Not public."""
+    from fedspike.common.config.loading import load_config, read_overrides, with_settings
+    from fedspike.sim.volumes import fill_volumes
+
+    settings = {"federation.per_round": clients} | read_overrides(overrides or []) | {"federation.clients": clients}
+    fill_volumes(with_settings(load_config("edge"), settings), root, host, tell)

@@ -66,7 +66,11 @@ def join(
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
     site = Device(str(absolute(data)), folder, Hardware(device.value, engine.value, threads), seeded_noise, tell)
-    model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+    try:
+        model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+    except KeyboardInterrupt:
+        say("Stopped.")
+        os._exit(130)  # a normal exit would wait for the threads of a stalled transfer
     result(f"The run has ended. Its model is in {short(model)}")
 
 
@@ -84,9 +88,7 @@ def doctor(
         raise InputError(f"Name the bundle with --bundle {words[0]}.")
     source, overrides = source_and_overrides(words, "edge")
     failed = False
-    for finding in examine(
-        load_config(source, overrides), [source, *overrides], bundle, server, str(absolute(data)) if data else None
-    ):
+    for finding in examine(load_config(source, overrides), bundle, server, str(absolute(data)) if data else None):
         result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
         failed |= not finding.good
     if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:
