@@ -89,7 +89,7 @@ class Trial:
     def next_round(self, wanted: Callable[[dict], object] = lambda record: True) -> float:
         """Seconds until a new round of this kind finishes."""
         began, known = time.monotonic(), len(self.lab.records())
-        wait_until(lambda: any(map(wanted, self.lab.records()[known:])), lambda: self.server.output[-3000:])
+        wait_until(lambda: any(map(wanted, self.lab.records()[known:])), lambda: self.server.output)
         records = self.lab.records()
         assert records[: len(self.kept)] == self.kept, "a finished round was lost or changed"
         self.kept = records

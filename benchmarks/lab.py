@@ -29,7 +29,7 @@ def wait_until(condition: Callable[[], object], what: Callable[[], str]) -> None
     deadline = time.monotonic() + PATIENCE
     while not condition():
         if time.monotonic() > deadline:
-            raise TimeoutError(what())
+            raise TimeoutError(what()[-4000:])
         time.sleep(0.02)
 
 

@@ -26,7 +26,9 @@ Response = TypeVar("Response")
 
 # What Flower is told. Our server goes by its own network.silence, so Flower's clock must not run out first.
 FLOWER_HEARTBEAT_SECONDS = 1800
-RETRY_SECONDS = 60  # for one piece of a transfer
+CALL_SECONDS = 20
+PIECE_SECONDS = 180  # as long as the SuperLink waits for the next piece of an upload
+RETRY_SECONDS = 60  # after a transfer's first failure
 NOT_YET_VALID = 9  # OpenSSL's codes
 WRONG_NAME = (62, 64)
 
@@ -49,11 +51,15 @@ class Connection:
         self.address = address
         self._public_key = public_key_to_bytes(key.public_key())
         self._node = node_pb2.Node()
-        self._fleet = FleetHttpClient(
-            f"https://{address}", interceptors=[NodeAuthHttpInterceptor(key, key.public_key())], verify=bundle.tls()
-        )
-        self._fleet._client.headers[protocol.INSTANCE_HEADER] = secrets.token_hex(8)
-        self._fleet._client.follow_redirects = False  # a server must not be able to send a node to other hosts
+        instance, signer = secrets.token_hex(8), NodeAuthHttpInterceptor(key, key.public_key())
+
+        def client(timeout: float) -> FleetHttpClient:
+            made = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=bundle.tls(), timeout=timeout)
+            made._client.headers[protocol.INSTANCE_HEADER] = instance
+            made._client.follow_redirects = False  # a server must not be able to send a node to other hosts
+            return made
+
+        self._fleet, self._pieces = client(CALL_SECONDS), client(PIECE_SECONDS)
 
     def join(self) -> None:
         request = fleet_pb2.ActivateNodeRequest(
@@ -82,7 +88,7 @@ class Connection:
     def download(self, run: int, tree: message_pb2.ObjectTree) -> Message:
         def pull(piece: str) -> bytes:
             request = message_pb2.PullObjectRequest(node=self._node, run_id=run, object_id=piece)
-            found = self._retried(self._fleet.PullObject, request)[0]
+            found = self._retried(self._pieces.PullObject, request)[0]
             if not found.object_available:
                 raise TooLateError
             return found.object_content
@@ -114,7 +120,7 @@ class Connection:
                 request = message_pb2.PushObjectRequest(
                     node=self._node, run_id=run, session_id=session_id, object_id=piece, object_content=content
                 )
-                response, repeated = self._retried(self._fleet.PushObject, request)
+                response, repeated = self._retried(self._pieces.PushObject, request)
                 if not response.stored and not repeated:  # an earlier try may have stored it
                     raise TooLateError
 
@@ -122,14 +128,14 @@ class Connection:
 
     def _retried(self, method: Callable[[Any], Response], request: object) -> tuple[Response, bool]:
         """The response, and whether it took more than one try."""
-        deadline, repeated = time.monotonic() + RETRY_SECONDS, False
+        deadline = None
         while True:
             try:
-                return self._call(method, request), repeated
+                return self._call(method, request), deadline is not None
             except LinkError as error:
+                deadline = deadline or time.monotonic() + RETRY_SECONDS
                 if error.kind != "unreachable" or time.monotonic() > deadline:
                     raise
-            repeated = True
             time.sleep(1)
 
     def _call(self, method: Callable[[Any], Response], request: object) -> Response:

@@ -13,5 +13,5 @@ SWITCHES = {
 def stay_offline() -> None:
     """Both libraries read these as they are imported, so each package that imports them calls this first."""
     os.environ.update(SWITCHES)
-    # Flower gives each piece of an upload 30 s. Its pieces of 5 MB would never arrive over a slow link.
+    # Flower drops an upload after 180 s without a whole piece. Its pieces of 5 MB are too large for a slow link.
     os.environ.setdefault("FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE", str(2**20))

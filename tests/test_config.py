@@ -30,7 +30,7 @@ def test_the_paper_presets_are_table_4_with_our_options_off():
         0.003,
     )
     assert not any([model.shift, loss.label_shift, loss.per_step, train.flip, config.aggregation.momentum])
-    assert load_config("paper-cifar100") == load_config("paper-cifar10", "data.source=CIFAR-100")
+    assert load_config("paper-cifar100") == load_config("paper-CIFAR10", "data.source=CIFAR-100")
 
 
 def test_quickstart_is_the_federation_that_the_readme_describes():
@@ -98,6 +98,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("train:\n  lr: 1\ntrain:\n  epochs: 2", "train twice"),
         ("federation: {clients: 10, per_round: 20}", "federation.per_round is 20, but federation.clients is 10"),
         ("train:\n\tlr: 1", "line 2: not valid YAML"),
+        ("", "is empty"),
         ("seed:1", "a space after the colon"),
         ("extends: config.yaml", "extends itself"),
         ("extends: quikstart", "Did you mean quickstart?"),

@@ -211,6 +211,11 @@ def test_a_folder_without_classes_is_refused(tmp_path):
         load(tmp_path / "images")
 
 
+def test_a_class_list_sets_the_order_and_may_name_more(tmp_path):
+    data = load(two_classes(tmp_path / "images"), classes=["z", "b", "a"])
+    assert (data.classes, data.train.labels.tolist(), data.test.labels.tolist()) == (("z", "b", "a"), [2, 1], [2])
+
+
 def test_a_test_set_takes_the_models_shape_and_class_order(tmp_path):
     spec = make_spec(shape=(3, 8, 8)).model_copy(update={"classes": ("z", "b", "a")})
     save(tmp_path / "images/a/0.png")

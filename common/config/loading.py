@@ -46,6 +46,8 @@ def _locate(name: str, folder: Path) -> Path:
     if name in PRESETS:
         return PRESETS[name]
     path = _find(name, folder)
+    if name.lower() in PRESETS and not os.path.isfile(path):
+        return PRESETS[name.lower()]
     if os.path.isdir(path):
         hint = f" To repeat that run, name {path / 'config.yaml'}." if (path / "config.yaml").exists() else ""
         raise InputError(f"{name} is a folder, not a preset or a config file.{hint}")

@@ -30,7 +30,7 @@ def parse_file(path: Path) -> Settings:
         raise InputError(f"{path} is over {MAX_FILE_BYTES // 1024} KiB, the limit for a config file.")
     root = _compose(content, str(path))
     if root is None:
-        return {}
+        raise InputError(f"{path} is empty. Write the settings into it, or name a preset.")
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} must hold `key: value` lines, such as `seed: 1`, with a space after the colon.")
     settings: Settings = {}

@@ -4,9 +4,10 @@ The defaults are the SDFIL paper's settings, with our own options off. Stored co
 a default never changes, and a new key defaults to the behaviour that there was without it.
 """
 
+import unicodedata
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 CONFIG_VERSION = 1
 
@@ -15,6 +16,7 @@ NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Text = Annotated[str, Field(min_length=1)]
+ClassName = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
 
 
 class Section(BaseModel):
@@ -23,7 +25,7 @@ class Section(BaseModel):
 
 class DataConfig(Section):
     source: Text | None = "cifar10"
-    classes: tuple[Text, ...] = ()
+    classes: tuple[ClassName, ...] = ()
     root: Text | None = None
     download: bool = True
     validation: BelowOne = 0.0
@@ -31,14 +33,10 @@ class DataConfig(Section):
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
 
     @model_validator(mode="after")
-    def _classes_come_from_one_place(self) -> Self:
-        if self.source is not None and self.classes:
-            raise ValueError("data.classes is for a server without data. Remove it, or set data.source=none.")
-        if self.source is None and not 2 <= len(set(self.classes)) == len(self.classes):
-            raise ValueError(
-                "data.source is empty, so data.classes must list two or more classes, each once, such as "
-                "[cat, dog]. Or name the data in data.source."
-            )
+    def _has_classes(self) -> Self:
+        if (self.source is None or self.classes) and not 2 <= len(set(self.classes)) == len(self.classes):
+            way = " Or name the data in data.source, which is empty." if self.source is None else ""
+            raise ValueError(f"data.classes must list two or more classes, each once, such as [cat, dog].{way}")
         return self
 
 

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +42,7 @@ def load_server_data(config: DataConfig, observe: Observer = ignore) -> Dataset:
     if config.source is None:
         shape = config.channels or 3, *(Fit.of(config).size or DEFAULT_SIZE)
         nothing = Samples(np.empty((0, *shape), np.uint8), np.empty(0, np.int64))
-        return Dataset(nothing, nothing, tuple(unicodedata.normalize("NFC", name) for name in config.classes))
+        return Dataset(nothing, nothing, config.classes)
     source = read_source(config, Fit.of(config), observe)
     if len(source.classes) < 2:
         raise InputError(f"{config.source} has only the class {source.classes[0]}. Training needs two or more.")
@@ -75,6 +74,17 @@ def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], o
 
 
 def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:
+    """In the order of `data.classes`, if that is set."""
+    source = _read(config, fit, observe)
+    if not config.classes:
+        return source
+    parts = {
+        name: relabel(part, source.classes, config.classes, str(config.source)) for name, part in source.parts.items()
+    }
+    return Source(parts, config.classes)
+
+
+def _read(config: DataConfig, fit: Fit, observe: Observer) -> Source:
     if config.source is None:
         raise InputError("data.source is empty. Only `fedspike serve` can do without data.")
     path = SAMPLE_FILE if config.source == SAMPLE else Path(config.source)
