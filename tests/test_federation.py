@@ -21,6 +21,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import hold_out
 from fedspike.common.metrics import evaluate
 from fedspike.common.offline import SWITCHES
+from fedspike.server.provisioning import provision
 
 SMALL = ("federation.clients=3", "federation.per_round=2", "model.encoding=poisson", "partition.alpha=0.05")
 PAIR = ("federation.clients=2", "federation.per_round=2", "federation.rounds=2")
@@ -89,6 +90,18 @@ def test_a_quorum_that_is_never_met_ends_with_the_cause(small_npz, tmp_path):
         devices[0].popen.terminate()
         assert devices[0].status() == 130
         assert lab.join("device-1", "--wait", "0").status() == 1
+
+
+@pytest.mark.full
+def test_a_second_copy_and_a_revoked_device_exit_with_the_reason(small_npz, tmp_path):
+    with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
+        server, first = lab.serve(), lab.join("device-1")
+        server.wait_for("device-1 joined")
+        second = lab.join("device-1")
+        assert (second.status(), first.popen.poll()) == (2, None)
+        assert all("uses the same bundle" in process.output for process in (second, server))
+        provision(lab.credentials, revoke=["device-1"])
+        assert (first.status(), "its key is revoked" in first.output) == (2, True)
 
 
 @pytest.mark.full
