@@ -130,6 +130,7 @@ def test_winograd_serves_paper_size_and_no_odd_channel_count():
     assert not winograd.covers(torch.empty(640, 8, 8, 64), torch.empty(65, 64, 3, 3))
 
 
+@pytest.mark.full
 def test_kernels_without_avx512(tmp_path):
     """Compiled for the plainest processor of this architecture, which also gives the narrower vector."""
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -53,6 +53,7 @@ def test_a_stopped_testbed_leaves_no_process_and_no_key(launcher, small_npz, tmp
     assert list(launcher.tmpdir.glob("fsp-*")) == []
 
 
+@pytest.mark.full
 def test_a_server_without_data_scores_on_the_devices_whose_noise_it_cannot_derive(cli, small_npz, tmp_path):
     no_data = ["data.source=none", f"data.classes={list(range(10))}", "data.channels=1", "data.image_size=14"]
     with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:

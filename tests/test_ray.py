@@ -55,6 +55,7 @@ def test_two_workers_give_the_inline_weights_though_one_is_killed(launcher, unde
     assert list(launcher.tmpdir.glob("fsp-*")) == []
 
 
+@pytest.mark.full
 def test_after_kill_9_nothing_lives_on_and_resume_gives_the_same_weights(launcher, under_way, train, tmp_path):
     under_way.kill()
     wait_for(lambda: not launcher.alive(), seconds=15)
@@ -65,6 +66,7 @@ def test_after_kill_9_nothing_lives_on_and_resume_gives_the_same_weights(launche
     assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN))
 
 
+@pytest.mark.full
 def test_one_ctrl_c_ends_everything(launcher, under_way):
     under_way.send_signal(signal.SIGINT)
     status, _, err = launcher.finish(under_way)
@@ -115,6 +117,7 @@ def test_without_ray_run_says_so_and_trains_inline(launcher, command, train, tmp
     assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN))
 
 
+@pytest.mark.full
 def test_the_strategy_works_in_a_flower_app_of_ones_own(launcher, small_npz, train, tmp_path):
     script = """
         import sys, fedspike
