@@ -20,9 +20,9 @@ import numpy as np
 from lab import Lab, Process, wait_until
 
 from fedspike.client.pipeline import answer
-from fedspike.client.training import Hardware
 from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.events import ignore
+from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
 from fedspike.common.tensors import Arrays
 from fedspike.server.rounds import make_task

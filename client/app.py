@@ -12,11 +12,11 @@ from flwr.clientapp import ClientApp
 import fedspike
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
-from fedspike.client.training import Hardware
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.hardware import Hardware
 from fedspike.common.metrics import means_on
 from fedspike.common.model_file import SavedModel, misfit
 from fedspike.common.protocol import PACKED, PROTOCOL
@@ -46,7 +46,8 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
-        site, client, asked = site_of(context), _client(context), _config(message)
+        site, asked = site_of(context), _config(message)
+        client = asked.get("client", _client(context)) if isinstance(site, SimulatedSite) else _client(context)
         check = _checker(site, asked)
         task = Task.model_validate_json(asked["task"])
         model = _model(message, task.spec)

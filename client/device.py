@@ -11,7 +11,6 @@ from flwr.app import Context
 
 from fedspike.client.app import build_app
 from fedspike.client.site import StoppedError
-from fedspike.client.training import Hardware
 from fedspike.common import machine
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.dataset import Dataset, Samples
@@ -20,6 +19,7 @@ from fedspike.common.data.sources import hold_out as fifth_held_out
 from fedspike.common.data.sources import read_source, relabel
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
+from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
@@ -42,7 +42,7 @@ class Device:
             data = self._dataset(spec, hold_out)
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name
-                machine.check_fits(spec, min(batch_size, len(data.train)), engine)
+                machine.check_fits(spec, min(batch_size, len(data.train)), engine, self.hardware.low_memory)
         except InputError as error:
             self.problem = str(error)
             names_a_file = self.data in self.problem

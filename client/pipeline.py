@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from fedspike.client.noise import GaussianNoise
-from fedspike.client.training import Hardware, train_locally
+from fedspike.client.training import train_locally
 from fedspike.common.data.dataset import Samples
+from fedspike.common.hardware import Hardware
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.tensors import ModelState
 from fedspike.common.update import Task, Update

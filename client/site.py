@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from fedspike.client.training import Hardware
 from fedspike.common.data.dataset import Samples
+from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import SavedModel
 from fedspike.common.snn.spec import ModelSpec
 

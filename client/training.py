@@ -1,8 +1,8 @@
 """Local training: from the global model and a shard to an update. Nothing is kept between rounds."""
 
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,26 +11,13 @@ from torch.optim.sgd import sgd
 
 from fedspike.client.augment import augment
 from fedspike.common import machine
-from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.hardware import Hardware
 from fedspike.common.learner import Learner, Loss, label_share_shift
 from fedspike.common.seeds import derive_seed, generator
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines import choose_device, has_mixed_precision
 from fedspike.common.tensors import ModelState
 from fedspike.common.update import Task, Update
-
-
-@dataclass(frozen=True)
-class Hardware:
-    """The client's own choices. A task never sets them."""
-
-    device: str = "auto"
-    engine: str = "auto"
-    threads: int = 1
-
-    @classmethod
-    def of(cls, config: Config) -> "Hardware":
-        return cls(config.runtime.device, config.model.engine, config.runtime.threads)
 
 
 class Trainer:
@@ -40,7 +27,8 @@ class Trainer:
         machine.keep_freed_memory()
         torch.set_num_threads(hardware.threads)
         self.task, self.device = task, choose_device(hardware.device)
-        self.learner = Learner(task.spec, task.loss, hardware.engine)
+        self.learner = Learner(task.spec, task.loss, hardware.engine, hardware.low_memory)
+        self.mixed = hardware.precision == "mixed" and has_mixed_precision(self.device)
         self.learner.restore(model)
         self.learner.to(self.device).train()
         self.parameters: list[Tensor] = list(self.learner.parameters())
@@ -54,7 +42,9 @@ class Trainer:
     def step(self, batch: Samples) -> Loss:
         train = self.task.train
         images = normalise(augment(batch.images, train.flip, train.max_shift, self.augmenting)).to(self.device)
-        loss: Loss = self.learner(images, torch.tensor(batch.labels, device=self.device), self.draws, self.logit_shift)
+        labels = torch.tensor(batch.labels, device=self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
+            loss: Loss = self.learner(images, labels, self.draws, self.logit_shift)
         gradients = list(torch.autograd.grad(loss.total, self.parameters))
         # The functional form, because torch.optim.SGD imports the compiler: two seconds in each new process.
         with torch.no_grad():
@@ -82,6 +72,7 @@ def train_locally(
 ) -> Update:
     """`check` is called before each step, and may raise to stop."""
     trainer = Trainer(task, model, shard, client, hardware)
+    began = time.monotonic()
     shuffling = generator(task.seed, "shuffle", task.round, client)
     total = cross_entropy = 0.0
     for chosen in (c for _ in range(task.train.epochs) for c in batches(len(shard), task.train.batch_size, shuffling)):
@@ -92,7 +83,8 @@ def train_locally(
         cross_entropy += share * loss.cross_entropy.item()
         if not math.isfinite(total):
             break  # the server will drop this update, and say why
+    metrics = {"loss": total, "cross_entropy": cross_entropy, "seconds": time.monotonic() - began}
     local = trainer.learner.export()
     with np.errstate(all="ignore"):
         delta = {name: weight - model.weights[name] for name, weight in local.weights.items()}
-    return Update(client, delta, local.statistics, len(shard), {"loss": total, "cross_entropy": cross_entropy})
+    return Update(client, delta, local.statistics, len(shard), metrics)

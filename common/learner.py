@@ -21,10 +21,10 @@ class Loss(NamedTuple):
 
 
 class Learner(nn.Module):
-    def __init__(self, spec: ModelSpec, config: LossConfig, engine: str = "auto") -> None:
+    def __init__(self, spec: ModelSpec, config: LossConfig, engine: str = "auto", low_memory: bool = False) -> None:
         super().__init__()
         self.config = config
-        self.network = VGG9(spec, engine)
+        self.network = VGG9(spec, engine, low_memory)
         self.head = Bottleneck(spec.layout.hidden, config) if config.name == "sdfil" else None
 
     def export(self) -> ModelState:
@@ -40,7 +40,7 @@ class Learner(nn.Module):
     def forward(
         self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
-        z = self.network.hidden(images, generator)
+        z = self.network.hidden(images, generator).to(images.dtype)  # from 16 bits, in mixed precision
         penalty = z.new_zeros(())
         if self.head:
             z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))

@@ -14,7 +14,7 @@ from fedspike.common.snn.spec import ModelSpec
 CGROUP = Path("/sys/fs/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
-BYTES_PER_ACTIVATION = {"fused": 10, "reference": 36}
+BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 36}
 COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and their encoded forms
 
 
@@ -33,18 +33,21 @@ def free_memory() -> int:
     return min([psutil.virtual_memory().available, *(limit - ours for limit in _memory_limit())])
 
 
-def training_bytes(spec: ModelSpec, batch_size: int, engine: str) -> int:
+def training_bytes(spec: ModelSpec, batch_size: int, engine: str, low_memory: bool = False) -> int:
     """An estimate of the peak memory of a process that trains this model on a CPU."""
-    activations = BYTES_PER_ACTIVATION[engine] * spec.activations * batch_size
+    kind = "reference" if engine == "reference" else "low memory" if low_memory else "fused"
+    activations = BYTES_PER_ACTIVATION[kind] * spec.activations * batch_size
     return PROCESS_BYTES + activations + 4 * COPIES_OF_WEIGHTS * spec.synapses
 
 
-def check_fits(spec: ModelSpec, batch_size: int, engine: str) -> None:
-    needed = training_bytes(spec, batch_size, engine) - PROCESS_BYTES // 2  # a CPU build of torch takes half
+def check_fits(spec: ModelSpec, batch_size: int, engine: str, low_memory: bool = False) -> None:
+    spared = PROCESS_BYTES // 2  # by a CPU build of torch
+    needed = training_bytes(spec, batch_size, engine, low_memory) - spared
     if needed > total_memory():
         raise InputError(
             f"Training this model needs about {needed / 2**30:,.1f} GiB, and this machine has "
-            f"{total_memory() / 2**30:.1f}. Lower model.width, model.timesteps, train.batch_size or data.image_size."
+            f"{total_memory() / 2**30:.1f}. Lower model.width, model.timesteps, train.batch_size or data.image_size"
+            + ("." if low_memory else ", or try runtime.low_memory=true (on a device, --low-memory).")
         )
 
 

@@ -41,3 +41,9 @@ class Unreadable:
 
 
 Reply = Update | Unreadable
+
+
+def largest_first(reply: Reply) -> tuple[float, int]:
+    """The order in which updates are summed, whatever order they arrive in. A simulation also trains in it."""
+    samples = reply.samples if isinstance(reply, Update) and isinstance(reply.samples, int) else 0
+    return -samples, reply.client

@@ -1,13 +1,12 @@
 """The lines with which a run introduces itself."""
 
 from fedspike.common.learner import HEAD
-from fedspike.common.snn.engines import choose_device, engine_for
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.state import ServerState
 
 
 def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
-    config, spec, engine = state.config, state.spec, engine_for(state.config)
+    config, spec = state.config, state.spec
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
     split = f"Dirichlet {config.partition.alpha:g}" if config.partition.scheme == "dirichlet" else "IID"
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
@@ -26,6 +25,4 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
         f"Federation: {config.federation.clients:,} clients, {config.federation.per_round:,} a round, {split}, "
         f"{config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
-        f"Device: {choose_device(config.runtime.device)}, engine: {engine.name}"
-        + (f" ({engine.why})" if engine.why else ""),
     ]

@@ -12,7 +12,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
 from fedspike.common.protocol import FINISH
-from fedspike.server.fleet import Progress
+from fedspike.server.fleet import Fleet, Progress
 from fedspike.server.link_grid import failure
 from fedspike.server.membership import Member, Membership
 from fedspike.server.messaging import to_node, to_wire
@@ -25,7 +25,7 @@ CAP_TIMES_MEDIAN = 10
 BUSY = {"train": "training", "evaluate": "evaluating", FINISH: "saving"}
 
 
-class DeviceFleet:
+class DeviceFleet(Fleet):
     def __init__(
         self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
     ) -> None:

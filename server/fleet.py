@@ -1,7 +1,7 @@
 """The nodes as the Strategy sees them. `devices.py` has the real kind; here is a simulation's."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, cast
 
@@ -23,14 +23,22 @@ class Fleet(Protocol):
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
         """Wait until a round can start. Returns client → node for those that it may draw from."""
 
+    def seats(self, cohort: list[int], node_of: dict[int, int]) -> dict[int, int]:
+        """Client → node for this round, given what `available` returned."""
+        return {client: node_of[client] for client in cohort}
+
     def terms(self) -> Terms: ...
 
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = ...) -> list[Message]:
         """One reply for each message."""
 
+    def replies(self, grid: Grid, messages: list[Message], progress: Progress) -> Iterable[Message]:
+        """The same, as a list in any order, or one by one in the messages' order."""
+        return self.exchange(grid, messages, progress)
+
 
 @dataclass
-class SimulatedFleet:
+class SimulatedFleet(Fleet):
     """All K clients, every time: going on without one would change the result of a seeded run."""
 
     clients: int
@@ -47,18 +55,27 @@ class SimulatedFleet:
     def exchange(
         self, grid: Grid, messages: list[Message], progress: Progress = lambda count, of: None
     ) -> list[Message]:
-        pending = set(grid.push_messages(messages))
-        if "" in pending or len(pending) != len(messages):
-            raise RunError("Flower did not accept a message: one of the nodes is gone.")
-        began, replies = time.monotonic(), []
+        pending, began, replies = set(self._push(grid, messages)), time.monotonic(), []
         while pending:
             self._wait(began, f"{len(pending)} of {len(messages)} clients did not answer")
-            for reply in grid.pull_messages(list(pending)):
-                if reply.has_error():
-                    raise RunError(f"A client failed: {cause(reply.error.reason or '')}")
-                pending.discard(reply.metadata.reply_to_message_id)
+            for reply in self._pull(grid, pending):
                 replies.append(reply)
                 progress(len(replies), len(messages))
+        return replies
+
+    def _push(self, grid: Grid, messages: list[Message]) -> list[str]:
+        sent = list(grid.push_messages(messages))
+        if "" in sent or len(sent) != len(messages):
+            raise RunError("Flower did not accept a message: one of the nodes is gone.")
+        return sent
+
+    def _pull(self, grid: Grid, pending: set[str]) -> list[Message]:
+        """The replies that have come. Their messages leave `pending`."""
+        replies = list(grid.pull_messages(list(pending)))
+        for reply in replies:
+            if reply.has_error():
+                raise RunError(f"A client failed: {cause(reply.error.reason or '')}")
+            pending.discard(reply.metadata.reply_to_message_id)
         return replies
 
     def _greet(self, grid: Grid) -> dict[int, int]:

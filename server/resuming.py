@@ -19,6 +19,8 @@ SAFE_KEYS = (
     "model.engine",
     "runtime.device",
     "runtime.threads",
+    "runtime.low_memory",
+    "runtime.precision",
     *(f"network.{name}" for name in NetworkConfig.model_fields),
 )
 SAFE_IF_SERVED = ("federation.clients", "federation.per_round")  # no split depends on them there

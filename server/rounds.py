@@ -12,14 +12,14 @@ from fedspike.common.errors import DivergedError, RoundError, some
 from fedspike.common.events import Note, Observer, RoundFinished
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import mismatch
-from fedspike.common.update import Reply, Task, Unreadable, Update
+from fedspike.common.update import Reply, Task, Unreadable, Update, largest_first
 from fedspike.server.checks import MAX_SAMPLES, METRICS, fault
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.run_folder import RunFolder
 from fedspike.server.sampling import sample_cohort
 from fedspike.server.schedule import learning_rate
 from fedspike.server.state import ServerState
-from fedspike.server.weighted_mean import aggregate
+from fedspike.server.weighted_mean import WeightedMean, step
 
 DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
 
@@ -52,28 +52,36 @@ class Server:
         while self.rounds_left:
             began = time.monotonic()
             play_round()
+            played = time.monotonic()
             scores = self.evaluator.after_round(self.state)
             if not all(map(math.isfinite, scores.values())):
                 raise _diverged(self.state.round, "the model's predictions are not finite")
             *earlier, record = self.state.history
-            record = record | scores | {"seconds": round(time.monotonic() - began, 3)}
+            now = time.monotonic()
+            record = record | scores | {"seconds": round(now - began, 3), "evaluation_seconds": round(now - played, 3)}
             self.state = replace(self.state, history=(*earlier, record))
             self.folder.save_round(self.state)
             self.observe(RoundFinished(record))
         return self.folder.finish(self.state, self.evaluator.final(self.state))
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
-        """The next round's cohort, and its task."""
+        """The next round's cohort, and its task. The largest shards come first, so that workers finish together."""
         config, round = self.state.config, self.state.round + 1
-        return sample_cohort(config, round, available, attempt), make_task(config, self.state.spec, round)
+        cohort = sample_cohort(config, round, available, attempt)
+        if not self.state.served:
+            cohort.sort(key=(-self.state.shard_sizes).__getitem__)
+        return cohort, make_task(config, self.state.spec, round)
 
     def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
-        """Check the replies, aggregate those that pass, and advance the state by one round; or raise RoundError."""
+        """Check the replies, aggregate those that pass, and advance the state by one round; or raise RoundError.
+
+        Replies that come one by one must be in the cohort's order. None is kept after it has been added.
+        """
         state, round = self.state, self.state.round + 1
         accepted: list[Update] = []
         dropped: dict[int, str] = {}
-        upload_bytes = 0
-        for reply in sorted(replies, key=lambda reply: reply.client):
+        mean, upload_bytes = WeightedMean(state.model), 0
+        for reply in sorted(replies, key=largest_first) if isinstance(replies, Sequence) else replies:
             if isinstance(reply, Unreadable):
                 dropped[reply.client] = reply.reason
                 continue
@@ -86,7 +94,11 @@ class Server:
                 self.observe(
                     Note(f"Round {round}: {claim}, and counts as {terms.max_samples:,} (network.max_samples).")
                 )
-            accepted.append(replace(reply, samples=min(reply.samples, terms.max_samples)))
+            reply = replace(reply, samples=min(reply.samples, terms.max_samples))
+            mean.add(reply)
+            accepted.append(replace(reply, delta={}, statistics={}))
+        accepted.sort(key=lambda update: update.client)
+        dropped = dict(sorted(dropped.items()))
         if len(accepted) < terms.quorum:
             raise _too_few(round, len(accepted), dropped, terms)
         for client, problem in dropped.items():
@@ -96,7 +108,7 @@ class Server:
         typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
         if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
             raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
-        model, velocity = aggregate(state.model, state.velocity, accepted, state.config.aggregation)
+        model, velocity = step(state.model, state.velocity, mean.result(), state.config.aggregation)
         if problem := mismatch(model.weights, state.model.weights):
             raise _diverged(round, problem)
 
@@ -111,6 +123,8 @@ class Server:
             "lr": learning_rate(state.config, round),
             **{name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS},
         }
+        if not state.served:
+            record["train_seconds"] = float(f"{sum(update.metrics.get('seconds', 0) for update in accepted):.3f}")
         self.state = replace(state, model=model, velocity=velocity, history=(*state.history, record))
 
 

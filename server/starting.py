@@ -19,10 +19,11 @@ from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer, Started
+from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.learner import Learner
 from fedspike.common.model_file import CHECKPOINT_FILE, read_model
 from fedspike.common.seeds import derive_seed
-from fedspike.common.snn.engines import choose_device, engine_for
+from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.describing import describe
@@ -79,7 +80,8 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
 
 def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
     if choose_device(config.runtime.device).type == "cpu":
-        machine.check_fits(spec, batch_size, engine_for(config).name)
+        engine = config.model.engine if config.model.spiking else "reference"
+        machine.check_fits(spec, batch_size, engine, config.runtime.low_memory)
 
 
 def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
@@ -147,4 +149,5 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
     observe(Started(folder.path, state.round, state.config.federation.rounds))
     for line in describe(state, evaluator):
         observe(Note(line))
+    observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))
     return Server(state, evaluator, folder, observe)

@@ -48,10 +48,12 @@ class ServerState:
         return int((self.owners != VALIDATION).sum())
 
     @property
+    def shard_sizes(self) -> np.ndarray:
+        return np.bincount(self.owners[self.owners != VALIDATION])
+
+    @property
     def largest_batch(self) -> int:
-        return min(
-            self.config.train.batch_size, int(np.bincount(self.owners[self.owners != VALIDATION]).max(initial=1))
-        )
+        return min(self.config.train.batch_size, int(self.shard_sizes.max(initial=1)))
 
     @property
     def saved_model(self) -> SavedModel:

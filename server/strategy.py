@@ -1,7 +1,8 @@
 """SDFIL as a Flower Strategy. Its hooks only translate; server/rounds.py does the work."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from logging import INFO
 from pathlib import Path
@@ -18,10 +19,12 @@ from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied
 from fedspike.common.learner import HEAD
 from fedspike.common.tensors import ModelState, mismatch
+from fedspike.common.update import Reply
 from fedspike.server.checks import METRICS
 from fedspike.server.evaluation import SCORES
 from fedspike.server.fleet import Fleet, SimulatedFleet
 from fedspike.server.messaging import from_record, to_node, to_record, to_reply, to_wire
+from fedspike.server.pool import PooledFleet
 from fedspike.server.rounds import Server
 from fedspike.server.starting import start_run
 
@@ -58,22 +61,20 @@ class SDFILStrategy(Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._node_of = self._fleet.available(grid, self._server.state.round)
-        cohort, task = self._server.plan(sorted(self._node_of), self._attempt)
+        available = self._fleet.available(grid, self._server.state.round)
+        cohort, task = self._server.plan(sorted(available), self._attempt)
+        self._node_of = self._fleet.seats(cohort, available)
         terms = self._fleet.terms()
         settings = {**config, "task": task.model_dump_json(), "hold-out": terms.hold_out}
         settings |= {"seconds": terms.seconds} if terms.seconds else {}
         model = to_wire(from_record(arrays))
-        return [to_node(self._node_of[client], "train", settings, model) for client in cohort]
+        return [to_node(node, "train", settings | {"client": client}, model) for client, node in self._node_of.items()]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        client_of = {node: client for client, node in self._node_of.items()}
-        known = (reply for reply in replies if reply.metadata.src_node_id in client_of)
-        self._server.absorb(
-            (to_reply(reply, client_of[reply.metadata.src_node_id]) for reply in known), self._fleet.terms()
-        )
+        decoded = self._decoded(replies)
+        self._server.absorb(decoded if isinstance(self._fleet, PooledFleet) else list(decoded), self._fleet.terms())
         state = self._server.state
         return to_record(state.model.arrays), MetricRecord({name: state.history[-1][name] for name in METRICS})
 
@@ -139,7 +140,7 @@ class SDFILStrategy(Strategy):
         observe, self._attempt = self._server.observe, 0
         while True:
             messages = list(self.configure_train(round, arrays, config, grid))
-            replies = self._fleet.exchange(grid, messages, lambda count, of: observe(Replied(count, of)))
+            replies = self._fleet.replies(grid, messages, lambda count, of: observe(Replied(count, of)))
             try:
                 return self.aggregate_train(round, replies)
             except RoundError as error:
@@ -147,6 +148,15 @@ class SDFILStrategy(Strategy):
                 if self._attempt >= self._fleet.terms().attempts:
                     raise
                 observe(Note(f"{str(error).partition(' Start a new run')[0]} Trying the round again."))
+
+    def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
+        """A node that plays several clients answers for them in turn."""
+        waiting: dict[int, deque[int]] = defaultdict(deque)
+        for client, node in self._node_of.items():
+            waiting[node].append(client)
+        for reply in replies:
+            if clients := waiting[reply.metadata.src_node_id]:
+                yield to_reply(reply, clients.popleft())
 
     def _adopt(self, record: ArrayRecord) -> None:
         state = self._server.state

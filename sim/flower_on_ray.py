@@ -4,6 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -14,18 +15,19 @@ from flwr.simulation import run_simulation
 
 from fedspike.client.app import build_app
 from fedspike.client.site import SimulatedSite
-from fedspike.client.training import Hardware
 from fedspike.common import machine
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
+from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import choose_device
 from fedspike.server.app import server_app
+from fedspike.server.pool import NODES_A_WORKER, PooledFleet
 from fedspike.server.state import ServerState
 from fedspike.server.strategy import SDFILStrategy
 from fedspike.sim import ray_cluster
 from fedspike.sim.job import Job, RayOptions
-from fedspike.sim.workers import Host, worker_bytes, workers_that_fit
+from fedspike.sim.workers import Host, clients_on_a_gpu, worker_bytes, workers_that_fit
 
 # Clients keep no state, so Ray may restart a dead worker and give it the same message: the result is the same.
 RECOVERY = {"max_restarts": 3, "max_task_retries": 2}
@@ -60,15 +62,22 @@ def simulate(
 
     # The data goes through Ray's object store: one copy on each node, and no file that a node could lack.
     site = SimulatedSite(functools.partial(_shard, ray.put((data.train, state.owners))), Hardware.of(state.config))
-    strategy = SDFILStrategy(server)
+    del data
+    nodes = min(NODES_A_WORKER * pool.workers, state.config.federation.per_round)
+    strategy = SDFILStrategy(server, PooledFleet(state.config.federation.clients, nodes))
     resources = {"num_cpus": pool.cpus_each, "num_gpus": pool.gpus_each, **RECOVERY}
     logging.getLogger("flwr").setLevel(logging.ERROR)
-    # Flower has no setting for the number of workers: it would take every core of a shared cluster.
-    with patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers):
+    # Flower has no setting for the number of workers: it would take every core of a shared cluster, and then
+    # feed at most 32 of them, the size of a default thread pool.
+    feeders = functools.partial(ThreadPoolExecutor, pool.workers)
+    with (
+        patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers),
+        patch("flwr.server.superlink.fleet.vce.vce_api.ThreadPoolExecutor", feeders),
+    ):
         run_simulation(
             server_app(strategy),
             build_app(lambda context: site),
-            num_supernodes=state.config.federation.clients,
+            num_supernodes=nodes,
             backend_config={"client_resources": dict(resources)},
         )
     if not strategy.run_summary:
@@ -84,7 +93,9 @@ def _shard(stored: "ray.ObjectRef[Any]", client: int) -> Samples:
 def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
     config = state.config
     gpus = sum(host.gpus for host in hosts) if choose_device(config.runtime.device).type == "cuda" else 0
-    fitting = workers_that_fit(hosts, config.runtime.threads, worker_bytes(state), on_gpu=gpus > 0)
+    fitting = workers_that_fit(
+        hosts, config.runtime.threads, worker_bytes(state), clients_on_a_gpu(state) if gpus else 0
+    )
     workers = min(asked or fitting, config.federation.per_round)  # more would idle
     share = math.floor(1000 / math.ceil(workers / gpus)) / 1000 if gpus else 0
     return Pool(workers, config.runtime.threads, share)
@@ -92,7 +103,8 @@ def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
 
 def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: Path) -> Pool:
     model_bytes = sum(array.nbytes for array in state.model.arrays.values())
-    in_server = 3 * state.config.federation.per_round * model_bytes + data.train.images.nbytes
+    in_flight = min(NODES_A_WORKER * machine.cores(), state.config.federation.per_round)
+    in_server = (8 + 2 * in_flight) * model_bytes + data.train.images.nbytes
     here = Host(machine.cores(), machine.free_memory() - RAY_BYTES - in_server, torch.cuda.device_count())
     pool = _size([here], state, asked)
     store_bytes = 2**27 + 2 * data.train.images.nbytes + 8 * pool.workers * model_bytes

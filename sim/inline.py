@@ -1,10 +1,12 @@
 """The server's loop and the clients' function in this one process, without Ray."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from fedspike.client.pipeline import answer
-from fedspike.client.training import Hardware
 from fedspike.common.events import Observer, Replied, ignore
+from fedspike.common.hardware import Hardware
+from fedspike.common.update import Update
 from fedspike.sim.job import Job
 
 
@@ -12,15 +14,13 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
     server, data = job.open(observe)
     hardware = Hardware.of(server.state.config)
 
-    def play_round() -> None:
-        cohort, task = server.plan()
-        state, updates = server.state, []
-        for client in cohort:
-            updates.append(answer(task, state.model, data.train[state.owners == client], client, hardware))
-            observe(Replied(len(updates), len(cohort)))
-        server.absorb(updates)
+    def updates() -> Iterator[Update]:
+        (cohort, task), state = server.plan(), server.state
+        for count, client in enumerate(cohort, start=1):
+            yield answer(task, state.model, data.train[state.owners == client], client, hardware)
+            observe(Replied(count, len(cohort)))
 
     try:
-        return server.run(play_round)
+        return server.run(lambda: server.absorb(updates()))
     finally:
         server.folder.close()

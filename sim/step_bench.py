@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fedspike.client.training import Hardware, Trainer
+from fedspike.client.training import Trainer
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
+from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.rounds import make_task

@@ -40,7 +40,8 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
             command = [sys.executable, "-P", "-m", "fedspike", "join", str(bundle_path(credentials, name))]
             command += ["--data", str(shard), "--out", str(guard.scratch / name), "--seeded-noise", "--wait", "3600"]
             command += ["--device", config.runtime.device, "--engine", config.model.engine]
-            command += ["--threads", str(config.runtime.threads)]
+            command += ["--threads", str(config.runtime.threads), "--precision", config.runtime.precision]
+            command += ["--low-memory"] * config.runtime.low_memory
             with (guard.scratch / f"{name}.log").open("wb") as log:
                 nodes[name] = guard.start(command, stdout=log, stderr=log, env=os.environ | {"no_proxy": "*"})
         observe(Note(f"Testbed: {count} nodes, each a process, over TLS at {address}"))

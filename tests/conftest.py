@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 import pytest
+import torch
 from helpers import FEDSPIKE, marked_processes, settings, small_arrays
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
@@ -22,6 +23,8 @@ from fedspike.sim.inline import run_inline
 from fedspike.sim.job import NewRun
 
 stay_offline()
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )

@@ -7,10 +7,11 @@ from fedspike import load_config
 from fedspike.client.augment import augment
 from fedspike.client.noise import GaussianNoise
 from fedspike.client.pipeline import answer
-from fedspike.client.training import Hardware, Trainer, batches
+from fedspike.client.training import Trainer, batches
 from fedspike.common.config.schema import NoiseConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.events import ignore
+from fedspike.common.hardware import Hardware
 from fedspike.common.learner import Learner
 from fedspike.common.seeds import SecretDraws
 from fedspike.common.update import Update

@@ -16,10 +16,11 @@ def test_a_gpu_predicts_what_the_cpu_does(encoding):
     torch.testing.assert_close(network.cuda()(images.cuda()).cpu(), expected)
 
 
-def test_a_run_on_the_gpu_learns_and_repeats(cli, small_npz, tmp_path):
+@pytest.mark.parametrize("precision", ["float32", "mixed"])
+def test_a_run_on_the_gpu_learns_and_repeats(cli, small_npz, tmp_path, precision):
     words = settings(small_npz, "runtime.device=auto", "federation.rounds=8", "train.epochs=3", "model.width=0.125")
     for out in ("one", "two"):
-        status, _, err = cli("run", *words, "--inline", "--out", out)
-        assert (status, "Device: cuda, engine: reference" in err) == (0, True), err
+        status, _, err = cli("run", *words, f"runtime.precision={precision}", "--inline", "--out", out)
+        assert (status, "Device: cuda, engine: triton" in err) == (0, True), err
     assert model_bytes(tmp_path / "one") == model_bytes(tmp_path / "two")
     assert summary(tmp_path / "one")["accuracy"] > 0.4

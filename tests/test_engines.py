@@ -1,156 +1,187 @@
-"""The fused engine against the reference."""
+"""The CPU engine against the reference, and the choice of engine."""
 
-import copy
+import functools
 import os
+import platform
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from hypothesis import example, given, settings
+from helpers import make_network
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from layers import assert_alike, cases, check_random_layer, expected, random_layer, results
 from torch.nn import functional as F
-from torch.testing import assert_close
 
-from fedspike.common.snn import reference
-from fedspike.common.snn.engines import choose_engine
-from fedspike.common.snn.fused import convolution, layer, winograd
-from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense
+from fedspike.common.snn import engines, reference, vgg9
+from fedspike.common.snn.fused import inputs, layer, winograd
+from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense, dense
 from fedspike.common.snn.neuron import Neuron, lif_step
 
-neurons = st.builds(Neuron, st.sampled_from([0.0, 0.5, 0.95, 1.0]), st.booleans(), st.sampled_from([0.3, 1.0]))
+LIF = Neuron(0.95, False, 0.3)
 
 
-def random_layer(synapse, steps, shift, generator, dtype):
-    norm = BNTT(steps, len(synapse.weight), 0.2 if shift else None)
-    with torch.no_grad():
-        synapse.weight.normal_(generator=generator)
-        norm.weight.uniform_(-1, 3, generator=generator)
-        norm.running_mean.normal_(generator=generator)
-        norm.running_var.uniform_(0.5, 2, generator=generator)
-        if shift:
-            norm.bias.normal_(generator=generator)
-    return torch.nn.ModuleList([synapse, norm]).to(dtype)
-
-
-def on_both(modules, x, neuron, pool, generator):
-    """Each engine's spikes, gradients and running statistics."""
-    results, weights = [], None
-    for engine in (layer, reference):
-        own, own_x = copy.deepcopy(modules), x.clone().requires_grad_()
-        spikes = engine.spiking_layer(own_x, *own, neuron, pool)
-        weights = torch.randn(spikes.shape, generator=generator, dtype=x.dtype) if weights is None else weights
-        gradients = torch.autograd.grad((spikes * weights).sum(), [own_x, *own.parameters()])
-        results.append((spikes.detach(), gradients, list(own.buffers())))
-    return results
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
 
 
 @settings(max_examples=150)
-@given(
-    steps=st.integers(1, 5),
-    batch=st.integers(1, 5),
-    channels=st.tuples(st.integers(1, 5), st.integers(1, 19)),
-    size=st.none() | st.tuples(st.integers(2, 9), st.integers(2, 9)),
-    flags=st.tuples(*[st.booleans()] * 4),
-    neuron=neurons,
-    threads=st.integers(1, 3),
-)
-@example(1, 2, (1, 7), (5, 3), (True, False, True, False), Neuron(0.95, False, 0.3), 1)
-def test_fused_layer_equals_the_reference(steps, batch, channels, size, flags, neuron, threads):
-    pool, shift, training, constant_input = flags
+@given(threads=st.integers(1, 3), **cases)
+def test_fused_layer_equals_the_reference(threads, **case):
     torch.set_num_threads(threads)
-    generator = torch.Generator().manual_seed(steps * 1000 + batch * 100 + channels[1])
-    modules = random_layer((Conv if size else Dense)(*channels), steps, shift, generator, torch.float64).train(training)
-    x = torch.randn(1 if constant_input else steps, batch, channels[0], *(size or ()), generator=generator).double()
-    fast, slow = on_both(modules, x, neuron, pool and bool(size), generator)
-    assert torch.equal(fast[0], slow[0])
-    assert_close(fast[1:], slow[1:], rtol=1e-7, atol=1e-8)
+    check_random_layer(layer.spiking_layer, **case)
 
 
-@pytest.mark.parametrize("channels", [(5, 7), (64, 64)])
-def test_in_float32_rounding_flips_few_spikes(channels):
-    generator = torch.Generator().manual_seed(0)
-    modules = random_layer(Conv(*channels), 6, False, generator, torch.float32)
+def stack(channels, size, pool):
+    generator = seeded()
+    synapses = Conv(3, channels), Conv(channels, 20), Dense(20 * (size[0] >> pool) * (size[1] >> pool), 9)
+    layers = [random_layer(synapse, 3, True, generator) for synapse in synapses]
+    return layers, torch.randn(3, 4, 3, *size, generator=generator), LIF, pool
+
+
+@pytest.mark.parametrize("pool", [False, True])
+@pytest.mark.parametrize(("channels", "size"), [(7, (7, 5)), (48, (8, 8))])
+def test_layers_read_each_others_packed_spikes(channels, size, pool):
+    ours, exact = results(layer.spiking_layer, *stack(channels, size, pool)), expected(*stack(channels, size, pool))
+    assert exact[0].any()
+    assert_alike(ours, exact)
+
+
+def test_low_memory_changes_no_bit():
+    frugal = results(functools.partial(layer.spiking_layer, low_memory=True), *stack(48, (8, 8), True))
+    assert all(map(torch.equal, frugal, results(layer.spiking_layer, *stack(48, (8, 8), True))))
+
+
+def test_a_graph_can_be_used_twice_and_notices_a_changed_weight():
+    (first, *_), x, *others = stack(7, (4, 4), False)
+    total = dense(layer.spiking_layer(x, *first, *others)).sum()
+    once, twice = (torch.autograd.grad(total, first[0].weight, retain_graph=True)[0] for _ in range(2))
+    assert once.any()
+    assert torch.equal(once, twice)
+    with torch.no_grad():
+        first[0].weight += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        total.backward()
+
+
+def test_a_layer_that_is_not_covered_falls_back_on_its_own():
+    layers, *others = stack(7, (6, 6), True)
+    layers[1] = random_layer(torch.nn.Conv2d(7, 20, 5, padding=2, bias=False), 3, True, seeded())
+    assert isinstance(engines.spiking_layer(others[0], *stack(7, (6, 6), True)[0][0], LIF, True), inputs.Input)
+    assert_alike(results(engines.spiking_layer, layers, *others), expected(layers, *others))
+
+
+@pytest.mark.parametrize("channels", [(5, 7), (64, 64), (256, 64)])
+def test_rounding_flips_few_spikes(channels):
+    generator = seeded()
+    modules = random_layer(Conv(*channels), 6, False, generator)
     x = (torch.rand(6, 8, channels[0], 16, 16, generator=generator) < 0.3).float()
-    fast, slow = on_both(modules, x, Neuron(0.95, False, 0.3), False, generator)
+    fast, slow = (run([modules], x, LIF, False) for run in (functools.partial(results, layer.spiking_layer), expected))
     assert 0.05 < slow[0].mean() < 0.6
-    assert (fast[0] != slow[0]).float().mean() < 2e-5
-    for ours, theirs in zip(fast[1], slow[1], strict=True):
-        assert (ours - theirs).norm() < 0.01 * theirs.norm()
-    assert_close(fast[2], slow[2], rtol=1e-5, atol=1e-5)
+    assert (fast[0] != slow[0]).float().mean() < 1e-5
+    assert_alike(fast[1:], slow[1:], 1e-3)
+
+
+def test_a_large_mean_does_not_swamp_the_variance():
+    synapse, x = Conv(1, 1), 100 + 0.1 * torch.randn(1, 4, 1, 1, 64, generator=seeded())
+    synapse.weight.data[0, 0, 1, 1] = 1
+    norm = BNTT(1, 1, None)
+    norm.running_var.zero_()
+    layer.spiking_layer(x, synapse, norm, LIF, False)
+    assert norm.running_var.item() == pytest.approx(0.1 * x.var().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize("engine", [layer, reference])
 def test_a_potential_of_exactly_one_does_not_fire(engine):
-    synapse, norm = Dense(1, 2).double(), BNTT(1, 2, 1.0).double().eval()
+    synapse, norm = Dense(1, 2), BNTT(1, 2, 1.0).eval()
     norm.running_var.fill_(1 - EPS)
-    norm.bias.data[0, 1] += 1e-12
-    spikes = engine.spiking_layer(torch.zeros(1, 1, 1).double(), synapse, norm, Neuron(0.95, False, 0.3), False)
-    assert spikes.flatten().tolist() == [0, 1]
+    norm.bias.data[0, 1] = float(np.nextafter(np.float32(1), np.float32(2)))
+    assert engine.spiking_layer(torch.zeros(1, 1, 1), synapse, norm, LIF, False).flatten().tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(("to_zero", "after"), [(False, [0.6, 0.5]), (True, [0.6, 0.0])])
-def test_neuron_by_hand(to_zero, after):
+@pytest.mark.parametrize(("surrogate", "slopes"), [("triangle", [0.6, 0.5]), ("arctan", [0.387727, 0.288400])])
+def test_neuron_by_hand(to_zero, after, surrogate, slopes):
     current = torch.tensor([0.1, 1.0], requires_grad=True)
-    spikes, v = lif_step(current, torch.ones(2), Neuron(0.5, to_zero, 0.3))
+    spikes, v = lif_step(current, torch.ones(2), Neuron(0.5, to_zero, 0.3, surrogate))
     assert spikes.tolist() == [0, 1]
     assert v.tolist() == pytest.approx(after)
-    assert torch.autograd.grad(spikes.sum(), current)[0].tolist() == pytest.approx([0.3 * 0.6, 0.3 * 0.5])
-
-
-def exact_gradients(x, weight, grad):
-    x, weight = x.double().requires_grad_(), weight.double().requires_grad_()
-    y = F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
-    return y, *torch.autograd.grad(y, [x, weight], grad.double())
-
-
-def random_convolution(images, size, inputs, outputs):
-    generator = torch.Generator().manual_seed(images)
-    shapes = (images, *size, inputs), (outputs, inputs, 3, 3), (images, *size, outputs)
-    return [torch.randn(shape, generator=generator) for shape in shapes]
+    assert (torch.autograd.grad(spikes.sum(), current)[0] / 0.3).tolist() == pytest.approx(slopes, rel=1e-5)
 
 
 @given(
     images=st.integers(1, 24),
-    size=st.tuples(st.integers(1, 13), st.integers(1, 13)),
-    vectors=st.tuples(st.integers(1, 2), st.integers(1, 3)),
+    size=st.tuples(st.integers(1, 13), st.integers(1, 13) | st.just(130)),
+    channels=st.tuples(*[st.sampled_from([1, 3, 16, 24, 48, 64, 144])] * 2),
     threads=st.integers(1, 3),
 )
-def test_winograd_gradients(images, size, vectors, threads):
+def test_winograd_convolution_and_gradients(images, size, channels, threads):
     torch.set_num_threads(threads)
-    tensors = random_convolution(images, size, vectors[0] * LANES, vectors[1] * LANES)
-    for ours, exact in zip(winograd.gradients(*tensors), exact_gradients(*tensors)[1:], strict=True):
-        assert (ours - exact).abs().max() < 1e-4 * exact.abs().max()
+    generator, (given, made) = seeded(images), channels
+    shapes = (images, given, *size), (made, given, 3, 3), (images, made, *size)
+    x, weight, grad = (torch.randn(shape, generator=generator).double() for shape in shapes)
+    y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), padding=1)
+    exact = y.detach(), *torch.autograd.grad(y, [x, weight], grad)
+
+    convolution = winograd.Convolution(inputs.Input.of_tensor(x.detach().float()[None]), weight.detach().float())
+    currents, _ = layer._currents(convolution, False)
+    of_x, of_weight = convolution.gradients(inputs.Input.of_tensor(grad.float()[None]).numbers(), True)
+    planes = (torch.from_numpy(array[:, 0]).permute(0, 3, 1, 2) for array in (currents, of_x))
+    assert_alike([next(planes)[:, :made], next(planes)[:, :given], of_weight], exact, 2e-5)
 
 
-def test_winograd_serves_paper_size_and_no_odd_channel_count():
-    assert winograd.covers(torch.empty(640, 8, 8, 256), torch.empty(256, 256, 3, 3))
-    assert not winograd.covers(torch.empty(640, 8, 8, 65), torch.empty(64, 65, 3, 3))
-    assert not winograd.covers(torch.empty(640, 8, 8, 64), torch.empty(65, 64, 3, 3))
+def test_inference_in_pieces_changes_no_spike(monkeypatch):
+    network = make_network(shift=True, width=0.25, encoding="direct").eval()
+    images = torch.randn(7, 1, 8, 8, generator=seeded())
+    whole, logits = network.hidden(images), network(images)
+    monkeypatch.setattr(layer, "PIECE_BYTES", 3 * 4 * 3 * 16 * 8 * 8)
+    monkeypatch.setattr(vgg9, "PIECE_ACTIVATIONS", 5 * network.spec.activations)
+    with torch.inference_mode():
+        assert whole.any()
+        assert torch.equal(network.hidden(images), whole)
+        torch.testing.assert_close(network(images), logits)
+        assert network(images[:0]).shape == (0, 4)
+
+
+def in_another_process(script, **variables):
+    script = f"import sys; sys.path.insert(0, {os.path.dirname(__file__)!r}); import conftest\n{script}"
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 @pytest.mark.full
-def test_kernels_without_avx512(tmp_path):
-    """Compiled for the plainest processor of this architecture, which also gives the narrower vector."""
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="switches features of x86-64 off")
+@pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
+def test_kernels_without_avx512(tmp_path, name, features):
     script = (
-        f"import sys; sys.path.insert(0, {os.path.dirname(__file__)!r}); import conftest, test_engines as t\n"
-        "assert t.LANES == 16\n"
-        "t.test_winograd_gradients(); t.test_in_float32_rounding_flips_few_spikes((64, 64))"
+        "import test_engines as t, fedspike.common.snn.fused.simd as simd; assert not simd.AVX512\n"
+        "t.test_winograd_convolution_and_gradients(); t.test_rounding_flips_few_spikes((64, 64))\n"
+        "t.test_layers_read_each_others_packed_spikes(7, (7, 5), True)"
     )
-    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    in_another_process(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
 
 
-def test_convolution_in_pieces(monkeypatch):
-    monkeypatch.setattr(convolution, "PIECE_VALUES", 3 * 5 * 4 * 7)
-    x, weight, grad = random_convolution(10, (5, 4), 3, 7)
-    expected = exact_gradients(x, weight, grad)
-    y = convolution.convolve(x.requires_grad_(), weight.requires_grad_())
-    assert_close((y, *torch.autograd.grad(y, [x, weight], grad)), expected, check_dtype=False, atol=1e-4, rtol=1e-5)
+@pytest.fixture
+def chooses_again():
+    engines.choose_engine.cache_clear()
+    yield
+    engines.choose_engine.cache_clear()
 
 
-def test_a_gpu_gets_the_reference_and_is_told_why():
-    engine = choose_engine("auto", "cuda")
-    assert (engine.name, "CPU" in engine.why) == ("reference", True)
+def test_kernels_that_fail_are_named_and_replaced(chooses_again, monkeypatch):
+    def fail(*args):
+        raise RuntimeError("no such instruction")
+
+    monkeypatch.setattr(winograd, "_backward", fail)
+    images = torch.randn(3, 1, 8, 8, generator=seeded())
+    with pytest.warns(UserWarning, match="plain PyTorch.*no such instruction"):
+        logits = make_network(shift=True).eval()(images)
+    assert torch.equal(logits, make_network("reference", shift=True).eval()(images))
+
+
+def test_a_device_without_a_fast_engine_is_told_so():
+    assert engines.choose_engine("auto", "mps")[::2] == ("reference", "there is no fast engine for mps")
+    assert engines.choose_engine("auto", "cpu")[::2] == ("fused", "")

@@ -22,9 +22,9 @@ from fedspike.client import doctor
 from fedspike.client.connection import Connection, LinkError, TooLateError
 from fedspike.client.device import Device
 from fedspike.client.node import Node
-from fedspike.client.training import Hardware
 from fedspike.common import shim
 from fedspike.common.credentials import Address, read_bundle
+from fedspike.common.hardware import Hardware
 from fedspike.server import gate as gate_module
 from fedspike.server import superlink as superlink_module
 from fedspike.server.certificates import new_key

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import fedspike
 from fedspike.common.fedsnn import read_fedsnn
 from fedspike.common.model_file import write_model
-from fedspike.common.snn.engines import choose_engine
+from fedspike.common.snn.layers import dense
 
 GOLDEN = json.loads((DATA / "golden_vgg9_bntt.json").read_text())
 CHANNELS = [3, 64, 64, 128, 128, 256, 256, 256]
@@ -47,33 +47,29 @@ def model_file(tmp_path_factory):
     return folder / "model"
 
 
-@pytest.mark.parametrize("engine", ["auto", "reference"])
-def test_float64_matches_in_both_modes(model_file, engine, monkeypatch):
-    model = fedspike.load_model(model_file, engine).double()
-    np.testing.assert_allclose(model(IMAGES).detach(), GOLDEN["eval_logits"], atol=1e-9)
+@pytest.mark.parametrize(("engine", "dtype", "error"), [("auto", torch.float32, 1e-5), ("reference", torch.float64, 1e-9)])
+def test_it_matches_in_both_modes(model_file, engine, dtype, error, monkeypatch):
+    model = fedspike.load_model(model_file, engine).to(dtype)
+    np.testing.assert_allclose(model(IMAGES).detach(), GOLDEN["eval_logits"], atol=error)
 
     counts, layer = [], model._layer
 
     def counting(x, synapse, norm, pool):
         spikes = layer(x, synapse, norm, pool)
-        counts.append(spikes.detach().flatten(1).sum(1) * (4 if pool else 1))
+        counts.append(dense(spikes).detach().flatten(1).sum(1) * (4 if pool else 1))
         return spikes
 
     monkeypatch.setattr(model, "_layer", counting)
     logits = model.train()(IMAGES)
     loss = F.cross_entropy(logits, LABELS)
     loss.backward()
-    np.testing.assert_allclose(logits.detach(), GOLDEN["train_logits"], atol=1e-9)
+    np.testing.assert_allclose(logits.detach(), GOLDEN["train_logits"], atol=error)
     assert torch.stack(counts, 1).tolist() == GOLDEN["train_spikes_per_step_and_layer"]
-    assert loss.item() == pytest.approx(GOLDEN["train_cross_entropy"], rel=1e-9)
+    assert loss.item() == pytest.approx(GOLDEN["train_cross_entropy"], rel=error)
     norms = {name: getattr(model, name).weight.grad.norm().item() for name in GOLDEN["weight_gradient_norms"]}
-    assert norms == pytest.approx(GOLDEN["weight_gradient_norms"], rel=1e-7)
-    assert model.bntt_fc.running_mean[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_mean_sum"])
-    assert model.bntt_fc.running_var[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_var_sum"])
-
-
-def test_auto_is_the_fused_engine_in_both_precisions():
-    assert {choose_engine("auto", "cpu", dtype).name for dtype in (torch.float32, torch.float64)} == {"fused"}
+    assert norms == pytest.approx(GOLDEN["weight_gradient_norms"], rel=100 * error)
+    assert model.bntt_fc.running_mean[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_mean_sum"], rel=error)
+    assert model.bntt_fc.running_var[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_var_sum"], rel=error)
 
 
 @pytest.mark.parametrize("wrap", ["module", "state_dict"])

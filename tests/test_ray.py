@@ -152,17 +152,17 @@ def test_the_strategy_works_in_a_flower_app_of_ones_own(launcher, small_npz, tra
 
 
 @pytest.mark.parametrize(
-    ("hosts", "threads", "on_gpu", "workers"),
+    ("hosts", "threads", "on_a_gpu", "workers"),
     [
-        ([Host(16, 100)], 1, False, 10),
-        ([Host(16, 1000)], 1, False, 16),
-        ([Host(3, 1000), Host(3, 1000)], 2, False, 2),
-        ([Host(16, 5)], 1, False, 1),
-        ([Host(16, 1000, 2), Host(16, 1000)], 1, True, 2),
+        ([Host(16, 100)], 1, 0, 10),
+        ([Host(16, 1000)], 1, 0, 16),
+        ([Host(3, 1000), Host(3, 1000)], 2, 0, 2),
+        ([Host(16, 5)], 1, 0, 1),
+        ([Host(16, 1000, 2), Host(16, 1000)], 1, 3, 6),
     ],
 )
-def test_default_workers(hosts, threads, on_gpu, workers):
-    assert workers_that_fit(hosts, threads, bytes_each=10, on_gpu=on_gpu) == workers
+def test_default_workers(hosts, threads, on_a_gpu, workers):
+    assert workers_that_fit(hosts, threads, bytes_each=10, on_a_gpu=on_a_gpu) == workers
 
 
 def test_a_containers_limits_count(tmp_path, monkeypatch):

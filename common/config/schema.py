@@ -144,6 +144,8 @@ class NetworkConfig(Section):
 class RuntimeConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: Annotated[int, Field(ge=1, le=256)] = 1
+    low_memory: bool = False
+    precision: Literal["float32", "mixed"] = "float32"
 
 
 class Config(Section):

@@ -1,38 +1,69 @@
-"""Which code computes the spiking layers, and on which device."""
+"""Which code computes the spiking layers, and on which device. No choice here depends on a timing."""
 
 import functools
+import importlib
+import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import nn
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.snn import reference
-from fedspike.common.snn.layers import BNTT, Conv, Dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
 from fedspike.common.snn.neuron import Neuron
+from fedspike.common.snn.trial import problem_with
 
 ENGINES = ("auto", "reference")
+FAST = {"cpu": ("fused", "fedspike.common.snn.fused.layer"), "cuda": ("triton", "fedspike.common.snn.gpu.layer")}
 
 
 class Engine(NamedTuple):
     name: str
-    spiking_layer: Callable[[Tensor, Conv | Dense, BNTT, Neuron, bool], Tensor]
+    spiking_layer: Callable[..., Spikes]
     why: str = ""  # set when `auto` had to fall back
 
 
+def spiking_layer(
+    x: Spikes,
+    synapse: nn.Module,
+    norm: BNTT,
+    neuron: Neuron,
+    pool: bool,
+    engine: str = "auto",
+    low_memory: bool = False,
+) -> Spikes:
+    """As `reference.spiking_layer`, on the fast engine if that covers this layer.
+
+    It covers float32 `Conv` and `Dense` themselves: a subclass may compute something else.
+    """
+    if type(synapse) in (Conv, Dense) and norm.weight.dtype == torch.float32:
+        chosen = choose_engine(engine, norm.weight.device.type)
+        if chosen.name == "fused":
+            return chosen.spiking_layer(x, synapse, norm, neuron, pool, low_memory)
+        if chosen.why:
+            warnings.warn(f"fedspike computes in plain PyTorch, which is slower: {chosen.why}.", stacklevel=1)
+        return chosen.spiking_layer(dense(x), synapse, norm, neuron, pool)
+    return reference.spiking_layer(dense(x), synapse, norm, neuron, pool)
+
+
 @functools.cache
-def choose_engine(wanted: str, device_type: str, dtype: torch.dtype = torch.float32) -> Engine:
+def choose_engine(wanted: str, device_type: str) -> Engine:
+    """Tries the fast engine once, which on a new machine compiles its kernels."""
     if wanted == "reference":
         return Engine("reference", reference.spiking_layer)
-    if device_type != "cpu" or dtype not in (torch.float32, torch.float64):
-        return Engine("reference", reference.spiking_layer, "the fused engine is for float32 on a CPU")
+    if device_type not in FAST:
+        return Engine("reference", reference.spiking_layer, f"there is no fast engine for {device_type}")
+    name, module = FAST[device_type]
     try:
-        from fedspike.common.snn.fused import layer
-    except ImportError as error:
-        return Engine("reference", reference.spiking_layer, f"Numba does not load: {error}")
-    return Engine("fused", layer.spiking_layer)
+        layer: Any = importlib.import_module(module).spiking_layer
+    except Exception as error:  # not only ImportError: a compiler's library may not load
+        return Engine("reference", reference.spiking_layer, f"the {name} engine does not load: {error}")
+    if problem := problem_with(layer, device_type, compare=device_type == "cuda"):
+        return Engine("reference", reference.spiking_layer, f"the {name} engine is off, because {problem}")
+    return Engine(name, layer)
 
 
 def engine_for(config: Config) -> Engine:
@@ -50,3 +81,7 @@ def choose_device(wanted: str) -> torch.device:
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
     return torch.device("cuda")
+
+
+def has_mixed_precision(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

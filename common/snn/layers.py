@@ -1,11 +1,27 @@
 """The modules that hold a network's tensors. An engine computes with them."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 EPS = 1e-4
 MOMENTUM = 0.1
+
+
+class Packed(Protocol):
+    """Spikes in an engine's own form, which its next layer reads without unpacking them."""
+
+    def tensor(self) -> Tensor: ...
+
+
+Spikes = Tensor | Packed
+
+
+def dense(x: Spikes) -> Tensor:
+    """As an ordinary tensor, [T, B, ...]."""
+    return x if isinstance(x, Tensor) else x.tensor()
 
 
 class Conv(nn.Conv2d):

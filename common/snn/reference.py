@@ -1,22 +1,23 @@
-"""A spiking layer in plain PyTorch: the specification, the tests' oracle, and the path on a GPU."""
+"""A spiking layer in plain PyTorch: the specification, the tests' oracle, and the fallback."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedspike.common.snn.layers import BNTT, Conv, Dense
+from fedspike.common.snn.layers import BNTT
 from fedspike.common.snn.neuron import Neuron, lif_step
 
 
-def spiking_layer(x: Tensor, synapse: Conv | Dense, norm: BNTT, neuron: Neuron, pool: bool) -> Tensor:
+def spiking_layer(x: Tensor, synapse: nn.Module, norm: BNTT, neuron: Neuron, pool: bool) -> Tensor:
     """Synapses, batch norm through time, neurons, and with `pool` a 2×2 average of the spikes.
 
     x is [T, B, ...], or [1, B, ...] for an input that is the same at every step. Returns [T, B, ...].
     """
+    x = x.flatten(2) if isinstance(synapse, nn.Linear) else x
     currents = synapse(x.flatten(0, 1)).unflatten(0, x.shape[:2]).unbind()
     v = currents[0].new_zeros(())
     outputs = []
     for step in range(norm.steps):
-        spikes, v = lif_step(norm(currents[step % len(currents)], step), v, neuron)
+        spikes, v = lif_step(norm(currents[step % len(currents)].to(norm.weight.dtype), step), v, neuron)
         outputs.append(F.avg_pool2d(spikes, 2) if pool else spikes)
     return torch.stack(outputs)

@@ -6,22 +6,23 @@ from torch.nn import functional as F
 
 from fedspike.common.errors import InputError
 from fedspike.common.snn import encoders
-from fedspike.common.snn.engines import ENGINES, choose_engine
-from fedspike.common.snn.layers import BNTT, Conv, Dense
+from fedspike.common.snn.engines import ENGINES, spiking_layer
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
 FIRST_SHIFT = 0.2
+PIECE_ACTIVATIONS = 2**27  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
 
 
 class VGG9(nn.Module):
     """Holds no state between calls. Its weights are zero until `initialise` or a state dict sets them."""
 
-    def __init__(self, spec: ModelSpec, engine: str = "auto") -> None:
+    def __init__(self, spec: ModelSpec, engine: str = "auto", low_memory: bool = False) -> None:
         super().__init__()
         if engine not in ENGINES:
             raise InputError(f"engine is {engine!r}, but it must be one of: {', '.join(ENGINES)}.")
-        self.spec, self.engine = spec, engine
+        self.spec, self.engine, self.low_memory = spec, engine, low_memory
         self.classes, self.image_shape = list(spec.classes), spec.image_shape
         self.layout, arch = spec.layout, spec.architecture
         self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height)
@@ -40,7 +41,10 @@ class VGG9(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Images [B, C, H, W] in [−1, 1] to logits [B, classes]: the last layer's mean over time."""
-        return self.fc2(self.hidden(images).mean(0))
+        if self.training or torch.is_grad_enabled() or images.dim() != 4:
+            return self.fc2(self.hidden(images).mean(0))
+        pieces = images.split(max(1, PIECE_ACTIVATIONS // self.spec.activations))  # so memory does not grow with T
+        return self.fc2(torch.cat([self.hidden(piece).mean(0) for piece in pieces]))
 
     def hidden(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The last hidden layer's spikes, [T, B, features]. `generator` feeds Poisson input in training."""
@@ -49,10 +53,10 @@ class VGG9(nn.Module):
                 f"This model takes float images of shape [B, {', '.join(map(str, self.image_shape))}], scaled to "
                 f"[-1, 1], but got {images.dtype} of shape {list(images.shape)}."
             )
-        x = self._encode(images.to(self.fc2.weight.dtype), generator)
+        x: Spikes = self._encode(images.to(self.fc2.weight.dtype), generator)
         for number, conv in enumerate(self.layout.convs, start=1):
             x = self._layer(x, getattr(self, f"conv{number}"), getattr(self, f"bntt{number}"), conv.pool)
-        return self._layer(x.flatten(2), self.fc1, self.bntt_fc, pool=False)
+        return dense(self._layer(x, self.fc1, self.bntt_fc, pool=False))
 
     def _encode(self, images: Tensor, generator: torch.Generator | None) -> Tensor:
         arch = self.spec.architecture
@@ -64,9 +68,9 @@ class VGG9(nn.Module):
             draws = encoders.keyed_draws(images, arch.steps, self.spec.seed)
         return encoders.poisson(images, draws, signed=arch.encoding == "poisson")
 
-    def _layer(self, x: Tensor, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Tensor:
+    def _layer(self, x: Spikes, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Spikes:
         if self.spec.architecture.spiking:
-            engine = choose_engine(self.engine, x.device.type, x.dtype)
-            return engine.spiking_layer(x, synapse, norm, self.neuron, pool)
-        y = F.relu(norm(synapse(x[0]), 0))
+            return spiking_layer(x, synapse, norm, self.neuron, pool, self.engine, self.low_memory)
+        values = dense(x)[0]
+        y = F.relu(norm(synapse(values.flatten(1) if isinstance(synapse, Dense) else values), 0))
         return (F.avg_pool2d(y, 2) if pool else y).unsqueeze(0)

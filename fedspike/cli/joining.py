@@ -26,6 +26,11 @@ class Engine(StrEnum):
     reference = "reference"
 
 
+class Precision(StrEnum):
+    float32 = "float32"
+    mixed = "mixed"
+
+
 def join(
     bundle: Annotated[Path, typer.Argument(help="This device's bundle, from `fedspike provision`.")],
     data: Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)],
@@ -37,6 +42,8 @@ def join(
     threads: Annotated[int, typer.Option(min=1, max=256, help="Threads to train with.")] = 1,
     device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
     engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
+    low_memory: Annotated[bool, typer.Option("--low-memory", help="Train slower, in less memory.")] = False,
+    precision: Annotated[Precision, typer.Option(help="mixed uses bfloat16 on a GPU.")] = Precision.float32,
     seeded_noise: Annotated[
         bool,
         typer.Option("--seeded-noise", help="For trials: draw update noise from the seed, which the server knows."),
@@ -58,14 +65,13 @@ def join(
     from fedspike.client.connection import Connection
     from fedspike.client.device import Device
     from fedspike.client.node import Node
-    from fedspike.client.training import Hardware
-    from fedspike.common.snn.engines import choose_device, choose_engine
+    from fedspike.common.hardware import Hardware, describe_hardware
 
-    chosen = choose_device(device.value)
-    say(f"{credentials.name}, device: {chosen}, engine: {choose_engine(engine.value, chosen.type).name}")
+    hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
+    say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
-    site = Device(str(absolute(data)), folder, Hardware(device.value, engine.value, threads), seeded_noise, tell)
+    site = Device(str(absolute(data)), folder, hardware, seeded_noise, tell)
     try:
         model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
     except KeyboardInterrupt:

@@ -1,90 +1,117 @@
-"""Backward kernels. Potentials are not stored: each row's are computed again from x, inside the cache.
+"""Batch norm and neurons, backward. Neither potentials nor dy are stored: a row's are computed again in the cache.
 
-    dy_t = g_t·height·max(0, 1 − |u_t − 1|) + leak·dy_(t+1)·(1, or 1 − s_t for a reset to zero)
-    dx_t = scale_t·dy_t + slope_t·x_t + constant_t
+    dy_t = g_t·surrogate(u_t − 1) + leak·dy_(t+1)·(1, or 1 − s_t for a reset to zero)
+    dx_t = scale_t·dy_t + slope_t·(x_t − mean_t) + constant_t
 
-g is the gradient of the spikes and dy that of the normalised current. The last two terms carry the
-gradient through the batch statistics. Arrays are laid out as in forward.py.
+g is the gradient of the spikes, and dy that of the normalised current. The last two terms carry the
+gradient through the batch statistics, and need sums over the batch. So the kernel runs twice: for the
+sums, and then for dx. Arrays are laid out as in forward.py.
 """
 
-import numpy as np
+import math
+from typing import Any
+
 from numpy import ndarray
 
-from fedspike.common.snn.fused.support import kernel
+from fedspike.common.snn.fused.forward import (
+    CONSTANT,
+    MEAN,
+    SCALE,
+    SHIFT,
+    SLOPE,
+    after_reset,
+    entry,
+    potential,
+    row_of,
+)
+from fedspike.common.snn.fused.simd import LANES, above, full, load, magnitude, prefetch, read, store, where, write
+from fedspike.common.snn.fused.support import helper, kernel
+
+
+@helper
+def _surrogate(u: Any, arctan: bool) -> Any:
+    distance = u - 1.0
+    if arctan:
+        return 1.0 / (1.0 + math.pi**2 * distance * distance)
+    triangle = 1.0 - magnitude(distance)
+    return where(above(0.0, triangle), 0.0, triangle)
+
+
+@helper
+def _add(array: ndarray, at: int, value: Any) -> None:
+    store(array, at, load(array, at) + value)
 
 
 @kernel
 def through_neurons(
-    first: int,
-    last: int,
     x: ndarray,
-    scale: ndarray,
-    offset: ndarray,
+    table: ndarray,
     leak: float,
-    reset_to_zero: bool,
-    pool_channels: int,
+    to_zero: bool,
+    arctan: bool,
     height: float,
+    pool: bool,
     grad: ndarray,
-    dy: ndarray,
     sums: ndarray,
+    partial: ndarray,
+    rows: ndarray,
 ) -> None:
-    """Write dy, and add dy_t to sums[0, t] and dy_t·x_t to sums[1, t]."""
-    steps, length = scale.shape
-    zero, one, quarter = x.dtype.type(0), x.dtype.type(1), x.dtype.type(0.25)
-    potentials = np.empty((steps, length), x.dtype)
-    carry = np.empty(length, x.dtype)
-    unpooled = np.zeros(length, x.dtype)  # a last odd column, which no pool reads, stays 0
-    nothing = np.zeros(length, x.dtype)  # the same for a last odd row
-    for b in range(first, last):
+    """Add Σ dy_t, Σ dy_t·(x_t − mean_t) and Σ dy_t·v_(t−1) to `sums`, [T, 3, C]; or if that is empty, put dx in x.
+
+    `partial` is float32 zeros like `sums`. `rows` is zeros, with room for T + 3 rows: a row of zeros as the
+    potentials before the first step, those of each step, the carried dy, and dx summed over the steps.
+    """
+    batch, given, _, width, channels = x.shape
+    steps, length, side = len(table), width * channels, 1 if pool else 0
+    carry, total = (steps + 1) * length, (steps + 2) * length
+    weight = full(height / 4 if pool else height)
+    for b in range(batch):
         for h in range(x.shape[2]):
-            carry[:] = zero
             for t in range(steps):
-                row, a, c, u = x[t % len(x), b, h], scale[t], offset[t], potentials[t]
-                for i in range(length):
-                    value = leak * carry[i] + (a[i] * row[i] + c[i])
-                    rest = zero if reset_to_zero else value - one
-                    u[i] = value
-                    carry[i] = rest if value > one else value
-            carry[:] = zero
+                start = row_of(x, b, t, h)
+                ahead = row_of(x, b, t + 1, h) if t + 1 < given else row_of(grad, b, t, h >> side)
+                for c in range(0, channels, LANES):
+                    mean, scale, shift = entry(table, t, MEAN, c), entry(table, t, SCALE, c), entry(table, t, SHIFT, c)
+                    for w in range(width):
+                        at = w * channels + c
+                        prefetch(x if t + 1 < given else grad, ahead + c * width + w * LANES)
+                        v = after_reset(load(rows, t * length + at), to_zero)
+                        store(rows, (t + 1) * length + at, potential(v, load(x, start + at) - mean, scale, shift, leak))
+            for at in range(0, length, LANES):
+                store(rows, carry + at, 0.0)
+                store(rows, total + at, 0.0)
+            seen = grad.shape[3] << side if h >> side < grad.shape[2] else 0  # no pool reads a last odd row or column
             for t in range(steps - 1, -1, -1):
-                if not pool_channels:
-                    g = grad[t, b, h]
-                elif h // 2 == grad.shape[2]:
-                    g = nothing
-                else:
-                    g, pooled, n = unpooled, grad[t, b, h // 2], np.uint64(pool_channels)
-                    for start in range(0, len(pooled), pool_channels):
-                        source, left = np.uint64(start), np.uint64(2 * start)
-                        for k in range(n):
-                            g[left + k] = quarter * pooled[source + k]
-                        for k in range(n):
-                            g[left + n + k] = quarter * pooled[source + k]
-                u, out = potentials[t], dy[t, b, h]
-                for i in range(length):
-                    later = zero if reset_to_zero and u[i] > one else carry[i]
-                    value = g[i] * height * max(one - abs(u[i] - one), zero) + later
-                    out[i] = value
-                    carry[i] = leak * value
-                row, total, product = x[t % len(x), b, h], sums[0, t], sums[1, t]
-                for i in range(length):
-                    total[i] += np.float64(out[i])
-                    product[i] += np.float64(out[i]) * np.float64(row[i])
-
-
-@kernel
-def through_norm(
-    first: int, last: int, x: ndarray, scale: ndarray, slope: ndarray, constant: ndarray, dy: ndarray
-) -> None:
-    """Turn dy into dx in place. If one step of x served all, dy[0] gets the sum over the steps."""
-    steps, _, height, length = dy.shape
-    for t in range(steps):
-        a, m, c = scale[t], slope[t], constant[t]
-        for b in range(first, last):
-            for h in range(height):
-                row, out = x[t % len(x), b, h], dy[t, b, h]
-                for i in range(length):
-                    out[i] = a[i] * out[i] + (m[i] * row[i] + c[i])
-                if t >= len(x):
-                    total = dy[0, b, h]
-                    for i in range(length):
-                        total[i] += out[i]
+                start, source = row_of(x, b, t, h), row_of(grad, b, t, h >> side)
+                ahead = row_of(grad, b, t - 1, h >> side) if t else row_of(x, b, t, h + 1)
+                for c in range(0, channels, LANES):
+                    mean, scale = entry(table, t, MEAN, c), entry(table, t, SCALE, c)
+                    slope, constant = entry(table, t, SLOPE, c), entry(table, t, CONSTANT, c)
+                    of_shift = of_scale = of_leak = full(0.0)
+                    for w in range(width):
+                        at = w * channels + c
+                        prefetch(grad if t else x, ahead + ((c * width + w * LANES) >> (side if t else 0)))
+                        u, dy = load(rows, (t + 1) * length + at), leak * load(rows, carry + at)
+                        if to_zero:
+                            dy = where(above(u, 1.0), 0.0, dy)
+                        if w < seen:
+                            dy = dy + weight * load(grad, source + (w >> side) * channels + c) * _surrogate(u, arctan)
+                        store(rows, carry + at, dy)
+                        centred = load(x, start + at) - mean
+                        if len(sums):
+                            of_shift, of_scale = of_shift + dy, of_scale + dy * centred
+                            of_leak = of_leak + dy * after_reset(load(rows, t * length + at), to_zero)
+                        elif given == steps:
+                            store(x, start + at, scale * dy + (slope * centred + constant))
+                        else:
+                            dx = load(rows, total + at) + (scale * dy + (slope * centred + constant))
+                            store(rows, total + at, dx)
+                            if t == 0:
+                                store(x, start + at, dx)
+                    if len(sums):
+                        _add(partial, 3 * t * channels + c, of_shift)
+                        _add(partial, (3 * t + 1) * channels + c, of_scale)
+                        _add(partial, (3 * t + 2) * channels + c, of_leak)
+        for at in range(sums.size):
+            write(sums, at, read(sums, at) + read(partial, at))
+            write(partial, at, 0.0)

@@ -1,71 +1,62 @@
-"""Forward kernels: batch statistics in one pass; then norm, neuron and pool in one more.
+"""Batch norm and neurons, forward: currents in, one bit out for each neuron and step.
 
-    u_t = leak·v_(t−1) + scale_t·x_t + offset_t        s_t = [u_t > 1]
+    u_t = leak·v_(t−1) + scale_t·(x_t − mean_t) + shift_t        s_t = [u_t > 1]
     v_t = u_t − s_t·(1, or u_t for a reset to zero)
 
-Arrays are [steps, batch, height, row]. A row is one line of pixels with its channels innermost, and
-per-channel values come repeated along it, so the inner loops are long and contiguous even when there
-are few channels. An x with a single step serves every step.
+x is [B, T, H, W, C]; with a single step, it serves every step. One row of an image goes through all
+the steps while its potentials stay in the cache. `table` is [T, 5, C], with the rows named below.
 """
 
-import numpy as np
+from typing import Any
+
 from numpy import ndarray
 
-from fedspike.common.snn.fused.support import kernel
+from fedspike.common.snn.fused.simd import LANES, above, load, multiply_add, prefetch, store, where, write
+from fedspike.common.snn.fused.support import helper, kernel
+
+MEAN, SCALE, SHIFT, SLOPE, CONSTANT = range(5)
+
+
+@helper
+def entry(table: ndarray, step: int, name: int, channel: int) -> Any:
+    return load(table, (5 * step + name) * table.shape[2] + channel)
+
+
+@helper
+def row_of(x: ndarray, image: int, step: int, row: int) -> int:
+    """Where that row starts."""
+    _, steps, height, width, channels = x.shape
+    return ((image * steps + min(step, steps - 1)) * height + row) * width * channels
+
+
+@helper
+def potential(v: Any, centred: Any, scale: Any, shift: Any, leak: float) -> Any:
+    return multiply_add(leak, v, multiply_add(scale, centred, shift))
+
+
+@helper
+def after_reset(u: Any, to_zero: bool) -> Any:
+    return where(above(u, 1.0), u - u if to_zero else u - 1.0, u)
 
 
 @kernel
-def moments(first: int, last: int, x: ndarray, sums: ndarray) -> None:
-    """sums[0, t] += x_t and sums[1, t] += x_t², over the images first..last and all their rows."""
-    steps, _, height, length = x.shape
-    for t in range(steps):
-        total, squares = sums[0, t], sums[1, t]
-        for b in range(first, last):
-            for h in range(height):
-                row = x[t, b, h]
-                for i in range(length):
-                    value = np.float64(row[i])
-                    total[i] += value
-                    squares[i] += value * value
-
-
-@kernel
-def fire(
-    first: int,
-    last: int,
-    x: ndarray,
-    scale: ndarray,
-    offset: ndarray,
-    leak: float,
-    reset_to_zero: bool,
-    pool_channels: int,
-    out: ndarray,
-) -> None:
-    """Write the spikes to `out`; or, if pool_channels is not 0, their 2×2 averages."""
-    steps, length = scale.shape
-    zero, one, quarter = x.dtype.type(0), x.dtype.type(1), x.dtype.type(0.25)
-    rows = 2 if pool_channels else 1
-    v = np.empty((rows, length), x.dtype)
-    unpooled = np.empty((rows, length), x.dtype)
-    for b in range(first, last):
-        for h in range(out.shape[2]):
-            v[:] = zero
+def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, v: ndarray) -> None:
+    """Write the spikes to `bits`, [B, T, H, W, groups]. v is room for one row."""
+    batch, _, height, width, channels = x.shape
+    steps, groups = len(table), channels // LANES
+    for b in range(batch):
+        for h in range(height):
+            for at in range(0, width * channels, LANES):
+                store(v, at, 0.0)
             for t in range(steps):
-                a, c, target = scale[t], offset[t], out[t, b, h]
-                for r in range(rows):
-                    row, membrane = x[t % len(x), b, h * rows + r], v[r]
-                    spikes = unpooled[r] if pool_channels else target
-                    for i in range(length):
-                        u = leak * membrane[i] + (a[i] * row[i] + c[i])
-                        rest = zero if reset_to_zero else u - one
-                        spikes[i] = one if u > one else zero
-                        membrane[i] = rest if u > one else u
-                if pool_channels:
-                    upper, lower = unpooled[0], unpooled[1]
-                    for i in range(length):
-                        upper[i] += lower[i]
-                    n = np.uint64(pool_channels)  # unsigned indices spare Numba its check for negative ones
-                    for start in range(0, len(target), pool_channels):
-                        to, left = np.uint64(start), np.uint64(2 * start)
-                        for k in range(n):
-                            target[to + k] = quarter * (upper[left + k] + upper[left + n + k])
+                start, target = row_of(x, b, t, h), row_of(bits, b, t, h)
+                ahead = row_of(x, b, t + 1, h) if t + 1 < x.shape[1] else row_of(x, b, t * 0, h + 1)
+                for g in range(groups):
+                    c = g * LANES
+                    mean, scale, shift = entry(table, t, MEAN, c), entry(table, t, SCALE, c), entry(table, t, SHIFT, c)
+                    for w in range(width):
+                        at = w * channels + c
+                        prefetch(x, ahead + c * width + w * LANES)
+                        u = potential(load(v, at), load(x, start + at) - mean, scale, shift, leak)
+                        write(bits, target + w * groups + g, above(u, 1.0))
+                        store(v, at, after_reset(u, to_zero))

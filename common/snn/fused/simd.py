@@ -1,23 +1,27 @@
-"""A vector of float32 for Numba kernels, whose own vectoriser gives up on loops over many arrays.
+"""A vector of 16 float32 for Numba kernels, whose own vectoriser gives up on loops over many arrays.
 
-It supports +, −, a float times a vector, and the functions below. LLVM maps it to the registers that
-the processor has. Nothing checks bounds: kernels use it on whole multiples of LANES only.
+LLVM maps it to one AVX-512 register, two of AVX2, or four of NEON or SSE. Vectors add, subtract and
+multiply, and a number stands for itself in every lane. A mask is a uint16 with a bit for each lane.
+Indices count from the start of a contiguous array of any shape, and nothing checks them.
 """
 
+import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
-# The matrix kernel holds seven vectors at once. These widths fill the registers of AVX-512 (32 of 16
-# floats), and of AVX2 (16 of 8) and NEON (32 of 4), without spilling.
-_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
-LANES = 64 if "+avx512f" in _FEATURES else 16
+LANES = 16
+FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
+AVX512 = "+avx512f" in FEATURES
 
-_LLVM = ir.VectorType(ir.FloatType(), LANES)
+LLVM_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_LLVM_MASK = ir.VectorType(ir.IntType(1), LANES)
+_INT32 = ir.IntType(32)
 
 
 class VectorType(types.Type):
@@ -26,18 +30,43 @@ class VectorType(types.Type):
 
 
 VECTOR = VectorType()
-register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LLVM))
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, LLVM_VECTOR))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    if kind.dtype != types.float32 or kind.layout != "C":
-        raise TypeError("vectors need a contiguous float32 array")
+def emit_address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    if kind.layout != "C":
+        raise TypeError("kernels need contiguous arrays")
     return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(_LLVM(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def emit_load(builder: Any, address: Any) -> Any:
+    return builder.load(builder.bitcast(address, LLVM_VECTOR.as_pointer()), align=4)
+
+
+def emit_store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(address, LLVM_VECTOR.as_pointer()), align=4)
+
+
+def emit_splat(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(LLVM_VECTOR(ir.Undefined), scalar, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, LANES)(None))
+
+
+def emit_call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(LLVM_VECTOR, [LLVM_VECTOR] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), vectors)
+
+
+def emit_prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    to_level_2 = _INT32(0), _INT32(2), _INT32(1)
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *to_level_2])
+
+
+@lower_cast(types.Float, VectorType)
+def _from_number(context: Any, builder: Any, kind: Any, wanted: Any, value: Any) -> Any:
+    return emit_splat(builder, context.cast(builder, value, kind, types.float32))
 
 
 @intrinsic
@@ -45,17 +74,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     """array.flat[index : index + LANES]"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.bitcast(_address(context, builder, array, *args), _LLVM.as_pointer()), align=4)
-
-    return VECTOR(array, types.intp), emit
-
-
-@intrinsic
-def repeat(typing: Any, array: Any, index: Any) -> Any:
-    """array.flat[index] in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _splat(builder, builder.load(_address(context, builder, array, *args)))
+        return emit_load(builder, emit_address(context, builder, array, *args))
 
     return VECTOR(array, types.intp), emit
 
@@ -65,42 +84,99 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """array.flat[index : index + LANES] = value"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _address(context, builder, array, *args[:2])
-        builder.store(args[2], builder.bitcast(address, _LLVM.as_pointer()), align=4)
+        emit_store(builder, emit_address(context, builder, array, *args[:2]), args[2])
         return context.get_dummy_value()
 
     return types.void(array, types.intp, VECTOR), emit
 
 
 @intrinsic
+def read(typing: Any, array: Any, index: Any) -> Any:
+    """array.flat[index], without Numba's test for a negative index."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(emit_address(context, builder, array, *args))
+
+    return array.dtype(array, types.intp), emit
+
+
+@intrinsic
+def write(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """array.flat[index] = value"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], emit_address(context, builder, array, *args[:2]))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, array.dtype), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring array.flat[index] into the cache. Harmless past the end of the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit_prefetch(builder, emit_address(context, builder, array, *args))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), emit
+
+
+def _emitter(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, builder, signature, args: emit(builder, *args)
+
+
+@intrinsic
 def full(typing: Any, value: Any) -> Any:
     """The number in every lane."""
-    return VECTOR(types.float32), lambda context, builder, signature, args: _splat(builder, args[0])
+    return VECTOR(VECTOR), _emitter(lambda builder, vector: vector)
 
 
 @intrinsic
 def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, in one instruction where the processor has it."""
+    return VECTOR(VECTOR, VECTOR, VECTOR), _emitter(lambda builder, *args: emit_call(builder, "fmuladd", *args))
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_LLVM, [_LLVM] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), args)
 
-    return VECTOR(VECTOR, VECTOR, VECTOR), emit
+@intrinsic
+def magnitude(typing: Any, a: Any) -> Any:
+    return VECTOR(VECTOR), _emitter(lambda builder, a: emit_call(builder, "fabs", a))
+
+
+@intrinsic
+def above(typing: Any, a: Any, b: Any) -> Any:
+    """The mask of a > b."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES))
+
+    return types.uint16(VECTOR, VECTOR), _emitter(emit)
+
+
+@intrinsic
+def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+    """a in the mask's lanes, and b in the others."""
+
+    def emit(builder: Any, mask: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.bitcast(mask, _LLVM_MASK), a, b)
+
+    return VECTOR(types.uint16, VECTOR, VECTOR), _emitter(emit)
 
 
 def _define(operation: Any, instruction: str) -> None:
-    @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
-        return VECTOR(VECTOR, VECTOR), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+    """ "contract" lets a product and a sum become one instruction. No sum is reordered."""
+    type_callable(operation)(lambda typing: lambda a, b: VECTOR if VECTOR in (a, b) else None)
 
-    def choose(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (Numba compares the signatures)
-        if b == VECTOR:
-            return (lambda a, b: apply(a, b)) if a == VECTOR else (lambda a, b: apply(full(a), b))
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = (context.cast(builder, arg, kind, VECTOR) for arg, kind in zip(args, signature.args, strict=True))
+        return getattr(builder, instruction)(*vectors, flags=["contract"])
 
-    overload(operation)(choose)
+    for kinds in itertools.product((VectorType, types.Float), repeat=2):
+        if VectorType in kinds:
+            lower_builtin(operation, *kinds)(emit)
 
 
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

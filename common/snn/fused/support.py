@@ -12,29 +12,36 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
-from torch import Tensor
+
+from fedspike.common.snn.fused.simd import LANES
 
 Kernel = Callable[..., None]
 Result = TypeVar("Result")
 
 CACHE_LINE = 64
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+# Kernels allocate nothing, so they can do without Numba's reference counting.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile on first use and keep the result on disk. No fast-math: each sum keeps its written order."""
     # Numba notices a change to a kernel's own file only, not to what the kernel calls. The name covers that.
     function.__qualname__ += f"_{_SOURCES:08x}"
-    options = {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     except RuntimeError:  # no writable folder for the cache
-        return numba.njit(**options)(function)
+        return numba.njit(nogil=True, **_OPTIONS)(function)
+
+
+def subroutine(function: Kernel) -> Kernel:
+    """A function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A small function that is compiled into the kernels that call it."""
-    return numba.njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    """A small function that is compiled into its callers."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def in_threads(function: Callable[[int, int], Result], count: int) -> list[Result]:
@@ -45,19 +52,12 @@ def in_threads(function: Callable[[int, int], Result], count: int) -> list[Resul
     return [function(*slices[0]), *(future.result() for future in others)]
 
 
-def over_batch(function: Kernel, batch: int, *args: Any) -> None:
-    in_threads(lambda first, last: function(first, last, *args), batch)
-
-
-def summed_over_batch(function: Kernel, batch: int, *args: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Each thread's call gets, as its last argument, a float64 array to add to. Returns their total."""
-
-    def part(first: int, last: int) -> np.ndarray:
-        sums = np.zeros(shape)
-        function(first, last, *args, sums)
-        return sums
-
-    return functools.reduce(np.add, in_threads(part, batch))
+def summed(function: Callable[[int, int], np.ndarray], count: int) -> np.ndarray:
+    """The total of `in_threads`."""
+    total, *others = in_threads(function, count)
+    for part in others:
+        total += part
+    return total
 
 
 @functools.cache
@@ -66,20 +66,19 @@ def _pool(pid: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=os.cpu_count())
 
 
-def empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """NumPy asks Linux for huge pages and torch does not; at paper size, page faults cost seconds a step."""
-    return torch.from_numpy(_aligned(shape, like.detach().numpy().dtype))
+def groups_of(channels: int) -> int:
+    """Kernels see channels in whole vectors. The spare lanes hold zeros, and never fire."""
+    return -(-channels // LANES)
 
 
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    array = _aligned(shape, np.dtype(np.float32))
+def empty(*shape: int) -> np.ndarray:
+    """Float32, starting on a cache line. NumPy asks Linux for huge pages, which torch does not."""
+    size = 4 * math.prod(shape)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, np.float32, memory, -memory.__array_interface__["data"][0] % CACHE_LINE)
+
+
+def zeros(*shape: int) -> np.ndarray:
+    array = empty(*shape)
     array.fill(0)
     return array
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)

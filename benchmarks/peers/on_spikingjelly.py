@@ -1,4 +1,4 @@
-"""VGG9-BNTT built from SpikingJelly's own layers, as the peer in training_step.py."""
+"""From SpikingJelly's own layers, kept channels-last throughout."""
 
 import torch
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from fedspike.common.snn.layers import EPS, MOMENTUM
 from fedspike.common.snn.vgg9 import VGG9
+from peers.norms import copy_norms
 
 
 class ChannelsLast(nn.Module):
@@ -35,7 +36,7 @@ class JellyVGG9(nn.Module):
 
     def __init__(self, ours: VGG9, step_mode: str) -> None:
         super().__init__()
-        self.step_mode = step_mode
+        self.step_mode, self.steps = step_mode, ours.spec.architecture.steps
         arch, multi = ours.spec.architecture, step_mode == "m"
 
         def lif() -> nn.Module:
@@ -54,10 +55,15 @@ class JellyVGG9(nn.Module):
             theirs.load_state_dict(getattr(ours, name).state_dict())
             return theirs
 
+        def normaliser(kind: type, name: str, **options: str) -> nn.Module:
+            theirs = kind(arch.steps, getattr(ours, name).weight.shape[1], EPS, MOMENTUM, **options)
+            copy_norms(getattr(ours, name), theirs.bn_list)
+            return theirs
+
         modules = []
         for number, conv in enumerate(ours.layout.convs, start=1):
             synapse = layer.Conv2d(conv.inputs, conv.outputs, 3, padding=1, bias=False, step_mode=step_mode)
-            norm = layer.BatchNormThroughTime2d(arch.steps, conv.outputs, EPS, MOMENTUM)
+            norm = normaliser(layer.BatchNormThroughTime2d, f"bntt{number}")
             modules += [like(synapse, f"conv{number}")]
             modules += [StepNorms(norm), ChannelsLast(lif())] if multi else [norm, lif()]
             modules += [layer.AvgPool2d(2, step_mode=step_mode)] if conv.pool else []
@@ -65,15 +71,21 @@ class JellyVGG9(nn.Module):
             *modules,
             layer.Flatten(step_mode=step_mode),
             like(layer.Linear(ours.layout.flat, ours.layout.hidden, bias=False), "fc1"),
-            layer.BatchNormThroughTime1d(arch.steps, ours.layout.hidden, EPS, MOMENTUM, step_mode=step_mode),
+            normaliser(layer.BatchNormThroughTime1d, "bntt_fc", step_mode=step_mode),
             lif(),
             like(layer.Linear(ours.layout.hidden, len(ours.classes), bias=False), "fc2"),
         )
         self.to(memory_format=torch.channels_last)
 
     def forward(self, spikes: Tensor) -> Tensor:
-        """Input spikes [T, B, C, H, W] to logits."""
         spikes = spikes.permute(0, 1, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
-        outputs = self.layers(spikes) if self.step_mode == "m" else torch.stack([self.layers(x) for x in spikes])
+        first, rest = self.layers[0], self.layers[1:]
+        if self.step_mode == "m":
+            outputs = rest(first(spikes).expand(self.steps, -1, -1, -1, -1))
+        elif len(spikes) == 1:  # a direct input's first convolution is computed once
+            currents = first(spikes[0])
+            outputs = torch.stack([rest(currents) for _ in range(self.steps)])
+        else:
+            outputs = torch.stack([self.layers(x) for x in spikes])
         functional.reset_net(self)
         return outputs.mean(0)

@@ -1,0 +1,142 @@
+"""Who is timed in speed.py. Each makes a training step and an inference pass for one model and one batch."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedspike.client.training import Trainer
+from fedspike.common import machine
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.hardware import Hardware
+from fedspike.common.model_file import SavedModel
+from fedspike.common.snn.encoders import poisson
+from fedspike.common.snn.vgg9 import VGG9
+from fedspike.server.rounds import make_task
+
+
+class Work(NamedTuple):
+    train: Callable[[], object]
+    infer: Callable[[], object]
+
+
+def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = False) -> Work:
+    """A client's real step, with the SDFIL loss, which costs a little more than the peers' cross-entropy."""
+    trainer = Trainer(make_task(config, model.spec, 1), model.state, batch, 0, Hardware("cpu", low_memory=low_memory))
+    network = model.network()
+    return Work(lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.images))))
+
+
+def peer(
+    build: Callable[[VGG9], nn.Module],
+    config: Config,
+    model: SavedModel,
+    batch: Samples,
+    bfloat16: bool = False,
+) -> Work:
+    """It gets the allocator setting of fedspike's clients, without which it is much slower."""
+    machine.keep_freed_memory()
+    network, train = build(model.network()), config.train
+    optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
+
+    def logits() -> Tensor:
+        x = normalise(batch.images)[None]
+        if config.model.encoding != "direct":
+            x = poisson(x[0], torch.rand(config.model.timesteps, *x.shape[1:]), signed=True)
+        with torch.autocast("cpu", torch.bfloat16, bfloat16):
+            return network(x).float()
+
+    def step() -> None:
+        network.train()
+        optimiser.zero_grad()
+        F.cross_entropy(logits(), torch.tensor(batch.labels)).backward()
+        optimiser.step()
+
+    @torch.no_grad()
+    def infer() -> None:
+        network.eval()
+        logits()
+
+    return Work(step, infer)
+
+
+def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
+    """torch's dense convolutions and linear layer alone, on tensors that are made beforehand."""
+    machine.keep_freed_memory()
+    network, images = model.network(), len(batch) * config.model.timesteps
+    layers = []
+    for number, conv in enumerate(network.layout.convs, start=1):
+        count = len(batch) if number == 1 and config.model.encoding == "direct" else images
+        side = round(conv.pixels**0.5)
+        x, grad = (torch.rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
+        synapse = getattr(network, f"conv{number}").to(memory_format=torch.channels_last)
+        layers.append((synapse, x.requires_grad_(number > 1), grad))
+    flat = torch.rand(images, network.layout.flat, requires_grad=True)
+    layers.append((network.fc1, flat, torch.rand(images, network.layout.hidden)))
+
+    def step() -> None:
+        for synapse, x, grad in layers:
+            torch.autograd.grad(synapse(x), [synapse.weight, x][: 1 + x.requires_grad], grad)
+
+    @torch.no_grad()
+    def infer() -> None:
+        for synapse, x, _ in layers:
+            synapse(x)
+
+    return Work(step, infer)
+
+
+def jelly(network: VGG9, step_mode: str = "m") -> nn.Module:
+    from peers.on_spikingjelly import JellyVGG9
+
+    return JellyVGG9(network, step_mode)
+
+
+def snntorch(network: VGG9) -> nn.Module:
+    from peers.on_snntorch import SnnTorchVGG9
+
+    return SnnTorchVGG9(network)
+
+
+def compiled(network: VGG9, compile: bool = True) -> nn.Module:
+    from peers.compiled import CompiledVGG9
+
+    return CompiledVGG9(network, compile)
+
+
+OURS, JELLY, JELLY_16, FLOOR = "fedspike", "SpikingJelly, multi-step", "SpikingJelly, bfloat16", "Dense floor"
+FLOAT32_PEERS = {
+    JELLY: functools.partial(peer, jelly),
+    "SpikingJelly, single-step": functools.partial(peer, functools.partial(jelly, step_mode="s")),
+    "snnTorch": functools.partial(peer, snntorch),
+    "torch.compile": functools.partial(peer, compiled),
+}
+CONTENDERS: dict[str, Callable[[Config, SavedModel, Samples], Work]] = {
+    OURS: ours,
+    "fedspike, low memory": functools.partial(ours, low_memory=True),
+    **FLOAT32_PEERS,
+    JELLY_16: functools.partial(peer, jelly, bfloat16=True),
+    FLOOR: floor,
+}
+
+
+def check_same_network(model: SavedModel, batch: Samples) -> None:
+    """Refuse to compare unless the peers compute our logits and gradients. In float64, so no spike flips.
+
+    snnTorch is left out: its reset differs (see its file).
+    """
+    architecture = model.spec.architecture.model_copy(update={"timesteps": 3, "encoding": "direct"})
+    network = VGG9(model.spec.model_copy(update={"architecture": architecture}))
+    network.initialise(2, torch.Generator().manual_seed(0))
+    images = normalise(batch.images[:4]).double()
+    others = [other.double() for other in (jelly(network), jelly(network, "s"), compiled(network, compile=False))]
+    for other in others:
+        logits = network.double()(images), other(images[None])
+        torch.testing.assert_close(*logits)
+        firsts = next(network.parameters()), next(other.parameters())
+        gradients = (torch.autograd.grad(y.square().sum(), w) for y, w in zip(logits, firsts, strict=True))
+        torch.testing.assert_close(*gradients)

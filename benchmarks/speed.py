@@ -1,0 +1,123 @@
+"""A training step and an inference pass on fedspike and on its peers, side by side.
+
+    pip install -e '.[bench]'
+    python benchmarks/speed.py --data CIFAR10.npz
+
+Each contender runs in a process of its own, so that its peak memory is its own, and they take turns, so that
+a busy machine slows all alike. The first run trains a model of each shape, and keeps it in --models.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import trained
+from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, JELLY_16, OURS, check_same_network
+
+import fedspike
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Samples
+from fedspike.common.events import ignore
+from fedspike.common.model_file import SavedModel, read_model
+from fedspike.server.starting import first_model
+from fedspike.sim.step_bench import bench_batch, peak_mb
+
+NARROW = ["model.width=0.25", "model.encoding=direct"]
+SHAPES = {"paper": [], "narrow-2": [*NARROW, "model.timesteps=2"], "narrow-4": [*NARROW, "model.timesteps=4"]}
+CASES = [(weights, threads) for threads in (1, 2) for weights in ("fresh", "trained")]
+MIN_SECONDS = 1  # of each timing
+
+
+def set_up(shape: str, weights: str, options: argparse.Namespace) -> tuple[Config, SavedModel, Samples]:
+    # The height of SpikingJelly's built-in triangle; and a rate at which the timed steps leave the weights as they are.
+    settings = "model.surrogate_height=1", "train.lr=1e-6", "runtime.device=cpu", f"data.source={options.data}"
+    config = fedspike.load_config("paper-cifar10", *settings, *SHAPES[shape])
+    batch, spec = bench_batch(config)
+    if weights == "fresh":
+        return config, SavedModel(spec, first_model(config, spec, ignore)), batch
+    if not (path := options.models / f"{shape}.safetensors").exists():
+        trained.train(config, spec, path)
+    return config, read_model(path), batch
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    times: list[float] = []
+    while sum(times) < MIN_SECONDS:
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def measure(name: str, shape: str, options: argparse.Namespace) -> dict[str, float]:
+    found, quick = {}, False
+    for weights, threads in CASES:
+        work = CONTENDERS[name](*set_up(shape, weights, options))
+        torch.set_num_threads(threads)
+        for mode, function in work._asdict().items():
+            if f"{mode} fresh 1" not in found or quick or name == "torch.compile":
+                function()  # compiles, and touches the memory
+            found[f"{mode} {weights} {threads}"] = seconds_of(function)
+            found.setdefault("peak", peak_mb())
+        quick = found["train fresh 1"] < MIN_SECONDS
+        del work, function
+    return found
+
+
+def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
+    middle = {name: {key: statistics.median(values) for key, values in own.items()} for name, own in found.items()}
+    spread = max(max(values) / min(values) for own in found.values() for values in own.values())
+    for mode, title in (("train", "Training step"), ("infer", "Inference")):
+        keys, memory = [f"{mode} {weights} {threads}" for weights, threads in CASES], mode == "train"
+        heads = [f"{weights}, {threads} thread{'s' * (threads > 1)}" for weights, threads in CASES]
+        rows = [[f"{title}, {shape} (ms)", *heads, *["Peak MiB"] * memory], ["---"] * (5 + memory)]
+        for name, own in middle.items():
+            rows.append([name, *(f"{1000 * own[key]:,.0f}" for key in keys), *[f"{own['peak']:,.0f}"] * memory])
+        for label, others in (("the fastest float32 peer", FLOAT32_PEERS), (JELLY_16, [JELLY_16]), (FLOOR, [FLOOR])):
+            if present := [middle[name] for name in others if name in middle]:
+                ratios = (min(own[key] for own in present) / middle[OURS][key] for key in keys)
+                rows.append([f"**Against {label}**", *(f"{ratio:.1f}×" for ratio in ratios), *[""] * memory])
+        print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
+    if JELLY in middle:
+        print(f"Memory against {JELLY}: {middle[OURS]['peak'] / middle[JELLY]['peak']:.3f}×")
+    print(f"The repeats of one figure differ by at most {spread - 1:.0%}.\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", default="cifar10", help="a known dataset, an image folder or an .npz file")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--skip", nargs="+", choices=list(CONTENDERS)[1:], default=[], metavar="CONTENDER")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--models", type=Path, default=Path("runs/speed"))
+    parser.add_argument("--contender", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.contender:
+        return print(json.dumps(measure(options.contender[0], options.contender[1], options)))
+
+    for shape in options.shapes:
+        for weights in ("fresh", "trained"):
+            _, model, batch = set_up(shape, weights, options)
+            rates = ", ".join(f"{rate:.0%}" for rate in trained.spike_rates(model, batch))
+            print(f"Spike rates, {shape}, {weights}: {rates}", flush=True)
+        check_same_network(model, batch)
+        found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for name in [name for name in CONTENDERS if name not in options.skip] * options.repeats:
+            command = [sys.executable, *sys.argv, "--contender", name, shape]
+            line = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1]
+            print(shape, name, line, file=sys.stderr)
+            for key, value in json.loads(line).items():
+                found[name][key].append(value)
+        print()
+        report(shape, found)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""What a client trains on, and the line that tells its user."""
+
+import threading
+from dataclasses import dataclass
+
+from fedspike.common.config.schema import Config
+from fedspike.common.events import Note, Observer
+from fedspike.common.snn.engines import choose_device, choose_engine, has_mixed_precision
+
+PATIENCE = 4  # seconds; loading kernels that are compiled already takes less
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The client's own choices. A task never sets them."""
+
+    device: str = "auto"
+    engine: str = "auto"
+    threads: int = 1
+    low_memory: bool = False
+    precision: str = "float32"
+
+    @classmethod
+    def of(cls, config: Config) -> "Hardware":
+        runtime = config.runtime
+        return cls(runtime.device, config.model.engine, runtime.threads, runtime.low_memory, runtime.precision)
+
+
+def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> str:
+    """Also tries the engine, so that its kernels are compiled once, before any worker or deadline needs them."""
+    device = choose_device(hardware.device)
+    name, why = "reference", "an ANN has no spiking layers"
+    if spiking:
+        notice = threading.Timer(PATIENCE, observe, [Note("Compiling kernels for this processor. This happens once.")])
+        notice.start()
+        try:
+            name, _, why = choose_engine(hardware.engine, device.type)
+        finally:
+            notice.cancel()
+    line = f"Device: {device}, engine: {name}" + (f" ({why})" if why else "")
+    if hardware.precision == "mixed":
+        line += ", mixed precision" if has_mixed_precision(device) else ", float32 (mixed needs a GPU with bfloat16)"
+    return line + (", low memory" if hardware.low_memory and name == "fused" else "")

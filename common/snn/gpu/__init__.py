@@ -1,0 +1,1 @@
+"""The engine for CUDA: batch norm and neurons as Triton kernels, between torch's convolutions."""

@@ -1,0 +1,43 @@
+"""A fast engine's first use in a process: one small layer, forward and backward."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fedspike.common.snn import reference
+from fedspike.common.snn.layers import BNTT, Conv, dense
+from fedspike.common.snn.neuron import Neuron
+
+TOLERANCE = 0.02  # of each result's norm: room for a spike that rounding flips
+
+
+def problem_with(spiking_layer: Callable[..., Any], device_type: str, compare: bool) -> str | None:
+    """Why it cannot be used here, if so. With `compare`, it must also agree with the reference."""
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device_type, enabled=False):
+            found = _results(spiking_layer, device_type)
+            expected = _results(reference.spiking_layer, device_type) if compare else {}
+    except Exception as error:  # compilers and drivers fail in ways of their own
+        return f"its kernels fail here with {type(error).__name__}: {' '.join(str(error).split())[:200]}"
+    for name, value in expected.items():
+        if not (found[name] - value).norm() <= TOLERANCE * value.norm():
+            return f"its {name} differ from the reference's"
+    return None
+
+
+def _results(spiking_layer: Callable[..., Any], device_type: str) -> dict[str, Tensor]:
+    generator = torch.Generator().manual_seed(0)
+
+    def drawn(*shape: int) -> Tensor:
+        """In eighths, so that a convolution is exact in any precision that a GPU may pick for it."""
+        return (torch.randint(-8, 9, shape, generator=generator, device="cpu") / 8).to(device_type, torch.float32)
+
+    synapse, norm = (module.to(device_type, torch.float32) for module in (Conv(3, 40), BNTT(3, 40, 0.2)))
+    synapse.weight.data = drawn(40, 3, 3, 3)
+    spikes = dense(spiking_layer(drawn(3, 5, 3, 6, 6), synapse, norm, Neuron(0.95, False, 1.0), True))
+    (spikes * drawn(*spikes.shape)).sum().backward()
+    gradients = {f"gradients of the {name}": value.grad for name, value in norm.named_parameters()}
+    found = {"spikes": spikes, "gradients": synapse.weight.grad, "running variances": norm.running_var} | gradients
+    return {name: value.detach() for name, value in found.items() if value is not None}

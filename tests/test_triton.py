@@ -1,0 +1,76 @@
+"""The GPU engine against the reference: on a GPU if there is one, and under Triton's interpreter if not."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from layers import cases, check_random_layer, random_layer
+
+from fedspike.common.snn import reference
+from fedspike.common.snn.layers import Conv
+from fedspike.common.snn.neuron import Neuron
+from fedspike.common.snn.trial import problem_with
+
+pytest.importorskip("triton")
+from fedspike.common.snn.gpu import layer
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@settings(max_examples=30)
+@given(**cases)
+def test_triton_layer_equals_the_reference(**case):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        check_random_layer(layer.spiking_layer, **case, device=DEVICE)
+
+
+def test_mixed_precision_stays_close_to_the_reference():
+    found, x = [], torch.randn(3, 4, 3, 6, 6, generator=torch.Generator().manual_seed(0)).to(DEVICE)
+    for engine in (layer, reference):
+        modules = random_layer(Conv(3, 8), 3, True, torch.Generator().manual_seed(0)).to(DEVICE)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            spikes = engine.spiking_layer(x, *modules, Neuron(0.9, False, 1.0), True)
+        found.append([spikes, *torch.autograd.grad(spikes.float().square().sum(), list(modules.parameters()))])
+    assert [value.dtype for value in found[0]] == [torch.bfloat16] + [torch.float32] * 3
+    for ours, theirs in zip(*found, strict=True):
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
+
+
+def test_the_first_use_check_passes_right_kernels_and_no_wrong_ones():
+    def leaky(x, synapse, norm, neuron, pool):
+        return layer.spiking_layer(x, synapse, norm, Neuron(0.8, False, neuron.surrogate_height), pool)
+
+    def steep(x, synapse, norm, neuron, pool):
+        return layer.spiking_layer(x, synapse, norm, Neuron(neuron.leak, False, 1.1), pool)
+
+    assert problem_with(layer.spiking_layer, DEVICE, compare=True) is None
+    assert problem_with(leaky, DEVICE, compare=True) == "its spikes differ from the reference's"
+    assert problem_with(steep, DEVICE, compare=True) == "its gradients differ from the reference's"
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from fedspike.common.snn.gpu import kernels
+
+for kernel in (kernels.fire, kernels.through_neurons):
+    for kind, switch in (("*fp32", False), ("*bf16", True)):
+        kinds = dict.fromkeys(["x", "spikes", "grad"], kind) | {"height": "fp32"}
+        kinds |= dict.fromkeys(["x_step", "steps", "rows", "channels"], "i32")
+        constants = {name: getattr(kernels, name, switch) for name in kernel.arg_names if name.isupper()}
+        constants |= {"steps": 1, "rows": 1, "channels": 1} if switch else {}  # Triton makes a constant of any 1
+        signature = {name: "constexpr" if name in constants else kinds.get(name, "*fp32") for name in kernel.arg_names}
+        source = triton.compiler.ASTSource(kernel, signature, constants)
+        assert triton.compile(source, target=GPUTarget("cuda", 80, 32)).asm["cubin"]
+"""
+
+
+@pytest.mark.full
+def test_the_kernels_compile_for_a_gpu(tmp_path):
+    """The interpreter accepts code that the compiler does not. This needs no GPU."""
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
