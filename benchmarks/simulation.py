@@ -52,7 +52,9 @@ def total(records: Iterable[dict[str, Any]], key: str) -> float:
 def rounds(data: str, count: int) -> None:
     settings = data, f"federation.rounds={count + 1}"
     two, one = (run(workers, *settings, "evaluation.every=0").records for workers in (2, 1))
-    two_s, one_s = ((total(records, "seconds") - total(records, "evaluation_seconds")) / count for records in (two, one))
+    two_s, one_s = (
+        (total(records, "seconds") - total(records, "evaluation_seconds")) / count for records in (two, one)
+    )
     busy = (total(two, "train_seconds") / 2 + total(two, "evaluation_seconds")) / total(two, "seconds")
     print(f"Training or evaluating, of two workers' time: {busy:.1%}")
     print(f"A round without evaluation: {one_s:.1f} s on one worker, {two_s:.1f} s on two ({one_s / two_s:.2f}×)")

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import torch
 import trained
-from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, JELLY_16, OURS, check_same_network
+from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, JELLY_16, OURS, Work, check_same_network
 
 import fedspike
 from fedspike.common.config.schema import Config
@@ -42,8 +42,11 @@ def set_up(shape: str, weights: str, options: argparse.Namespace) -> tuple[Confi
     batch, spec = bench_batch(config)
     if weights == "fresh":
         return config, SavedModel(spec, first_model(config, spec, ignore)), batch
-    if not (path := options.models / f"{shape}.safetensors").exists():
+    path = options.models / f"{shape}{'-thinned' * (weights == 'thinned')}.safetensors"
+    if weights == "trained" and not path.exists():
         trained.train(config, spec, path)
+    elif not path.exists():
+        trained.thin_out(set_up(shape, "trained", options)[1], batch, path)
     return config, read_model(path), batch
 
 
@@ -68,7 +71,21 @@ def measure(name: str, shape: str, options: argparse.Namespace) -> dict[str, flo
             found.setdefault("peak", peak_mb())
         quick = found["train fresh 1"] < MIN_SECONDS
         del work, function
+    if name == OURS and shape == "paper":  # the peers' arithmetic is dense, whatever the spikes
+        torch.set_num_threads(1)
+        work = CONTENDERS[name](*set_up(shape, "thinned", options))
+        found |= {f"{mode} thinned 1": seconds_of(function) for mode, function in work._asdict().items()}
     return found
+
+
+def leaders(found: dict[str, dict[str, list[float]]]) -> list[str]:
+    """The float32 peers that are the fastest at something. Only they and fedspike are run again."""
+    peers, timings = (
+        [name for name in FLOAT32_PEERS if name in found],
+        [f"{mode} {weights} {threads}" for mode in Work._fields for weights, threads in CASES],
+    )
+    best = {key: min(min(found[name][key]) for name in peers) for key in timings if peers}
+    return [name for name in peers if any(best[key] in found[name][key] for key in timings)]
 
 
 def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
@@ -85,6 +102,9 @@ def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
                 ratios = (min(own[key] for own in present) / middle[OURS][key] for key in keys)
                 rows.append([f"**Against {label}**", *(f"{ratio:.1f}×" for ratio in ratios), *[""] * memory])
         print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
+        peers = [middle[name][f"{mode} trained 1"] for name in FLOAT32_PEERS if name in middle]
+        if peers and (thinned := middle[OURS].get(f"{mode} thinned 1")):
+            print(f"Thinned weights, 1 thread: {1000 * thinned:,.0f} ms, {min(peers) / thinned:.1f}×\n")
     if JELLY in middle:
         print(f"Memory against {JELLY}: {middle[OURS]['peak'] / middle[JELLY]['peak']:.3f}×")
     print(f"The repeats of one figure differ by at most {spread - 1:.0%}.\n", flush=True)
@@ -103,18 +123,19 @@ def main() -> None:
         return print(json.dumps(measure(options.contender[0], options.contender[1], options)))
 
     for shape in options.shapes:
-        for weights in ("fresh", "trained"):
+        for weights in ("fresh", "trained", *["thinned"] * (shape == "paper")):
             _, model, batch = set_up(shape, weights, options)
             rates = ", ".join(f"{rate:.0%}" for rate in trained.spike_rates(model, batch))
             print(f"Spike rates, {shape}, {weights}: {rates}", flush=True)
         check_same_network(model, batch)
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for name in [name for name in CONTENDERS if name not in options.skip] * options.repeats:
-            command = [sys.executable, *sys.argv, "--contender", name, shape]
-            line = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()[-1]
-            print(shape, name, line, file=sys.stderr)
-            for key, value in json.loads(line).items():
-                found[name][key].append(value)
+        for repeat in range(options.repeats):
+            for name in [*leaders(found), OURS] if repeat else [n for n in CONTENDERS if n not in options.skip]:
+                command = [sys.executable, *sys.argv, "--contender", name, shape]
+                line = subprocess.check_output(command, text=True).splitlines()[-1]
+                print(shape, name, line, file=sys.stderr)
+                for key, value in json.loads(line).items():
+                    found[name][key].append(value)
         print()
         report(shape, found)
 

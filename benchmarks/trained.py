@@ -16,27 +16,58 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import SavedModel, write_model
 from fedspike.common.snn.engines import spiking_layer
-from fedspike.common.snn.layers import dense
+from fedspike.common.snn.layers import BNTT, dense
 from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import Arrays, ModelState, state_of
 from fedspike.server.rounds import make_task
 from fedspike.server.starting import first_model
 
-STEPS, BATCH = 1000, 8
+BATCH, THINNING = 16, 0.4
+RECIPE = {"train.lr": 0.01, "train.momentum": 0.9, "train.weight_decay": 0.006, "model.init_gain": 1, "loss.beta": 0}
+STAGES = (700, 5), (40, 1000)  # training steps, and the most time steps that they use
 
 
 def train(config: Config, spec: ModelSpec, path: Path) -> None:
-    """Centralised, with the paper's optimiser at a rate that suits the small batch."""
-    data, rng = load_dataset(config.data).train, np.random.default_rng(0)
-    task = make_task(with_settings(config, {"train.lr": 0.03}), spec, 1)
-    trainer, losses = Trainer(task, first_model(config, spec, ignore), data, 0, Hardware("cpu")), []
-    for step in range(1, STEPS + 1):
-        batch = data[rng.choice(len(data), BATCH)]
-        images = fit_images(batch.images, spec.image_shape[0], spec.image_shape[1:])
-        losses.append(trainer.step(Samples(images, batch.labels)).cross_entropy.item())
-        if step % 100 == 0:
-            print(f"{path}: step {step} of {STEPS}, cross-entropy {np.mean(losses[-100:]):.2f}", file=sys.stderr)
+    """Centralised and short, and mostly with few time steps. Later time steps start as copies of the last.
+
+    The strong weight decay thins out the spikes, as a long run's weaker one does.
+    """
+    data, rng, config = load_dataset(config.data).train, np.random.default_rng(0), with_settings(config, RECIPE)
+    arrays: Arrays = {}
+    for steps, most in STAGES:
+        short = spec.architecture.model_copy(update={"timesteps": min(most, spec.architecture.steps)})
+        task = make_task(config, spec.model_copy(update={"architecture": short}), 1)
+        fresh = first_model(config, task.spec, ignore).arrays
+        arrays = {name: _lengthened(arrays.get(name, array), array.shape) for name, array in fresh.items()}
+        trainer, losses = Trainer(task, ModelState.of(arrays), data, 0, Hardware("cpu")), []
+        for step in range(steps):
+            trainer.task = task.model_copy(update={"lr": task.lr * min(1, (steps - step) / 200)})
+            batch = data[rng.choice(len(data), BATCH)]
+            images = fit_images(batch.images, spec.image_shape[0], spec.image_shape[1:])
+            losses.append(trainer.step(Samples(images, batch.labels)).cross_entropy.item())
+        arrays = trainer.learner.export().arrays
+        print(f"{path}: cross-entropy {np.mean(losses[-40:]):.2f} after {steps} steps", file=sys.stderr)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_model(path, SavedModel(spec, trainer.learner.export()))
+    write_model(path, SavedModel(spec, ModelState.of(arrays)))
+
+
+def _lengthened(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return array if array.shape == shape else array[np.minimum(np.arange(shape[0]), len(array) - 1)]
+
+
+@torch.no_grad()
+def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
+    """A stand-in for a fully trained model, whose layers fire 9% of the time on average (the SDFIL paper's Table 8).
+
+    It is this model with every γ scaled down, and its running statistics measured again. It serves for timing only.
+    """
+    network, generator = model.network().train(), torch.Generator().manual_seed(0)
+    for norm in network.children():
+        if isinstance(norm, BNTT):
+            norm.weight *= THINNING
+    for _ in range(30):
+        network.hidden(normalise(batch.images[:8]), generator)
+    write_model(path, SavedModel(model.spec, ModelState.of(model.state.arrays | state_of(network).arrays)))
 
 
 @torch.no_grad()

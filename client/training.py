@@ -45,13 +45,15 @@ class Trainer:
         labels = torch.tensor(batch.labels, device=self.device)
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
             loss: Loss = self.learner(images, labels, self.draws, self.logit_shift)
-        gradients = list(torch.autograd.grad(loss.total, self.parameters))
+        # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
+        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss.total, self.parameters)]
         # The functional form, because torch.optim.SGD imports the compiler: two seconds in each new process.
         with torch.no_grad():
             sgd(
                 self.parameters,
                 gradients,
                 self.momenta,
+                fused=True,
                 lr=self.task.lr,
                 momentum=train.momentum,
                 weight_decay=train.weight_decay,

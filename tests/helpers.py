@@ -14,7 +14,7 @@ from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.vgg9 import VGG9
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(__file__).parent / "data"
 FEDSPIKE = [sys.executable, "-m", "fedspike"]
 TINY = {
@@ -59,6 +59,10 @@ def make_network(engine="auto", **spec):
 
 def records(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def untimed(folder):
+    return [{key: value for key, value in line.items() if not key.endswith("seconds")} for line in records(folder)]
 
 
 def summary(folder):

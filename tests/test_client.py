@@ -11,7 +11,7 @@ from fedspike.client.training import Trainer, batches
 from fedspike.common.config.schema import NoiseConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.events import ignore
-from fedspike.common.hardware import Hardware
+from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.learner import Learner
 from fedspike.common.seeds import SecretDraws
 from fedspike.common.update import Update
@@ -95,3 +95,8 @@ def test_flips_and_shifts():
     assert (len(rows), set(rows), set(columns)) == (2000, {2, 3, 4}, {1, 2, 3, 5, 6, 7})
     assert (columns > 4).mean() == pytest.approx(0.5, abs=0.05)
     assert np.array_equal(moved[:, 1], 2 * moved[:, 0])
+
+
+def test_mixed_precision_on_a_cpu_says_that_it_is_float32():
+    line = describe_hardware(Hardware("cpu", low_memory=True, precision="mixed"), True, print)
+    assert line == "Device: cpu, engine: fused, float32 (mixed needs a GPU with bfloat16), low memory"

@@ -16,7 +16,9 @@ from layers import assert_alike, cases, check_random_layer, expected, random_lay
 from torch.nn import functional as F
 
 from fedspike.common.snn import engines, reference, vgg9
-from fedspike.common.snn.fused import inputs, layer, winograd
+from fedspike.common.snn.fused import gradient, inputs, layer, scatter, winograd
+from fedspike.common.snn.fused.convolution import Convolution
+from fedspike.common.snn.fused.synapses import currents_of
 from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense, dense
 from fedspike.common.snn.neuron import Neuron, lif_step
 
@@ -47,6 +49,15 @@ def test_layers_read_each_others_packed_spikes(channels, size, pool):
     ours, exact = results(layer.spiking_layer, *stack(channels, size, pool)), expected(*stack(channels, size, pool))
     assert exact[0].any()
     assert_alike(ours, exact)
+
+
+@pytest.mark.parametrize("channels", [7, 20])  # with 20, the second layer's gradient overwrites its currents
+def test_large_currents_are_computed_again_in_parts(channels, monkeypatch):
+    monkeypatch.setattr(gradient, "LARGE_BYTES", 0)
+    monkeypatch.setattr(gradient, "PARTS", 3)
+    assert_alike(
+        results(layer.spiking_layer, *stack(channels, (5, 4), False)), expected(*stack(channels, (5, 4), False))
+    )
 
 
 def test_low_memory_changes_no_bit():
@@ -125,11 +136,42 @@ def test_winograd_convolution_and_gradients(images, size, channels, threads):
     y = F.conv2d(x.requires_grad_(), weight.requires_grad_(), padding=1)
     exact = y.detach(), *torch.autograd.grad(y, [x, weight], grad)
 
-    convolution = winograd.Convolution(inputs.Input.of_tensor(x.detach().float()[None]), weight.detach().float())
-    currents, _ = layer._currents(convolution, False)
-    of_x, of_weight = convolution.gradients(inputs.Input.of_tensor(grad.float()[None]).numbers(), True)
+    convolution = Convolution(inputs.Input.of_tensor(x.detach().float()[None]), weight.float(), True)
+    currents, _ = currents_of(convolution)
+    of_x, of_weight = convolution.gradients(
+        inputs.Input.of_tensor(grad.float()[None]).numbers(), slice(0, images), True
+    )
     planes = (torch.from_numpy(array[:, 0]).permute(0, 3, 1, 2) for array in (currents, of_x))
-    assert_alike([next(planes)[:, :made], next(planes)[:, :given], of_weight], exact, 2e-5)
+    assert_alike([next(planes)[:, :made], next(planes)[:, :given], torch.from_numpy(of_weight)], exact, 2e-5)
+
+
+def packed(spikes):
+    """[B, T, H, W, C] as a layer's output."""
+    bits = np.packbits(spikes.numpy(), -1, bitorder="little").view(np.uint16)
+    return inputs.Input.of_spikes(bits, False, spikes.shape[4], inputs.placeholder(spikes.shape))
+
+
+@given(
+    rates=st.lists(st.sampled_from([0, 0.03, 0.5, 1]), min_size=1, max_size=30),
+    size=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    channels=st.tuples(st.sampled_from([64, 192]), st.integers(1, 40)),
+    threads=st.integers(1, 3),
+)
+def test_sparse_and_dense_images_each_go_their_own_way(rates, size, channels, threads):
+    torch.set_num_threads(threads)
+    generator = seeded(len(rates))
+    spikes = torch.rand(len(rates), 2, *size, channels[0], generator=generator) < torch.tensor(rates).view(
+        -1, 1, 1, 1, 1
+    )
+    weight = torch.randn(channels[1], channels[0], 3, 3, generator=generator)
+    assert scatter.suits(packed(spikes), each_image=True).tolist() == [rate < 0.1 for rate in rates]
+    currents, moments = currents_of(Convolution(packed(spikes), weight, False), with_moments=True)
+    exact = F.conv2d(spikes.flatten(0, 1).permute(0, 3, 1, 2).double(), weight.double(), padding=1)
+    exact = exact.permute(0, 2, 3, 1).unflatten(0, (-1, 2))
+    sums = torch.stack([exact.sum((0, 2, 3)), exact.square().sum((0, 2, 3))], 1)
+    assert_alike([torch.from_numpy(array[..., : channels[1]]) for array in (currents, moments)], [exact, sums], 2e-5)
+    alone, _ = currents_of(Convolution(packed(spikes[-1:]), weight, False))
+    assert np.array_equal(alone[0], currents[-1])
 
 
 def test_inference_in_pieces_changes_no_spike(monkeypatch):
@@ -159,7 +201,8 @@ def test_kernels_without_avx512(tmp_path, name, features):
     script = (
         "import test_engines as t, fedspike.common.snn.fused.simd as simd; assert not simd.AVX512\n"
         "t.test_winograd_convolution_and_gradients(); t.test_rounding_flips_few_spikes((64, 64))\n"
-        "t.test_layers_read_each_others_packed_spikes(7, (7, 5), True)"
+        "t.test_layers_read_each_others_packed_spikes(7, (7, 5), True)\n"
+        "t.test_sparse_and_dense_images_each_go_their_own_way()"
     )
     in_another_process(script, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from faults import run_suite
-from helpers import ROOT, model_bytes, records, settings, summary, wait_for, wait_for_rounds
+from helpers import ROOT, model_bytes, records, settings, summary, untimed, wait_for, wait_for_rounds
 from lab import Lab
 from safetensors.numpy import load_file
 
@@ -38,7 +38,7 @@ def test_the_testbed_and_ray_give_the_same_weights(launcher, small_npz, tmp_path
     assert "Flower on Ray" in err
     testbed, ray = tmp_path / "testbed", tmp_path / "run"
     assert model_bytes(testbed) == model_bytes(ray)
-    assert [line | {"seconds": 0} for line in records(testbed)] == [line | {"seconds": 0} for line in records(ray)]
+    assert untimed(testbed) == untimed(ray)
     assert sorted(os.listdir(testbed)) == sorted(os.listdir(ray))
 
 
@@ -141,7 +141,9 @@ def test_another_host_reaches_the_fleet_routes_and_nothing_else(small_npz, tmp_p
 def compose_config(**environment):
     program = [found] if (found := shutil.which("docker-compose")) else ["docker", "compose"]
     command = [*program, "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | environment))["services"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PWD": str(ROOT)} | environment))[
+        "services"
+    ]
 
 
 @pytest.mark.full

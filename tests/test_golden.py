@@ -47,7 +47,9 @@ def model_file(tmp_path_factory):
     return folder / "model"
 
 
-@pytest.mark.parametrize(("engine", "dtype", "error"), [("auto", torch.float32, 1e-5), ("reference", torch.float64, 1e-9)])
+@pytest.mark.parametrize(
+    ("engine", "dtype", "error"), [("auto", torch.float32, 1e-5), ("reference", torch.float64, 1e-9)]
+)
 def test_it_matches_in_both_modes(model_file, engine, dtype, error, monkeypatch):
     model = fedspike.load_model(model_file, engine).to(dtype)
     np.testing.assert_allclose(model(IMAGES).detach(), GOLDEN["eval_logits"], atol=error)
@@ -68,8 +70,12 @@ def test_it_matches_in_both_modes(model_file, engine, dtype, error, monkeypatch)
     assert loss.item() == pytest.approx(GOLDEN["train_cross_entropy"], rel=error)
     norms = {name: getattr(model, name).weight.grad.norm().item() for name in GOLDEN["weight_gradient_norms"]}
     assert norms == pytest.approx(GOLDEN["weight_gradient_norms"], rel=100 * error)
-    assert model.bntt_fc.running_mean[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_mean_sum"], rel=error)
-    assert model.bntt_fc.running_var[-1].sum().item() == pytest.approx(GOLDEN["last_step_fc_running_var_sum"], rel=error)
+    assert model.bntt_fc.running_mean[-1].sum().item() == pytest.approx(
+        GOLDEN["last_step_fc_running_mean_sum"], rel=error
+    )
+    assert model.bntt_fc.running_var[-1].sum().item() == pytest.approx(
+        GOLDEN["last_step_fc_running_var_sum"], rel=error
+    )
 
 
 @pytest.mark.parametrize("wrap", ["module", "state_dict"])

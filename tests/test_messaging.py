@@ -1,5 +1,7 @@
 """Replies as they come from Flower."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
@@ -9,6 +11,7 @@ from fedspike import RunError
 from fedspike.common.update import Unreadable
 from fedspike.server.fleet import SimulatedFleet
 from fedspike.server.messaging import to_reply, to_wire
+from fedspike.server.pool import PooledFleet
 
 
 @pytest.fixture
@@ -69,3 +72,24 @@ def test_a_client_that_fails_or_stays_silent_stops_the_round(sent):
         SimulatedFleet(1, None).exchange(Grid(failure), [sent])
     with pytest.raises(RunError, match="1 of 1 clients did not answer"):
         SimulatedFleet(1, 0.01).exchange(Grid(), [sent])
+
+
+def test_a_pool_yields_replies_in_order_and_holds_few():
+    class LastFirst:
+        """Answers only the newest message at each look."""
+
+        def __init__(self):
+            self.sent = 0
+
+        def push_messages(self, messages):
+            self.sent += len(messages)
+            return messages
+
+        def pull_messages(self, ids):
+            return [SimpleNamespace(metadata=SimpleNamespace(reply_to_message_id=max(ids)), has_error=bool)]
+
+    grid, counts = LastFirst(), []
+    replies = PooledFleet(1000, nodes=3).replies(grid, list("abcdefgh"), lambda count, of: counts.append(count))
+    seen = [(reply.metadata.reply_to_message_id, grid.sent) for reply in replies]
+    assert seen == list(zip("abcdefgh", [3, 4, 5, 6, 7, 8, 8, 8], strict=True))
+    assert counts == list(range(1, 9))

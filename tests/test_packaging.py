@@ -75,6 +75,7 @@ def test_every_import_is_a_declared_dependency():
                 imported.add(node.module.partition(".")[0])
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     brought_by_those = {"llvmlite", "pydantic_core", "ray"}  # Ray comes with the sim extra
+    brought_by_those |= {"triton"}  # with torch's builds for CUDA; without it, a GPU gets the reference engine
     brought_by_those |= {"google", "httpx", "starlette", "uvicorn"}  # what Flower's own interfaces are made of
     owners = importlib.metadata.packages_distributions()
     needed = {owners[name][0].lower() for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}}

@@ -14,7 +14,8 @@ from fedspike.sim.workers import Host, workers_that_fit
 
 # Every source of randomness is on.
 RUN = (
-    "federation.rounds=12",
+    "federation.rounds=10",
+    "federation.per_round=4",  # more than one worker has nodes
     "model.encoding=poisson",
     "loss.label_noise=0.01",
     "train.flip=true",

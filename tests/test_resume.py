@@ -6,7 +6,7 @@ import signal
 
 import numpy as np
 import pytest
-from helpers import DATA, model_bytes, records, settings, small_arrays, summary, wait_for_rounds
+from helpers import DATA, model_bytes, records, settings, small_arrays, summary, untimed, wait_for_rounds
 
 import fedspike
 from fedspike.common.data.dataset import normalise
@@ -15,10 +15,6 @@ from fedspike.server import run_folder
 from fedspike.server.starting import resume_run, start_run
 
 LONG = "federation.rounds=25"
-
-
-def without_times(folder):
-    return [{key: value for key, value in line.items() if key != "seconds"} for line in records(folder)]
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
@@ -36,7 +32,7 @@ def test_a_stopped_run_goes_on_to_the_same_weights(launcher, cli, small_npz, tra
         file.write('{"round": 9')  # a line cut short
     assert cli("resume", folder, "--inline").status == 0
     assert model_bytes(folder) == model_bytes(train(LONG))
-    assert without_times(folder) == without_times(train(LONG))
+    assert untimed(folder) == untimed(train(LONG))
 
 
 @pytest.mark.parametrize("failing", range(8))
@@ -55,7 +51,7 @@ def test_the_disk_may_fill_at_any_write(cli, small_npz, train, tmp_path, monkeyp
     assert not list((tmp_path / "run").glob("*.partial"))
     assert cli(*(["resume", "run", "--inline"] if "fedspike resume run" in err else command)).status == 0
     assert model_bytes(tmp_path / "run") == model_bytes(expected)
-    assert without_times(tmp_path / "run") == without_times(expected)
+    assert untimed(tmp_path / "run") == untimed(expected)
 
 
 def test_a_run_killed_before_its_first_checkpoint_resumes(cli, train, tmp_path):

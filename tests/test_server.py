@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -146,3 +147,24 @@ def test_finite_updates_that_overflow_the_model_are_a_divergence(server):
 def test_one_clients_huge_loss_does_not_stop_the_run(server):
     server.absorb([honest(server), replace(honest(server, 1), metrics={"loss": 1e30, "cross_entropy": 1e30})])
     assert server.state.round == 1
+
+
+def test_the_largest_shards_train_first(server):
+    cohort, _ = server.plan()
+    sizes = [int((server.state.owners == client).sum()) for client in cohort]
+    assert sizes == sorted(sizes, reverse=True) != sorted(sizes)
+
+
+def test_updates_that_come_one_by_one_are_not_kept(server):
+    seen, alive = [], []
+
+    def updates():
+        for client in range(6):
+            update = honest(server, client)
+            alive.append(sum(reference() is not None for reference in seen))
+            seen.append(weakref.ref(update.delta["fc1.weight"]))
+            yield update
+
+    server.absorb(updates())
+    assert max(alive) <= 1
+    assert server.state.history[-1]["clients"] == list(range(6))

@@ -1,4 +1,4 @@
-"""A fast engine's first use in a process: one small layer, forward and backward."""
+"""A fast engine's first use in a process: two small layers, forward and backward."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,10 +34,12 @@ def _results(spiking_layer: Callable[..., Any], device_type: str) -> dict[str, T
         """In eighths, so that a convolution is exact in any precision that a GPU may pick for it."""
         return (torch.randint(-8, 9, shape, generator=generator, device="cpu") / 8).to(device_type, torch.float32)
 
-    synapse, norm = (module.to(device_type, torch.float32) for module in (Conv(3, 40), BNTT(3, 40, 0.2)))
-    synapse.weight.data = drawn(40, 3, 3, 3)
-    spikes = dense(spiking_layer(drawn(3, 5, 3, 6, 6), synapse, norm, Neuron(0.95, False, 1.0), True))
+    first, synapse = (Conv(*sizes).to(device_type, torch.float32) for sizes in ((3, 64), (64, 40)))
+    first_norm, norm = (BNTT(3, *sizes).to(device_type, torch.float32) for sizes in ((64, -0.5), (40, 0.2)))
+    first.weight.data, synapse.weight.data, neuron = drawn(64, 3, 3, 3), drawn(40, 64, 3, 3), Neuron(0.95, False, 1.0)
+    spikes = spiking_layer(drawn(3, 2, 3, 4, 4), first, first_norm, neuron, False)  # sparse, by that shift
+    spikes = dense(spiking_layer(spikes, synapse, norm, neuron, True))
     (spikes * drawn(*spikes.shape)).sum().backward()
     gradients = {f"gradients of the {name}": value.grad for name, value in norm.named_parameters()}
-    found = {"spikes": spikes, "gradients": synapse.weight.grad, "running variances": norm.running_var} | gradients
+    found = {"spikes": spikes, "gradients": first.weight.grad, "running variances": norm.running_var} | gradients
     return {name: value.detach() for name, value in found.items() if value is not None}

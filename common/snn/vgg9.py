@@ -12,7 +12,7 @@ from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
 FIRST_SHIFT = 0.2
-PIECE_ACTIVATIONS = 2**27  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
+PIECE_ACTIVATIONS = 2**28  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
 
 
 class VGG9(nn.Module):

@@ -16,7 +16,7 @@ from fedspike.common.snn.fused import simd
 from fedspike.common.snn.fused.simd import AVX512, LANES
 from fedspike.common.snn.fused.support import subroutine
 
-ROWS = 12  # every block's height divides this, or LANES where A is transposed
+ROWS, COLUMNS = 12, 8  # A is read in whole multiples of ROWS rows; or transposed, of COLUMNS columns
 DEPTH = 128  # of the sum at a time, so that a block's columns of B stay in the first-level cache
 CACHED = 200_000  # floats of A, B and C that surely stay in the second-level cache
 
@@ -85,7 +85,14 @@ _four_t, _two_t, _one_t = _block(_FOUR_T, 4, True), _block(_TWO_T, 2, True), _bl
 
 @subroutine
 def products(
-    a: ndarray, b: ndarray, c: ndarray, rows: int, inner: int, groups: int, transposed: bool, soon: tuple[ndarray, int, int]
+    a: ndarray,
+    b: ndarray,
+    c: ndarray,
+    rows: int,
+    inner: int,
+    groups: int,
+    transposed: bool,
+    soon: tuple[ndarray, int, int],
 ) -> None:
     """c[p] = a[p]·b[p], or c[p] += a[p]ᵀ·b[p], for every plane p. Arrays are [planes, groups, rows, 16].
 

@@ -163,8 +163,13 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return VECTOR(types.uint16, VECTOR, VECTOR), _emitter(emit)
 
 
+@intrinsic
+def count_ones(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), _emitter(lambda builder, word: builder.ctpop(word))
+
+
 def _define(operation: Any, instruction: str) -> None:
-    """ "contract" lets a product and a sum become one instruction. No sum is reordered."""
+    """The flag lets a product and a sum become one instruction. No sum is reordered."""
     type_callable(operation)(lambda typing: lambda a, b: VECTOR if VECTOR in (a, b) else None)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

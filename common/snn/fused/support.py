@@ -1,8 +1,10 @@
 """What the kernels share: compiling them, spreading them over threads, and their buffers."""
 
+import ctypes
 import functools
 import math
 import os
+import threading
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ Kernel = Callable[..., None]
 Result = TypeVar("Result")
 
 CACHE_LINE = 64
+_of_thread = threading.local()
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Kernels allocate nothing, so they can do without Numba's reference counting.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -75,10 +78,18 @@ def empty(*shape: int) -> np.ndarray:
     """Float32, starting on a cache line. NumPy asks Linux for huge pages, which torch does not."""
     size = 4 * math.prod(shape)
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, np.float32, memory, -memory.__array_interface__["data"][0] % CACHE_LINE)
+    return np.ndarray(shape, np.float32, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE)
 
 
 def zeros(*shape: int) -> np.ndarray:
     array = empty(*shape)
     array.fill(0)
     return array
+
+
+def scratch(name: str, *shape: int) -> np.ndarray:
+    """This thread's buffer of that name, holding anything. Layer after layer finds it in the cache."""
+    size, buffers = math.prod(shape), _of_thread.__dict__
+    if name not in buffers or len(buffers[name]) < size:
+        buffers[name] = zeros(size)
+    return buffers[name][:size].reshape(shape)

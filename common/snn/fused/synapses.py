@@ -1,12 +1,12 @@
-"""Where a layer's currents come from. `winograd.Convolution` is one source; here is the other."""
+"""Where a layer's currents come from. `convolution.Convolution` is one source; here is the other."""
 
 from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
-from torch import Tensor
 
 from fedspike.common.snn.fused.inputs import Input
+from fedspike.common.snn.fused.support import empty, summed
 
 
 class Synapses(Protocol):
@@ -23,8 +23,21 @@ class Synapses(Protocol):
     def currents(self, prepared: Any, first: int, last: int, out: ndarray, sums: ndarray) -> None:
         """Write those of the images first..last to `out`, and add their moments to `sums` unless it is empty."""
 
-    def gradients(self, grad: ndarray, wants_input: bool) -> tuple[ndarray | None, Tensor | None]:
-        """Of the input and of the weight, from that of the currents."""
+    def gradients(self, grad: ndarray, part: slice, wants_input: bool) -> tuple[ndarray | None, ndarray | None]:
+        """Of the input and of the weight, from that of the currents of these images."""
+
+
+def currents_of(synapses: Synapses, images: slice = slice(None), with_moments: bool = False) -> tuple[ndarray, ndarray]:
+    """The currents, and their moments, [steps, 2, channels], which are empty unless they are wanted."""
+    start, end, _ = images.indices(synapses.batch)
+    x, prepared = empty(end - start, synapses.steps, *synapses.shape), synapses.prepare()
+
+    def part(first: int, last: int) -> ndarray:
+        moments = np.zeros((synapses.steps * with_moments, 2, x.shape[4]))
+        synapses.currents(prepared, start + first, start + last, x[first:last], moments)
+        return moments
+
+    return x, summed(part, len(x))
 
 
 class Given:
@@ -45,5 +58,5 @@ class Given:
             sums[:, 0] += exact.sum((0, 2, 3))
             sums[:, 1] += np.square(exact, out=exact).sum((0, 2, 3))
 
-    def gradients(self, grad: ndarray, wants_input: bool) -> tuple[ndarray, None]:
+    def gradients(self, grad: ndarray, part: slice, wants_input: bool) -> tuple[ndarray, None]:
         return grad, None

@@ -8,74 +8,40 @@ Tiles go through in blocks, so V and M never leave the cache. A tile's result do
 """
 
 import numpy as np
-import torch
 from numpy import ndarray
-from torch import Tensor
-from torch.nn import functional as F
 
-from fedspike.common.snn.fused import tiles
-from fedspike.common.snn.fused.inputs import Input
-from fedspike.common.snn.fused.matmul import ROWS, products
+from fedspike.common.snn.fused import tiles, weights
+from fedspike.common.snn.fused.matmul import COLUMNS, ROWS, products
 from fedspike.common.snn.fused.moments import add_moments
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, summed, zeros
-
-G_BOTH_SIDES = torch.from_numpy(np.kron(tiles.G, tiles.G)).float()  # [36, 9]
-TUNE = {}
+from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, scratch, summed, zeros
 
 
-def _transformed(weight: Tensor) -> ndarray:
-    """[outputs, inputs, 3, 3] as U, [36, groups of outputs, inputs, 16]."""
+def convolve(values: ndarray, bits: ndarray, pool: bool, u: ndarray, y: ndarray, sums: ndarray) -> None:
+    """Write y, [N, H, W, 16·groups], and add its moments to `sums` unless that is empty."""
+    _forward(values, bits, pool, u, y, sums, *_buffers(u.shape[2], y))
+
+
+def gradients(values: ndarray, bits: ndarray, pool: bool, weight: ndarray, dy: ndarray, dx: ndarray) -> ndarray:
+    """Write the input's to dx, unless that is empty, and return the weight's."""
     outputs, inputs = weight.shape[:2]
-    groups = groups_of(outputs)
-    if outputs % LANES:
-        weight = F.pad(weight, (0, 0, 0, 0, 0, 0, 0, -outputs % LANES))
-    u = empty(36, groups, inputs, LANES)
-    taps = weight.reshape(groups, LANES, inputs, 9).permute(3, 0, 2, 1).reshape(9, -1)
-    torch.mm(G_BOTH_SIDES, taps, out=torch.from_numpy(u).view(36, -1))
-    return u
+    u = weights.transformed(weight, transposed=True) if len(dx) else empty(0, 0, 0, 0)
+
+    def part(first: int, last: int) -> ndarray:
+        du = zeros(36, groups_of(outputs), -(-inputs // COLUMNS) * COLUMNS, LANES)
+        _backward(first, last, values, bits, pool, inputs, dy, u, du, dx, *_buffers(inputs, dy))
+        return du
+
+    return weights.gradient(summed(part, len(dy)), outputs, inputs)
 
 
-class Convolution:
-    """Of one input with one weight. Currents are [B, T, H, W, 16·groups]."""
-
-    def __init__(self, x: Input, weight: Tensor) -> None:
-        self.x, self.weight = x, weight
-        self.batch, self.steps, height, width, _ = x.handle.shape
-        self.outputs, self.inputs = weight.shape[:2]
-        self.shape = height, width, LANES * groups_of(self.outputs)
-        self.across = -(-width // 4)
-
-    def prepare(self) -> ndarray:
-        return _transformed(self.weight)
-
-    def currents(self, u: ndarray, first: int, last: int, out: ndarray, sums: ndarray) -> None:
-        """Write those of the images first..last to `out`, and add their moments to `sums` unless it is empty."""
-        values, bits = (part[first * self.steps : last * self.steps] for part in self.x[:2])
-        y = out.reshape(-1, *self.shape)
-        _forward(values, bits, self.x.pool, u, y, sums, *self._buffers(False))
-
-    def gradients(self, grad: ndarray, wants_input: bool) -> tuple[ndarray | None, Tensor]:
-        """Of the input and of the weight, from that of the currents."""
-        dy, groups = grad.reshape(-1, *self.shape), groups_of(self.outputs)
-        u = _transformed(self.weight.transpose(0, 1)) if wants_input else empty(0, 0, 0, 0)
-        dx = empty(len(dy) * wants_input, *self.x.handle.shape[2:])
-
-        def part(first: int, last: int) -> ndarray:
-            du = zeros(36, groups, -(-self.inputs // 8) * 8, LANES)
-            _backward(first, last, *self.x[:3], self.inputs, dy, u, du, dx, *self._buffers(True))
-            return du
-
-        taps = G_BOTH_SIDES.T @ torch.from_numpy(summed(part, len(dy))).view(36, -1)
-        of_weight = taps.view(3, 3, groups, -1, LANES).permute(2, 4, 3, 0, 1).flatten(0, 1)
-        return dx.reshape(self.x.handle.shape) if wants_input else None, of_weight[: self.outputs, : self.inputs]
-
-    def _buffers(self, backward: bool) -> tuple[ndarray, ndarray, ndarray]:
-        """V, M and three strips. A block has enough tiles that reading U costs little, and few enough for the cache."""
-        block = TUNE.get(backward) or (24 if self.inputs * self.outputs <= 64 * 64 else 96)
-        block = -(-max(block, self.across) // ROWS) * ROWS + 1  # the spare row spreads planes over the cache's sets
-        v, m = (empty(36, groups_of(channels), block, LANES) for channels in (self.inputs, self.outputs))
-        return v, m, zeros(3, 6, 4 * self.across + 2, LANES)
+def _buffers(inputs: int, y: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+    """V, M and three strips. A block has enough tiles that reading U costs little, and few enough for the cache."""
+    across, outputs = -(-y.shape[2] // 4), y.shape[3]
+    block = 24 if inputs * outputs <= 64 * 64 else 48 if inputs * outputs <= 128 * 128 else 96
+    block = -(-max(block, across) // ROWS) * ROWS + 1  # the spare row spreads the planes over the cache's sets
+    v, m = scratch("V", 36, groups_of(inputs), block, LANES), scratch("M", 36, outputs // LANES, block, LANES)
+    return v, m, zeros(3, 6, 4 * across + 2, LANES)
 
 
 @helper

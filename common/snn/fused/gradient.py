@@ -1,0 +1,92 @@
+"""A fused layer's backward pass: through the neurons for the batch's sums, again for dx, then through the synapses.
+
+Currents that were not kept are computed again. Large ones go in parts, so that at most one large array lives.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from fedspike.common.snn.fused import backward
+from fedspike.common.snn.fused.inputs import placeholder
+from fedspike.common.snn.fused.norm import Normaliser
+from fedspike.common.snn.fused.support import empty, summed, zeros
+from fedspike.common.snn.fused.synapses import Synapses, currents_of
+from fedspike.common.snn.neuron import Neuron
+
+LARGE_BYTES = 2**27  # of currents; larger ones are never kept
+PARTS = 8
+
+
+class Fired(NamedTuple):
+    synapses: Synapses
+    kept: list[ndarray]  # the currents, until their gradient overwrites them
+    normaliser: Normaliser
+    neuron: Neuron
+    pool: bool
+
+
+class InGraph(torch.autograd.Function):
+    """Puts a layer that has already fired into autograd's graph: (handle, weight, γ, shift, leak, Fired, shape)."""
+
+    @staticmethod
+    def forward(ctx: Any, handle: Tensor, weight: Tensor | None, *others: Any) -> Tensor:
+        *_, ctx.layer, shape = others
+        ctx.save_for_backward(weight)  # so that torch notices if it changes before the backward pass
+        return placeholder(shape)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors
+        found = _gradients(ctx.layer, grad.contiguous().numpy(), ctx.needs_input_grad[0])
+        pairs = zip(found, ctx.needs_input_grad, strict=False)
+        return *(torch.from_numpy(value) if wanted else None for value, wanted in pairs), None, None
+
+
+@np.errstate(all="ignore")
+def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...]:
+    synapses, batch = layer.synapses, len(grad)
+    shape = batch, synapses.steps, *synapses.shape
+    size = -(-batch // PARTS) if 4 * math.prod(shape) > LARGE_BYTES else batch
+    parts = [slice(start, min(start + size, batch)) for start in range(0, batch, size)]
+    in_place = wants_input and synapses.x.handle.shape == shape  # the input's gradient can take the currents' room
+    whole = layer.kept.pop() if layer.kept else None
+    if whole is None and (in_place or len(parts) == 1):
+        whole = currents_of(synapses)[0]
+
+    def currents(part: slice) -> ndarray:
+        return currents_of(synapses, part)[0] if whole is None else whole[part]
+
+    sums = np.sum([_through_neurons(layer, currents(part), grad[part], summing=True) for part in parts], 0)
+    of_gamma, of_shift = layer.normaliser.gradients(sums)
+    of_input: Any = (whole if in_place else empty(*synapses.x.handle.shape)) if wants_input and parts[1:] else None
+    of_weight: Any = None
+    for part in parts:
+        _through_neurons(layer, x := currents(part), grad[part], summing=False)
+        of_part, share = synapses.gradients(x, part, wants_input)
+        of_weight = share if of_weight is None else of_weight + share
+        if of_input is None:
+            of_input = of_part
+        else:
+            of_input[part] = of_part
+    return of_input, of_weight, of_gamma, of_shift, np.full(np.shape(layer.neuron.leak), sums[:, 2].sum(), np.float32)
+
+
+def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool) -> ndarray:
+    """Returns the sums; or, unless `summing`, turns x into its gradient."""
+    neuron, table = layer.neuron, layer.normaliser.table
+    kind = neuron.reset_to_zero, neuron.surrogate == "arctan"
+    settings = np.float32(neuron.leak_value), *kind, np.float32(neuron.surrogate_height), layer.pool
+
+    def part(first: int, last: int) -> ndarray:
+        sums = np.zeros((len(table) * summing, 3, x.shape[4]))
+        room = np.zeros(sums.shape, np.float32), zeros(len(table) + 3, *x.shape[3:])
+        backward.through_neurons(x[first:last], table, *settings, grad[first:last], sums, *room)
+        return sums
+
+    return summed(part, len(x))
