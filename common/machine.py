@@ -14,7 +14,7 @@ from fedspike.common.snn.spec import ModelSpec
 CGROUP = Path("/sys/fs/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
-BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 36}
+BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 24}
 COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and their encoded forms
 
 

@@ -16,13 +16,18 @@ from layers import assert_alike, cases, check_random_layer, expected, random_lay
 from torch.nn import functional as F
 
 from fedspike.common.snn import engines, reference, vgg9
-from fedspike.common.snn.fused import gradient, inputs, layer, scatter, winograd
+from fedspike.common.snn.fused import gradient, inputs, layer, scatter, support, winograd
 from fedspike.common.snn.fused.convolution import Convolution
 from fedspike.common.snn.fused.synapses import currents_of
 from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense, dense
 from fedspike.common.snn.neuron import Neuron, lif_step
 
 LIF = Neuron(0.95, False, 0.3)
+
+
+@pytest.fixture(autouse=True)
+def _threads_for_any_work(monkeypatch):
+    monkeypatch.setattr(support, "WORTH_A_THREAD", 1)
 
 
 def seeded(seed=0):
@@ -139,7 +144,7 @@ def test_winograd_convolution_and_gradients(images, size, channels, threads):
     convolution = Convolution(inputs.Input.of_tensor(x.detach().float()[None]), weight.float(), True)
     currents, _ = currents_of(convolution)
     of_x, of_weight = convolution.gradients(
-        inputs.Input.of_tensor(grad.float()[None]).numbers(), slice(0, images), True
+        inputs.Input.of_tensor(grad.float()[None]).numbers(), slice(0, images), True, lambda first, last: None
     )
     planes = (torch.from_numpy(array[:, 0]).permute(0, 3, 1, 2) for array in (currents, of_x))
     assert_alike([next(planes)[:, :made], next(planes)[:, :given], torch.from_numpy(of_weight)], exact, 2e-5)

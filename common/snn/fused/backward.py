@@ -58,13 +58,15 @@ def through_neurons(
 ) -> None:
     """Add Σ dy_t, Σ dy_t·(x_t − mean_t) and Σ dy_t·v_(t−1) to `sums`, [T, 3, C]; or if that is empty, put dx in x.
 
-    `partial` is float32 zeros like `sums`. `rows` is zeros, with room for T + 3 rows: a row of zeros as the
+    `partial` is float32 zeros like `sums`. `rows` has room for T + 3 rows: a row of zeros as the
     potentials before the first step, those of each step, the carried dy, and dx summed over the steps.
     """
     batch, given, _, width, channels = x.shape
     steps, length, side = len(table), width * channels, 1 if pool else 0
     carry, total = (steps + 1) * length, (steps + 2) * length
     weight = full(height / 4 if pool else height)
+    for at in range(0, length, LANES):
+        store(rows, at, 0.0)
     for b in range(batch):
         for h in range(x.shape[2]):
             for t in range(steps):

@@ -9,7 +9,8 @@ from torch import Tensor
 from fedspike.common.snn.fused import scatter, weights, winograd
 from fedspike.common.snn.fused.inputs import Input
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, groups_of
+from fedspike.common.snn.fused.support import empty, groups_of, summed
+from fedspike.common.snn.fused.synapses import Writer
 
 
 class Plan(NamedTuple):
@@ -25,6 +26,7 @@ class Convolution:
         self.x, self.weight, self.training = x, weight.detach().contiguous().numpy(), training
         self.batch, self.steps, height, width, _ = x.handle.shape
         self.shape = height, width, LANES * groups_of(len(weight))
+        self.cost = 4 + x.channels // 4
 
     def prepare(self) -> Plan:
         sparse = scatter.suits(self.x, each_image=not self.training).tolist()
@@ -43,12 +45,18 @@ class Convolution:
                 winograd.convolve(values, bits, self.x.pool, prepared.forms[False], y, sums)
             start = end
 
-    def gradients(self, grad: ndarray, part: slice, wants_input: bool) -> tuple[ndarray | None, ndarray]:
-        dy = grad.reshape(-1, *self.shape)
+    def gradients(self, grad: ndarray, part: slice, wants_input: bool, write: Writer) -> tuple[ndarray, ndarray]:
         dx = empty(len(grad) * wants_input, *self.x.handle.shape[1:])
-        images = self._images(part.start, part.stop)
-        of_weight = winograd.gradients(*images, self.x.pool, self.weight, dy, dx.reshape(-1, *dx.shape[2:]))
-        return dx if wants_input else None, of_weight
+        u = weights.transformed(self.weight, transposed=True) if wants_input else empty(0, 0, 0, 0)
+        outputs, inputs = self.weight.shape[:2]
+
+        def share(first: int, last: int) -> ndarray:
+            write(first, last)
+            images = self._images(part.start + first, part.start + last)
+            planes = (array[first:last].reshape(-1, *array.shape[2:]) for array in (grad, dx))
+            return winograd.gradients(*images, self.x.pool, inputs, u, *planes)
+
+        return dx, weights.gradient(summed(share, len(grad), 2 * grad.size * self.cost), outputs, inputs)
 
     def _images(self, first: int, last: int) -> tuple[ndarray, ndarray]:
         chosen = slice(first * self.steps, last * self.steps)

@@ -3,6 +3,7 @@
 Currents that were not kept are computed again. Large ones go in parts, so that at most one large array lives.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from fedspike.common.snn.fused import backward
 from fedspike.common.snn.fused.inputs import placeholder
 from fedspike.common.snn.fused.norm import Normaliser
-from fedspike.common.snn.fused.support import empty, summed, zeros
+from fedspike.common.snn.fused.support import empty, scratch, summed
 from fedspike.common.snn.fused.synapses import Synapses, currents_of
 from fedspike.common.snn.neuron import Neuron
 
@@ -62,31 +63,31 @@ def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...
     def currents(part: slice) -> ndarray:
         return currents_of(synapses, part)[0] if whole is None else whole[part]
 
-    sums = np.sum([_through_neurons(layer, currents(part), grad[part], summing=True) for part in parts], 0)
+    def sums_of(part: slice) -> ndarray:
+        x = currents(part)
+        return summed(functools.partial(_through_neurons, layer, x, grad[part], True), len(x), 4 * x.size)
+
+    sums = functools.reduce(np.add, map(sums_of, parts))
     of_gamma, of_shift = layer.normaliser.gradients(sums)
     of_input: Any = (whole if in_place else empty(*synapses.x.handle.shape)) if wants_input and parts[1:] else None
     of_weight: Any = None
     for part in parts:
-        _through_neurons(layer, x := currents(part), grad[part], summing=False)
-        of_part, share = synapses.gradients(x, part, wants_input)
+        write = functools.partial(_through_neurons, layer, x := currents(part), grad[part], False)
+        of_part, share = synapses.gradients(x, part, wants_input, write)
         of_weight = share if of_weight is None else of_weight + share
         if of_input is None:
             of_input = of_part
-        else:
+        elif wants_input:
             of_input[part] = of_part
     return of_input, of_weight, of_gamma, of_shift, np.full(np.shape(layer.neuron.leak), sums[:, 2].sum(), np.float32)
 
 
-def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool) -> ndarray:
-    """Returns the sums; or, unless `summing`, turns x into its gradient."""
+def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool, first: int, last: int) -> ndarray:
+    """Returns the sums of the images first..last; or, unless `summing`, turns their x into its gradient."""
     neuron, table = layer.neuron, layer.normaliser.table
     kind = neuron.reset_to_zero, neuron.surrogate == "arctan"
     settings = np.float32(neuron.leak_value), *kind, np.float32(neuron.surrogate_height), layer.pool
-
-    def part(first: int, last: int) -> ndarray:
-        sums = np.zeros((len(table) * summing, 3, x.shape[4]))
-        room = np.zeros(sums.shape, np.float32), zeros(len(table) + 3, *x.shape[3:])
-        backward.through_neurons(x[first:last], table, *settings, grad[first:last], sums, *room)
-        return sums
-
-    return summed(part, len(x))
+    sums = np.zeros((len(table) * summing, 3, x.shape[4]))
+    room = np.zeros(sums.shape, np.float32), scratch("rows", len(table) + 3, *x.shape[3:])
+    backward.through_neurons(x[first:last], table, *settings, grad[first:last], sums, *room)
+    return sums

@@ -45,7 +45,7 @@ class Input(NamedTuple):
         """[B, T, H, W, 16·groups]"""
         out = empty(*self.handle.shape)
         images = out.reshape(-1, *out.shape[2:])
-        in_threads(lambda first, last: _unpack(first, last, *self[:3], images), len(images))
+        in_threads(lambda first, last: _unpack(first, last, *self[:3], images), len(images), out.size)
         return out
 
     def tensor(self) -> Tensor:

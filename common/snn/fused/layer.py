@@ -14,7 +14,7 @@ from fedspike.common.snn.fused.gradient import Fired
 from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.norm import Normaliser
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, in_threads
+from fedspike.common.snn.fused.support import empty, in_threads, scratch
 from fedspike.common.snn.fused.synapses import Given, Synapses, currents_of
 from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
 from fedspike.common.snn.neuron import Neuron
@@ -50,7 +50,11 @@ def _fire(synapses: Synapses, weight: Tensor | None, norm: BNTT, neuron: Neuron,
 
     x, moments = currents_of(synapses, with_moments=from_batch)
     normaliser = Normaliser(norm, moments if from_batch else None, batch * height * width)
-    in_threads(lambda a, b: forward.fire(x[a:b], normaliser.table, *settings, bits[a:b], empty(width, channels)), batch)
+
+    def part(first: int, last: int) -> None:
+        forward.fire(x[first:last], normaliser.table, *settings, bits[first:last], scratch("v", width, channels))
+
+    in_threads(part, batch, bits.size * LANES)
     kept = [] if low_memory or x.nbytes > gradient.LARGE_BYTES else [x]
     handle = gradient.InGraph.apply(*parameters, Fired(synapses, kept, normaliser, neuron, pool), shape)
     return Input.of_spikes(bits, pool, norm.weight.shape[1], handle)
@@ -66,4 +70,4 @@ def _fire_in_pieces(synapses: Synapses, table: ndarray, settings: tuple[Any, ...
             synapses.currents(prepared, start, end, x[: end - start], np.empty((0, 0, 0)))
             forward.fire(x[: end - start], table, *settings, bits[start:end], v)
 
-    in_threads(part, len(bits))
+    in_threads(part, len(bits), bits.size * LANES * synapses.cost)

@@ -21,6 +21,7 @@ Kernel = Callable[..., None]
 Result = TypeVar("Result")
 
 CACHE_LINE = 64
+WORTH_A_THREAD = 2**20
 _of_thread = threading.local()
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 # Kernels allocate nothing, so they can do without Numba's reference counting.
@@ -47,17 +48,20 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def in_threads(function: Callable[[int, int], Result], count: int) -> list[Result]:
-    """function(first, last) on one slice of range(count) for each of torch's threads, in their order."""
-    parts = max(1, min(torch.get_num_threads(), count))
+def in_threads(function: Callable[[int, int], Result], count: int, work: float = math.inf) -> list[Result]:
+    """function(first, last) on one slice of range(count) for each of torch's threads, in their order.
+
+    `work` is about how many values it passes through the cache in all. A thread is not woken for too few.
+    """
+    parts = max(1, int(min(torch.get_num_threads(), count, work / WORTH_A_THREAD)))
     slices = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     others = [_pool(os.getpid()).submit(function, *bounds) for bounds in slices[1:]]
     return [function(*slices[0]), *(future.result() for future in others)]
 
 
-def summed(function: Callable[[int, int], np.ndarray], count: int) -> np.ndarray:
+def summed(function: Callable[[int, int], np.ndarray], count: int, work: float = math.inf) -> np.ndarray:
     """The total of `in_threads`."""
-    total, *others = in_threads(function, count)
+    total, *others = in_threads(function, count, work)
     for part in others:
         total += part
     return total

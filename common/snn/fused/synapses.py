@@ -1,12 +1,15 @@
 """Where a layer's currents come from. `convolution.Convolution` is one source; here is the other."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 from numpy import ndarray
 
 from fedspike.common.snn.fused.inputs import Input
-from fedspike.common.snn.fused.support import empty, summed
+from fedspike.common.snn.fused.support import empty, in_threads, summed
+
+Writer = Callable[[int, int], object]  # fills grad[first:last], in the thread that then reads it
 
 
 class Synapses(Protocol):
@@ -16,6 +19,7 @@ class Synapses(Protocol):
     batch: int
     steps: int
     shape: tuple[int, int, int]
+    cost: int  # of a current, in passes through the cache
 
     def prepare(self) -> Any:
         """What all calls of `currents` share."""
@@ -23,8 +27,8 @@ class Synapses(Protocol):
     def currents(self, prepared: Any, first: int, last: int, out: ndarray, sums: ndarray) -> None:
         """Write those of the images first..last to `out`, and add their moments to `sums` unless it is empty."""
 
-    def gradients(self, grad: ndarray, part: slice, wants_input: bool) -> tuple[ndarray | None, ndarray | None]:
-        """Of the input and of the weight, from that of the currents of these images."""
+    def gradients(self, grad: ndarray, part: slice, wants_input: bool, write: Writer) -> tuple[Any, Any]:
+        """Of the input and of the weight, from that of the currents of these images, which `write` supplies."""
 
 
 def currents_of(synapses: Synapses, images: slice = slice(None), with_moments: bool = False) -> tuple[ndarray, ndarray]:
@@ -37,11 +41,13 @@ def currents_of(synapses: Synapses, images: slice = slice(None), with_moments: b
         synapses.currents(prepared, start + first, start + last, x[first:last], moments)
         return moments
 
-    return x, summed(part, len(x))
+    return x, summed(part, len(x), x.size * synapses.cost)
 
 
 class Given:
     """Currents that torch has computed, such as a linear layer's."""
+
+    cost = 1
 
     def __init__(self, x: Input) -> None:
         self.x = x
@@ -58,5 +64,6 @@ class Given:
             sums[:, 0] += exact.sum((0, 2, 3))
             sums[:, 1] += np.square(exact, out=exact).sum((0, 2, 3))
 
-    def gradients(self, grad: ndarray, part: slice, wants_input: bool) -> tuple[ndarray, None]:
+    def gradients(self, grad: ndarray, part: slice, wants_input: bool, write: Writer) -> tuple[ndarray, None]:
+        in_threads(write, len(grad), grad.size)
         return grad, None

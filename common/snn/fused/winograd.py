@@ -10,11 +10,11 @@ Tiles go through in blocks, so V and M never leave the cache. A tile's result do
 import numpy as np
 from numpy import ndarray
 
-from fedspike.common.snn.fused import tiles, weights
+from fedspike.common.snn.fused import tiles
 from fedspike.common.snn.fused.matmul import COLUMNS, ROWS, products
 from fedspike.common.snn.fused.moments import add_moments
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, scratch, summed, zeros
+from fedspike.common.snn.fused.support import groups_of, helper, kernel, scratch, zeros
 
 
 def convolve(values: ndarray, bits: ndarray, pool: bool, u: ndarray, y: ndarray, sums: ndarray) -> None:
@@ -22,17 +22,11 @@ def convolve(values: ndarray, bits: ndarray, pool: bool, u: ndarray, y: ndarray,
     _forward(values, bits, pool, u, y, sums, *_buffers(u.shape[2], y))
 
 
-def gradients(values: ndarray, bits: ndarray, pool: bool, weight: ndarray, dy: ndarray, dx: ndarray) -> ndarray:
-    """Write the input's to dx, unless that is empty, and return the weight's."""
-    outputs, inputs = weight.shape[:2]
-    u = weights.transformed(weight, transposed=True) if len(dx) else empty(0, 0, 0, 0)
-
-    def part(first: int, last: int) -> ndarray:
-        du = zeros(36, groups_of(outputs), -(-inputs // COLUMNS) * COLUMNS, LANES)
-        _backward(first, last, values, bits, pool, inputs, dy, u, du, dx, *_buffers(inputs, dy))
-        return du
-
-    return weights.gradient(summed(part, len(dy)), outputs, inputs)
+def gradients(values: ndarray, bits: ndarray, pool: bool, inputs: int, u: ndarray, dy: ndarray, dx: ndarray) -> ndarray:
+    """Write dx, unless it is empty, and return dU. Here u is the transposed one."""
+    du = zeros(36, dy.shape[3] // LANES, -(-inputs // COLUMNS) * COLUMNS, LANES)
+    _backward(values, bits, pool, inputs, dy, u, du, dx, *_buffers(inputs, dy))
+    return du
 
 
 def _buffers(inputs: int, y: ndarray) -> tuple[ndarray, ndarray, ndarray]:
@@ -83,8 +77,6 @@ def _forward(
 
 @kernel
 def _backward(
-    first: int,
-    last: int,
     values: ndarray,
     bits: ndarray,
     pool: bool,
@@ -97,11 +89,10 @@ def _backward(
     m: ndarray,
     strips: ndarray,
 ) -> None:
-    """Add the share of the images first..last to du, and write their dx unless that is empty."""
     down, across = (dy.shape[1] + 3) // 4, (dy.shape[2] + 3) // 4
     block = (v.shape[2] - 1) // across
-    for start in range(first * down, last * down, block):
-        count = min(block, last * down - start)
+    for start in range(0, len(dy) * down, block):
+        count = min(block, len(dy) * down - start)
         for s in range(count):
             image, row = divmod(start + s, down)
             tiles.transform_input(values, bits, pool, dy, image, 4 * row, v, s * across, strips[0])
