@@ -8,14 +8,17 @@ a busy machine slows all alike. The first run trains a model of each shape, and 
 """
 
 import argparse
+import functools
 import json
+import os
 import statistics
-import subprocess
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE, Popen
+from typing import Any
 
 import torch
 import trained
@@ -59,22 +62,47 @@ def seconds_of(work: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def measure(name: str, shape: str, options: argparse.Namespace) -> dict[str, float]:
-    found, quick = {}, False
-    for weights, threads in CASES:
-        work = CONTENDERS[name](*set_up(shape, weights, options))
-        torch.set_num_threads(threads)
-        for mode, function in work._asdict().items():
-            if f"{mode} fresh 1" not in found or quick or name == "torch.compile":
-                function()  # compiles, and touches the memory
-            found[f"{mode} {weights} {threads}"] = seconds_of(function)
-            found.setdefault("peak", peak_mb())
-        quick = found["train fresh 1"] < MIN_SECONDS
-        del work, function
-    if name == OURS and shape == "paper":  # the peers' arithmetic is dense, whatever the spikes
-        torch.set_num_threads(1)
-        work = CONTENDERS[name](*set_up(shape, "thinned", options))
-        found |= {f"{mode} thinned 1": seconds_of(function) for mode, function in work._asdict().items()}
+def serve(name: str, shape: str, options: argparse.Namespace) -> None:
+    """A contender's process: one turn for each line that it reads."""
+
+    @functools.lru_cache(maxsize=1 if shape == "paper" else None)
+    def work_on(weights: str) -> Work:
+        return CONTENDERS[name](*set_up(shape, weights, options))
+
+    extra = [("thinned", 1)] * (
+        name == OURS and shape == "paper"
+    )  # the peers' arithmetic is dense, whatever the spikes
+    for _ in sys.stdin:
+        found: dict[str, float] = {}
+        for weights, threads in sorted(CASES) + extra:
+            for mode, function in work_on(weights)._asdict().items():
+                torch.set_num_threads(threads)
+                if shape != "paper" or (weights, threads) == CASES[0] or name == "torch.compile":
+                    function()  # compiles, and touches the memory
+                found[f"{mode} {weights} {threads}"] = seconds_of(function)
+                found.setdefault("peak", peak_mb())
+        print(json.dumps(found), flush=True)
+
+
+def take_turns(shape: str, options: argparse.Namespace) -> dict[str, dict[str, list[float]]]:
+    """At paper size a process ends after its turn, since the memory would not hold them all."""
+    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    running: dict[str, Any] = {}
+    for repeat in range(options.repeats if shape == "paper" else 3 * options.repeats):
+        for name in [*leaders(found), OURS] if repeat else [n for n in CONTENDERS if n not in options.skip]:
+            if name not in running:
+                command = [sys.executable, *sys.argv, "--contender", name, shape]
+                own = {"GOMP_SPINCOUNT": "1000"} if name.startswith(OURS) else {}  # as the fedspike command sets
+                running[name] = Popen(command, stdin=PIPE, stdout=PIPE, text=True, env=os.environ | own)
+            print(file=running[name].stdin, flush=True)
+            line = running[name].stdout.readline() or sys.exit(f"{name} failed.")
+            print(shape, name, line, end="", file=sys.stderr)
+            for key, value in json.loads(line).items():
+                found[name][key].append(value)
+            if shape == "paper":
+                running.pop(name).communicate()
+    for process in running.values():
+        process.communicate()
     return found
 
 
@@ -90,6 +118,8 @@ def leaders(found: dict[str, dict[str, list[float]]]) -> list[str]:
 
 def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
     middle = {name: {key: statistics.median(values) for key, values in own.items()} for name, own in found.items()}
+    for name, own in found.items():
+        middle[name]["peak"] = own["peak"][0]  # later turns hold two models
     spread = max(max(values) / min(values) for own in found.values() for values in own.values())
     for mode, title in (("train", "Training step"), ("infer", "Inference")):
         keys, memory = [f"{mode} {weights} {threads}" for weights, threads in CASES], mode == "train"
@@ -120,7 +150,7 @@ def main() -> None:
     parser.add_argument("--contender", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.contender:
-        return print(json.dumps(measure(options.contender[0], options.contender[1], options)))
+        return serve(options.contender[0], options.contender[1], options)
 
     for shape in options.shapes:
         for weights in ("fresh", "trained", *["thinned"] * (shape == "paper")):
@@ -128,16 +158,8 @@ def main() -> None:
             rates = ", ".join(f"{rate:.0%}" for rate in trained.spike_rates(model, batch))
             print(f"Spike rates, {shape}, {weights}: {rates}", flush=True)
         check_same_network(model, batch)
-        found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for repeat in range(options.repeats):
-            for name in [*leaders(found), OURS] if repeat else [n for n in CONTENDERS if n not in options.skip]:
-                command = [sys.executable, *sys.argv, "--contender", name, shape]
-                line = subprocess.check_output(command, text=True).splitlines()[-1]
-                print(shape, name, line, file=sys.stderr)
-                for key, value in json.loads(line).items():
-                    found[name][key].append(value)
         print()
-        report(shape, found)
+        report(shape, take_turns(shape, options))
 
 
 if __name__ == "__main__":

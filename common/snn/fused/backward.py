@@ -21,10 +21,23 @@ from fedspike.common.snn.fused.forward import (
     SLOPE,
     after_reset,
     entry,
+    kept_share,
     potential,
     row_of,
 )
-from fedspike.common.snn.fused.simd import LANES, above, full, load, magnitude, prefetch, read, store, where, write
+from fedspike.common.snn.fused.simd import (
+    LANES,
+    above,
+    full,
+    load,
+    magnitude,
+    multiply_add,
+    prefetch,
+    read,
+    store,
+    where,
+    write,
+)
 from fedspike.common.snn.fused.support import helper, kernel
 
 
@@ -42,6 +55,15 @@ def _add(array: ndarray, at: int, value: Any) -> None:
     store(array, at, load(array, at) + value)
 
 
+@helper
+def _gradient_at(rows: ndarray, at: int, carry: int, g: Any, leaks: tuple, arctan: bool) -> Any:
+    """dy for the potentials at `at`, which also replaces the later step's at `carry`."""
+    u = load(rows, at)
+    dy = multiply_add(g, _surrogate(u, arctan), where(above(u, 1.0), *leaks) * load(rows, carry))
+    store(rows, carry, dy)
+    return dy
+
+
 @kernel
 def through_neurons(
     x: ndarray,
@@ -49,6 +71,7 @@ def through_neurons(
     leak: float,
     to_zero: bool,
     arctan: bool,
+    learns_leak: bool,
     height: float,
     pool: bool,
     grad: ndarray,
@@ -58,13 +81,14 @@ def through_neurons(
 ) -> None:
     """Add Σ dy_t, Σ dy_t·(x_t − mean_t) and Σ dy_t·v_(t−1) to `sums`, [T, 3, C]; or if that is empty, put dx in x.
 
-    `partial` is float32 zeros like `sums`. `rows` has room for T + 3 rows: a row of zeros as the
-    potentials before the first step, those of each step, the carried dy, and dx summed over the steps.
+    `partial` is float32 zeros like `sums`. `rows` has room for T + 3 rows: zeros, the potentials of each step,
+    the carried dy, and dx summed over the steps.
     """
     batch, given, _, width, channels = x.shape
     steps, length, side = len(table), width * channels, 1 if pool else 0
     carry, total = (steps + 1) * length, (steps + 2) * length
-    weight = full(height / 4 if pool else height)
+    weight, kept = full(height / 4 if pool else height), kept_share(to_zero)
+    leaks = leak * kept, full(leak)  # of dy, after a spike and without one
     for at in range(0, length, LANES):
         store(rows, at, 0.0)
     for b in range(batch):
@@ -77,40 +101,35 @@ def through_neurons(
                     for w in range(width):
                         at = w * channels + c
                         prefetch(x if t + 1 < given else grad, ahead + c * width + w * LANES)
-                        v = after_reset(load(rows, t * length + at), to_zero)
+                        v = after_reset(load(rows, t * length + at), kept)
                         store(rows, (t + 1) * length + at, potential(v, load(x, start + at) - mean, scale, shift, leak))
             for at in range(0, length, LANES):
                 store(rows, carry + at, 0.0)
-                store(rows, total + at, 0.0)
             seen = grad.shape[3] << side if h >> side < grad.shape[2] else 0  # no pool reads a last odd row or column
             for t in range(steps - 1, -1, -1):
-                start, source = row_of(x, b, t, h), row_of(grad, b, t, h >> side)
-                ahead = row_of(grad, b, t - 1, h >> side) if t else row_of(x, b, t, h + 1)
+                start, source, now = row_of(x, b, t, h), row_of(grad, b, t, h >> side), (t + 1) * length
+                ahead, shrink = (row_of(grad, b, t - 1, h >> side), side) if t else (row_of(x, b, t, h + 1), 0)
                 for c in range(0, channels, LANES):
                     mean, scale = entry(table, t, MEAN, c), entry(table, t, SCALE, c)
                     slope, constant = entry(table, t, SLOPE, c), entry(table, t, CONSTANT, c)
                     of_shift = of_scale = of_leak = full(0.0)
                     for w in range(width):
                         at = w * channels + c
-                        prefetch(grad if t else x, ahead + ((c * width + w * LANES) >> (side if t else 0)))
-                        u, dy = load(rows, (t + 1) * length + at), leak * load(rows, carry + at)
-                        if to_zero:
-                            dy = where(above(u, 1.0), 0.0, dy)
-                        if w < seen:
-                            dy = dy + weight * load(grad, source + (w >> side) * channels + c) * _surrogate(u, arctan)
-                        store(rows, carry + at, dy)
+                        prefetch(grad if t else x, ahead + ((c * width + w * LANES) >> shrink))
+                        g = weight * load(grad, source + (w >> side) * channels + c) if w < seen else full(0.0)
+                        dy = _gradient_at(rows, now + at, carry + at, g, leaks, arctan)
                         centred = load(x, start + at) - mean
-                        if len(sums):
-                            of_shift, of_scale = of_shift + dy, of_scale + dy * centred
-                            of_leak = of_leak + dy * after_reset(load(rows, t * length + at), to_zero)
-                        elif given == steps:
-                            store(x, start + at, scale * dy + (slope * centred + constant))
-                        else:
-                            dx = load(rows, total + at) + (scale * dy + (slope * centred + constant))
-                            store(rows, total + at, dx)
-                            if t == 0:
+                        of_shift, of_scale = of_shift + dy, of_scale + dy * centred
+                        if not len(sums):
+                            dx = scale * dy + (slope * centred + constant)
+                            if given < steps:
+                                dx = dx + load(rows, total + at) if t + 1 < steps else dx
+                                store(rows, total + at, dx)
+                            if t < given:
                                 store(x, start + at, dx)
                     if len(sums):
+                        for at in range(c, length if learns_leak else c, channels):
+                            of_leak = of_leak + load(rows, carry + at) * after_reset(load(rows, t * length + at), kept)
                         _add(partial, 3 * t * channels + c, of_shift)
                         _add(partial, (3 * t + 1) * channels + c, of_scale)
                         _add(partial, (3 * t + 2) * channels + c, of_leak)

@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from fedspike.common.snn.fused.simd import LANES, above, load, multiply_add, prefetch, store, where, write
+from fedspike.common.snn.fused.simd import LANES, above, full, load, multiply_add, prefetch, store, where, write
 from fedspike.common.snn.fused.support import helper, kernel
 
 MEAN, SCALE, SHIFT, SLOPE, CONSTANT = range(5)
@@ -35,15 +35,21 @@ def potential(v: Any, centred: Any, scale: Any, shift: Any, leak: float) -> Any:
 
 
 @helper
-def after_reset(u: Any, to_zero: bool) -> Any:
-    return where(above(u, 1.0), u - u if to_zero else u - 1.0, u)
+def kept_share(to_zero: bool) -> Any:
+    """Of the potential above the threshold. A factor keeps the choice of reset out of the inner loops."""
+    return full(0.0 if to_zero else 1.0)
+
+
+@helper
+def after_reset(u: Any, kept: Any) -> Any:
+    return where(above(u, 1.0), kept * u - kept, u)
 
 
 @kernel
 def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, v: ndarray) -> None:
     """Write the spikes to `bits`, [B, T, H, W, groups]. v is room for one row."""
     batch, _, height, width, channels = x.shape
-    steps, groups = len(table), channels // LANES
+    steps, groups, kept = len(table), channels // LANES, kept_share(to_zero)
     for b in range(batch):
         for h in range(height):
             for at in range(0, width * channels, LANES):
@@ -59,4 +65,4 @@ def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, 
                         prefetch(x, ahead + c * width + w * LANES)
                         u = potential(load(v, at), load(x, start + at) - mean, scale, shift, leak)
                         write(bits, target + w * groups + g, above(u, 1.0))
-                        store(v, at, after_reset(u, to_zero))
+                        store(v, at, after_reset(u, kept))

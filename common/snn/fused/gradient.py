@@ -79,13 +79,15 @@ def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...
             of_input = of_part
         elif wants_input:
             of_input[part] = of_part
-    return of_input, of_weight, of_gamma, of_shift, np.full(np.shape(layer.neuron.leak), sums[:, 2].sum(), np.float32)
+    leak = layer.neuron.leak
+    of_leak = np.full(leak.shape, sums[:, 2].sum(), np.float32) if isinstance(leak, Tensor) else None
+    return of_input, of_weight, of_gamma, of_shift, of_leak
 
 
 def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool, first: int, last: int) -> ndarray:
     """Returns the sums of the images first..last; or, unless `summing`, turns their x into its gradient."""
     neuron, table = layer.neuron, layer.normaliser.table
-    kind = neuron.reset_to_zero, neuron.surrogate == "arctan"
+    kind = neuron.reset_to_zero, neuron.surrogate == "arctan", isinstance(neuron.leak, Tensor)
     settings = np.float32(neuron.leak_value), *kind, np.float32(neuron.surrogate_height), layer.pool
     sums = np.zeros((len(table) * summing, 3, x.shape[4]))
     room = np.zeros(sums.shape, np.float32), scratch("rows", len(table) + 3, *x.shape[3:])

@@ -34,7 +34,10 @@ class Input(NamedTuple):
         values = empty(x.numel() + LANES)[: x.numel()].reshape(x.shape)  # the last pixel is read as a whole vector
         torch.from_numpy(values).copy_(x.detach())
         shape = *x.shape[:4], LANES * groups_of(x.shape[4])
-        handle = F.pad(x, (0, shape[4] - x.shape[4])) if x.requires_grad else placeholder(shape)
+        if not x.requires_grad:
+            handle = placeholder(shape)
+        else:
+            handle = x if x.shape == shape else F.pad(x, (0, shape[4] - x.shape[4]))
         return cls(values.reshape(-1, *x.shape[2:]), _NO_BITS, False, x.shape[4], handle)
 
     @classmethod
@@ -50,7 +53,8 @@ class Input(NamedTuple):
 
     def tensor(self) -> Tensor:
         """[T, B, C, H, W], with channels last in memory."""
-        return _Unpack.apply(self.handle, self)[..., : self.channels].permute(1, 0, 4, 2, 3)
+        padded = _Unpack.apply(self.handle, self)
+        return (padded[..., : self.channels] if self.channels % LANES else padded).permute(1, 0, 4, 2, 3)
 
 
 def placeholder(shape: tuple[int, ...]) -> Tensor:

@@ -57,11 +57,11 @@ def emit_call(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), vectors)
 
 
-def emit_prefetch(builder: Any, address: Any) -> None:
+def emit_prefetch(builder: Any, address: Any, level: int = 2) -> None:
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-    to_level_2 = _INT32(0), _INT32(2), _INT32(1)
+    for_reading_data = _INT32(0), _INT32(4 - level), _INT32(1)
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *to_level_2])
+    builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *for_reading_data])
 
 
 @lower_cast(types.Float, VectorType)
@@ -117,6 +117,17 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         emit_prefetch(builder, emit_address(context, builder, array, *args))
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def prefetch_near(typing: Any, array: Any, index: Any) -> Any:
+    """The same, into the first-level cache. Stores that miss it would wait for their lines one by one."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit_prefetch(builder, emit_address(context, builder, array, *args), level=1)
         return context.get_dummy_value()
 
     return types.void(array, types.intp), emit

@@ -54,6 +54,8 @@ def in_threads(function: Callable[[int, int], Result], count: int, work: float =
     `work` is about how many values it passes through the cache in all. A thread is not woken for too few.
     """
     parts = max(1, int(min(torch.get_num_threads(), count, work / WORTH_A_THREAD)))
+    if parts == 1:
+        return [function(0, count)]
     slices = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
     others = [_pool(os.getpid()).submit(function, *bounds) for bounds in slices[1:]]
     return [function(*slices[0]), *(future.result() for future in others)]
@@ -93,7 +95,7 @@ def zeros(*shape: int) -> np.ndarray:
 
 def scratch(name: str, *shape: int) -> np.ndarray:
     """This thread's buffer of that name, holding anything. Layer after layer finds it in the cache."""
-    size, buffers = math.prod(shape), _of_thread.__dict__
-    if name not in buffers or len(buffers[name]) < size:
-        buffers[name] = zeros(size)
-    return buffers[name][:size].reshape(shape)
+    buffers = _of_thread.__dict__
+    if name not in buffers or buffers[name].size < math.prod(shape):
+        buffers[name] = zeros(*shape)
+    return np.ndarray(shape, np.float32, buffers[name])

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from fedspike.common.snn.fused.inputs import read_rows
-from fedspike.common.snn.fused.simd import LANES, full, load, store
+from fedspike.common.snn.fused.simd import LANES, full, load, prefetch_near, store
 from fedspike.common.snn.fused.support import helper, subroutine
 
 P, Q = 0.625, 1.5
@@ -65,6 +65,15 @@ def _put(array: ndarray, at: int, step: int, values: tuple) -> None:
 
 
 @helper
+def _put_in_planes(planes: ndarray, at: int, plane: int, group: int, row: int, values: tuple) -> None:
+    """One row of a tile. The lines of its next row, or of the next group's first, are fetched meanwhile."""
+    ahead = at + 6 * plane if row < 5 else at - 30 * plane + (group if group < plane else 0)
+    for index in range(6):
+        prefetch_near(planes, ahead + index * plane)
+    _put(planes, at, plane, values)
+
+
+@helper
 def _steps(planes: ndarray, strip: ndarray) -> tuple[int, int, int, int]:
     """From one plane, one group and one row of the strip to the next; and the tiles in a strip."""
     group = planes.shape[2] * LANES
@@ -92,7 +101,7 @@ def transform_input(
         for i in range(6):
             for j in range(across):
                 found = _b_transposed(*_six(strip, i * row + 4 * j * LANES, LANES))
-                _put(v, 6 * i * plane + g * group + (tile + j) * LANES, plane, found)
+                _put_in_planes(v, 6 * i * plane + g * group + (tile + j) * LANES, plane, group, i, found)
 
 
 @subroutine
@@ -129,7 +138,7 @@ def transform_gradient(dy: ndarray, image: int, top: int, m: ndarray, tile: int,
         for i in range(6):
             for j in range(across):
                 found = _a(*_four(strip, i * row + 4 * j * LANES, LANES))
-                _put(m, 6 * i * plane + g * group + (tile + j) * LANES, plane, found)
+                _put_in_planes(m, 6 * i * plane + g * group + (tile + j) * LANES, plane, group, i, found)
 
 
 @subroutine
