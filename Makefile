@@ -9,18 +9,18 @@ quickstart: .venv/.sim
 	$(BIN)/fedspike run
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2
 
 # Also the slow faults and the tests in network and mount namespaces, which need root, iproute2,
-# strace and docker-compose.
+# strace and docker-compose; and the report in Chromium, with its driver.
 test-full: test
-	$(BIN)/pytest -m full
+	$(BIN)/pytest -n 2 -m full
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p fedspike
-	$(BIN)/mypy benchmarks
+	$(BIN)/mypy benchmarks examples
 	$(BIN)/lint-imports
 
 $(BIN)/pip:

@@ -116,12 +116,12 @@ def bare(folder: Path, settings: list[str], payload_bytes: int) -> list[float]:
     return [float(word) for word in times.read_text().split()]
 
 
-def edge_device_mb(folder: Path) -> float:
+def device_mb(folder: Path, settings: list[str], *options: str) -> float:
     """A device's peak resident size. That is its proportional set size where it shares no page, as when alone."""
-    with Lab(folder, ["federation.clients=1", "federation.per_round=1", "federation.rounds=3"]) as lab:
+    with Lab(folder, ["federation.clients=1", "federation.per_round=1", "federation.rounds=3", *settings]) as lab:
         lab.serve()
         no_kernels_yet = f"import os; os.environ['NUMBA_CACHE_DIR'] = {str(folder)!r}"
-        device, peak = lab.join("device-1", prelude=no_kernels_yet), 0.0
+        device, peak = lab.join("device-1", *options, prelude=no_kernels_yet), 0.0
         while "The run has ended" not in device.output and device.popen.poll() is None:
             try:
                 root = psutil.Process(device.popen.pid)
@@ -131,6 +131,16 @@ def edge_device_mb(folder: Path) -> float:
             time.sleep(0.05)
         assert device.status() == 0, device.output
         return peak
+
+
+def paper_device_mb(folder: Path) -> float:
+    """With --low-memory, on two full batches a round."""
+    with np.load(SAMPLE_FILE) as sample:
+        arrays = {key: sample[key][: 64 if "train" in key else 4] for key in sample.files if "_" in key}
+        np.savez(folder / "paper.npz", classes=sample["classes"], **arrays)
+    settings = [f"data.source={folder / 'paper.npz'}", "data.channels=3", "data.image_size=32", "model.width=1"]
+    settings += ["model.timesteps=20", "model.encoding=poisson", "train.lr=0.001"]
+    return device_mb(folder / "paper", settings, "--low-memory")
 
 
 def main() -> None:
@@ -149,13 +159,14 @@ def main() -> None:
         settings += [f"federation.rounds={rounds + 1}", "evaluation.every=0", "runtime.device=cpu"]
         seconds, memory, size = ours(folder / "ours", settings)
         theirs = bare(folder / "theirs", settings, size)
-        device = edge_device_mb(folder / "edge")
+        device, frugal = device_mb(folder / "edge", []), paper_device_mb(folder)
     print(json.dumps({"ours": seconds, "bare": theirs, "server_mb": memory}), file=sys.stderr)
     mine, other = statistics.median(seconds[1:]), statistics.median(theirs[1:])
     print(f"A round with {size / 1e6:.1f} MB each way: {mine:.2f} s, against {other:.2f} s bare: {mine / other:.2f}×")
     thirds = (f"{statistics.median(part):,.0f}" for part in np.array_split(memory, 3))
     print(f"Server memory, median of each third of {rounds} rounds: {', '.join(thirds)} MiB")
     print(f"A device on the edge preset, compiling its kernels: at most {device:,.0f} MiB (torch {version('torch')})")
+    print(f"A device at paper size, with --low-memory: at most {frugal:,.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["rounds", "memory"], metavar="rounds|memory")
     parser.add_argument("--data", default="cifar10", help="all of CIFAR-10")
-    parser.add_argument("--rounds", type=int, default=3, help="that are timed")
+    parser.add_argument("--rounds", type=int, default=2, help="that are timed")
     options = parser.parse_args()
     data = f"data.source={os.path.abspath(options.data) if os.path.exists(options.data) else options.data}"
     if "rounds" in options.parts:

@@ -12,6 +12,7 @@ from flwr.clientapp import ClientApp
 import fedspike
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
+from fedspike.common import plugins
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
@@ -28,8 +29,8 @@ from fedspike.common.update import Task
 
 def client_app(config: Config) -> ClientApp:
     """A ClientApp for a Flower simulation of your own. Node k trains on shard k of the config's data."""
-    site = SimulatedSite(functools.partial(_shard, config), Hardware.of(config))
-    return build_app(lambda context: site)
+    site = SimulatedSite(functools.partial(_shard, config), Hardware.of(config), plugins.read(config.plugins))
+    return build_app(site.ready)
 
 
 def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
@@ -116,5 +117,5 @@ def _shard(config: Config, client: int) -> Samples:
 def _shards(config: Config) -> Callable[[int], Samples]:
     """Workers last for the whole simulation and serve any client, so each reads the data once."""
     train = load_dataset(config.data).train
-    owners = assign_owners(train.labels, config)
+    owners = assign_owners(train.labels, config, train.owners)
     return lambda client: train[owners == client]

@@ -11,7 +11,7 @@ from flwr.app import Context
 
 from fedspike.client.app import build_app
 from fedspike.client.site import StoppedError
-from fedspike.common import machine
+from fedspike.common import machine, plugins
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.fitting import Fit
@@ -39,6 +39,7 @@ class Device:
     def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
         self.problem = None
         try:
+            plugins.find("model", spec.architecture.name)
             data = self._dataset(spec, hold_out)
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
+from fedspike.common import plugins
 from fedspike.common.data.dataset import Samples
 from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import SavedModel
@@ -38,7 +39,12 @@ class SimulatedSite:
 
     shard_of: Callable[[int], Samples]
     hardware: Hardware
+    code: list[plugins.Code]  # the user's own plug-ins, which a cluster's nodes may not have as files
     seeded: bool = True
+
+    def ready(self, context: object) -> Self:
+        plugins.run(self.code)
+        return self
 
     def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
         return {}

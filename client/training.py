@@ -1,5 +1,6 @@
 """Local training: from the global model and a shard to an update. Nothing is kept between rounds."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -31,7 +32,8 @@ class Trainer:
         self.mixed = hardware.precision == "mixed" and has_mixed_precision(self.device)
         self.learner.restore(model)
         self.learner.to(self.device).train()
-        self.parameters: list[Tensor] = list(self.learner.parameters())
+        self.parameters: list[Tensor] = [weight for weight in self.learner.parameters() if weight.requires_grad]
+        self.received = [weight.detach().clone() for weight in self.parameters if task.train.proximal]
         self.momenta: list[Tensor | None] = [None] * len(self.parameters)
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
@@ -46,7 +48,9 @@ class Trainer:
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
             loss: Loss = self.learner(images, labels, self.draws, self.logit_shift)
         # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
-        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss.total, self.parameters)]
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss.total, self.parameters, materialize_grads=True)]
+        for index, received in enumerate(self.received):  # FedProx: the gradient of μ/2·‖w − received‖²
+            gradients[index] = gradients[index].add(self.parameters[index].detach() - received, alpha=train.proximal)
         # The functional form, because torch.optim.SGD imports the compiler: two seconds in each new process.
         with torch.no_grad():
             sgd(
@@ -64,9 +68,9 @@ class Trainer:
         return Loss(loss.total.detach(), loss.cross_entropy.detach())
 
 
-def batches(count: int, size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """One epoch's shuffled indices. A single sample left over joins the batch before it."""
-    return np.split(rng.permutation(count), range(size, count - 1, size))
+def batches(count: int, size: int, rng: np.random.Generator, used: int | None = None) -> list[np.ndarray]:
+    """An epoch's shuffled indices, or the first `used`. A single sample left over joins the batch before it."""
+    return np.split(rng.permutation(count)[:used], range(size, (used or count) - 1, size))
 
 
 def train_locally(
@@ -77,10 +81,12 @@ def train_locally(
     began = time.monotonic()
     shuffling = generator(task.seed, "shuffle", task.round, client)
     total = cross_entropy = 0.0
-    for chosen in (c for _ in range(task.train.epochs) for c in batches(len(shard), task.train.batch_size, shuffling)):
+    used = math.ceil(task.share * len(shard))
+    epochs = (batches(len(shard), task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
+    for chosen in itertools.chain.from_iterable(epochs):
         check()
         loss = trainer.step(shard[chosen])
-        share = len(chosen) / (len(shard) * task.train.epochs)
+        share = len(chosen) / (used * task.train.epochs)
         total += share * loss.total.item()
         cross_entropy += share * loss.cross_entropy.item()
         if not math.isfinite(total):

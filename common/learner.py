@@ -1,4 +1,4 @@
-"""A network with its loss: CE + β·KL for SDFIL, or CE alone. Its tensors are what is federated."""
+"""A network with its loss: CE + β·KL for SDFIL, CE alone, or a user's. Its tensors are what is federated."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedspike.common import plugins
 from fedspike.common.bottleneck import Bottleneck
 from fedspike.common.config.schema import LossConfig
+from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.vgg9 import VGG9
 from fedspike.common.tensors import ModelState, load_state, state_of
 
 HEAD = "bottleneck."
@@ -24,8 +25,9 @@ class Learner(nn.Module):
     def __init__(self, spec: ModelSpec, config: LossConfig, engine: str = "auto", low_memory: bool = False) -> None:
         super().__init__()
         self.config = config
-        self.network = VGG9(spec, engine, low_memory)
-        self.head = Bottleneck(spec.layout.hidden, config) if config.name == "sdfil" else None
+        self.network = make_network(spec, engine, low_memory)
+        self.head = Bottleneck(self.network.fc2.in_features, config) if config.name == "sdfil" else None
+        self.own_loss = plugins.find("loss", config.name)
 
     def export(self) -> ModelState:
         network = state_of(self.network)
@@ -45,11 +47,13 @@ class Learner(nn.Module):
         if self.head:
             z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))
             penalty = self.config.beta * kl.sum(1).mean()
-        logits = self.network.fc2(z if self.config.per_step else z.mean(0, keepdim=True))
+        logits = self.network.fc2(z if self.config.per_step or self.own_loss else z.mean(0, keepdim=True))
         if logit_shift is not None:
             logits = logits + logit_shift
         targets = soft_labels(labels, logits.shape[2], self.config.label_noise, generator)
         cross_entropy = -(targets * logits.log_softmax(2)).sum(2).mean()
+        if self.own_loss:
+            return Loss(self.own_loss(logits, labels, z), cross_entropy)
         return Loss(cross_entropy + penalty, cross_entropy)
 
 

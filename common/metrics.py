@@ -1,23 +1,41 @@
 """How good predictions are: accuracy, negative log-likelihood, Brier score and calibration error."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedspike.common.data.dataset import Samples, normalise
-from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.energy import EnergyMeter
+from fedspike.common.snn.network import Network
 
 BATCH_ACTIVATIONS = 2**23
 BINS = 15
 
 
-def evaluate(network: VGG9, samples: Samples) -> dict[str, float]:
+def evaluate(network: Network, samples: Samples) -> dict[str, float]:
     return scores(means_on(network, samples))
 
 
-def means_on(network: VGG9, samples: Samples, check: Callable[[], None] = lambda: None) -> np.ndarray:
+def examine(network: Network, samples: Samples) -> tuple[dict[str, float], dict[str, Any]]:
+    """In one pass, the scores; and the energy and each class's accuracy, which is None for an absent class."""
+    network.watcher = meter = EnergyMeter(network)
+    try:
+        logits = _logits(network, samples, lambda: None)
+    finally:
+        network.watcher = None
+    right, classes = logits.argmax(1).numpy() == samples.labels, range(len(network.classes))
+    by_class = [right[samples.labels == label].mean().item() if label in samples.labels else None for label in classes]
+    return scores(means(logits, samples.labels)), {"class_accuracy": by_class, "energy": meter.result()}
+
+
+def means_on(network: Network, samples: Samples, check: Callable[[], None] = lambda: None) -> np.ndarray:
+    return means(_logits(network, samples, check), samples.labels)
+
+
+def _logits(network: Network, samples: Samples, check: Callable[[], None]) -> Tensor:
     """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
     device = network.fc2.weight.device
     size = max(4, BATCH_ACTIVATIONS // network.spec.activations) * (1 if device.type == "cpu" else 16)
@@ -26,7 +44,7 @@ def means_on(network: VGG9, samples: Samples, check: Callable[[], None] = lambda
         for start in range(0, len(samples), size):
             check()
             logits.append(network(normalise(samples.images[start : start + size]).to(device)).cpu())
-    return means(torch.cat(logits), samples.labels)
+    return torch.cat(logits)
 
 
 def means(logits: Tensor, labels: np.ndarray, bins: int = BINS) -> np.ndarray:

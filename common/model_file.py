@@ -16,8 +16,9 @@ from safetensors import SafetensorError, safe_open
 from fedspike.common.errors import InputError
 from fedspike.common.files import write_atomically
 from fedspike.common.learner import HEAD
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.vgg9 import VGG9
 from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch, pack
 
 MODEL_FILE = "model.safetensors"
@@ -34,8 +35,8 @@ class SavedModel:
     state: ModelState
     dataset: str | None = None  # the known dataset that it was trained on; never a path
 
-    def network(self, engine: str = "auto") -> VGG9:
-        network = VGG9(self.spec, engine)
+    def network(self, engine: str = "auto") -> Network:
+        network = make_network(self.spec, engine)
         load_state(network, self.state)
         return network.eval()
 
@@ -93,8 +94,10 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
 def misfit(arrays: Arrays, spec: ModelSpec) -> str | None:
     """Why these are not the tensors of that network, with or without a bottleneck head. Allocates nothing."""
     with torch.device("meta"):
-        shapes = {name: tuple(value.shape) for name, value in VGG9(spec).state_dict().items()}
+        network = make_network(spec)
+    shapes = {name: tuple(value.shape) for name, value in network.state_dict().items()}
     if any(name.startswith(HEAD) for name in arrays):
-        shapes |= {HEAD + name: (spec.layout.hidden,) for name in "ab"}
-    zeros = {name: np.broadcast_to(np.float32(0) if shape else np.int64(0), shape) for name, shape in shapes.items()}
+        shapes |= {HEAD + name: (network.fc2.in_features,) for name in "ab"}
+    counters = {name for name in shapes if name.endswith(".num_batches_tracked")}
+    zeros = {name: np.broadcast_to((np.int64 if name in counters else np.float32)(0), shapes[name]) for name in shapes}
     return mismatch(arrays, zeros)

@@ -1,6 +1,9 @@
 """What crosses between server and client in a round: a Task down, and an Update back."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNegative, Section, TrainConfig
 from fedspike.common.snn.spec import ModelSpec
@@ -17,6 +20,7 @@ class Task(Section):
     loss: LossConfig
     train: TrainConfig
     noise: NoiseConfig
+    share: Annotated[float, Field(gt=0, le=1)] = 1.0  # of its shard that an epoch covers
 
 
 @dataclass(frozen=True)

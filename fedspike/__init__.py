@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from torch import nn
 
     from fedspike.common.config.schema import Config
+    from fedspike.server.results import Run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model"]
+__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model", "load_run", "run"]
 
 
 def load_model(path: str | PathLike[str], engine: str = "auto") -> nn.Module:
@@ -33,3 +34,24 @@ def load_config(source: str | PathLike[str] = "quickstart", *overrides: str) -> 
     from fedspike.common.config.loading import load_config
 
     return load_config(source, overrides)
+
+
+def run(
+    config: Config | str | PathLike[str] = "quickstart",
+    *overrides: str,
+    out: str | PathLike[str] | None = None,
+    inline: bool = False,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """As `fedspike run`: train a simulated federation, and return what `load_run` would."""
+    from fedspike.cli.running import run_from_python
+
+    return load_run(run_from_python(config, overrides, out, inline, workers, progress))
+
+
+def load_run(path: str | PathLike[str]) -> Run:
+    """A run folder's `config`, `metrics` (a dict a round), `summary` (None until it ends) and `folder`."""
+    from fedspike.server.results import load_run
+
+    return load_run(path)

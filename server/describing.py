@@ -8,7 +8,8 @@ from fedspike.server.state import ServerState
 def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
     config, spec = state.config, state.spec
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
-    split = f"Dirichlet {config.partition.alpha:g}" if config.partition.scheme == "dirichlet" else "IID"
+    splits = {"dirichlet": f"Dirichlet {config.partition.alpha:g}", "iid": "IID", "owner": "one for each owner"}
+    split = splits.get(config.partition.scheme, f"{config.partition.classes_per_client} classes each")
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
     steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
@@ -20,9 +21,11 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
             if evaluator.test
             else "all on the devices, images"
         )
+    federation = f"{config.federation.clients:,} clients, {config.federation.per_round:,} a round"
     return [
         f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
-        f"Federation: {config.federation.clients:,} clients, {config.federation.per_round:,} a round, {split}, "
-        f"{config.loss.name} loss, {noise}",
+        f"Centralised, on as many samples as {federation} would train on, {config.loss.name} loss"
+        if config.federation.centralised
+        else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
     ]

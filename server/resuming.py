@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fedspike.common.config.checking import flatten
-from fedspike.common.config.loading import load_config, with_settings
+from fedspike.common.config.checking import build, flatten
+from fedspike.common.config.loading import read_settings, with_settings
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config, NetworkConfig
 from fedspike.common.errors import InputError
@@ -21,6 +21,8 @@ SAFE_KEYS = (
     "runtime.threads",
     "runtime.low_memory",
     "runtime.precision",
+    "runtime.tensorboard",
+    "plugins",
     *(f"network.{name}" for name in NetworkConfig.model_fields),
 )
 SAFE_IF_SERVED = ("federation.clients", "federation.per_round")  # no split depends on them there
@@ -30,7 +32,8 @@ PLANS = "train.earlier_plans"
 def resumed_config(stored: Config, played: int, file: Path, given: Settings, served: bool, observe: Observer) -> Config:
     """`stored` is the checkpoint's config. An edit to the run's config.yaml counts as an override."""
     before, allowed = flatten(stored), SAFE_KEYS + SAFE_IF_SERVED * served
-    edited = flatten(load_config(file)) if file.exists() else {}
+    moved = {key: value for key, value in given.items() if key == "plugins"}
+    edited = flatten(build(read_settings(str(file), Path()) | moved)) if file.exists() else {}
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
         if value != before[key] and key not in allowed:

@@ -7,19 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedspike.common.config.schema import Config
+from fedspike.common.config.schema import AggregationConfig, Config, NoiseConfig
 from fedspike.common.errors import DivergedError, RoundError, some
 from fedspike.common.events import Note, Observer, RoundFinished
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import mismatch
+from fedspike.common.tensors import Arrays, ModelState, mismatch
 from fedspike.common.update import Reply, Task, Unreadable, Update, largest_first
+from fedspike.server import report
 from fedspike.server.checks import MAX_SAMPLES, METRICS, fault
 from fedspike.server.evaluation import Evaluator
+from fedspike.server.optimiser import step
+from fedspike.server.own_rule import OwnRule
 from fedspike.server.run_folder import RunFolder
-from fedspike.server.sampling import sample_cohort
+from fedspike.server.sampling import dropouts, sample_cohort
 from fedspike.server.schedule import learning_rate
 from fedspike.server.state import ServerState
-from fedspike.server.weighted_mean import WeightedMean, step
+from fedspike.server.weighted_mean import WeightedMean
 
 DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
 
@@ -39,6 +42,7 @@ class Terms:
 class Server:
     def __init__(self, state: ServerState, evaluator: Evaluator, folder: RunFolder, observe: Observer) -> None:
         self.state, self.evaluator, self.folder, self.observe = state, evaluator, folder, observe
+        self._absent: list[int] = []  # from the planned round
 
     @property
     def rounds_left(self) -> int:
@@ -62,12 +66,21 @@ class Server:
             self.state = replace(self.state, history=(*earlier, record))
             self.folder.save_round(self.state)
             self.observe(RoundFinished(record))
-        return self.folder.finish(self.state, self.evaluator.final(self.state))
+        summary = self.folder.finish(self.state, self.evaluator.final(self.state))
+        try:
+            report.write_beside(self.folder.path)
+        except Exception as error:  # the model is saved, and must not look lost
+            self.observe(Note(f"The report could not be written ({error}). `fedspike report` tries again."))
+        return summary
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
         """The next round's cohort, and its task. The largest shards come first, so that workers finish together."""
         config, round = self.state.config, self.state.round + 1
+        if config.federation.centralised:
+            return [0], make_task(config, self.state.spec, round)
         cohort = sample_cohort(config, round, available, attempt)
+        self._absent = dropouts(config, round, cohort, attempt) if config.faults.dropout else []
+        cohort = sorted(set(cohort).difference(self._absent))
         if not self.state.served:
             cohort.sort(key=(-self.state.shard_sizes).__getitem__)
         return cohort, make_task(config, self.state.spec, round)
@@ -80,7 +93,9 @@ class Server:
         state, round = self.state, self.state.round + 1
         accepted: list[Update] = []
         dropped: dict[int, str] = {}
-        mean, upload_bytes = WeightedMean(state.model), 0
+        settings = AggregationConfig() if state.config.federation.centralised else state.config.aggregation
+        mean = WeightedMean(state.model) if settings.rule == "weighted-mean" else OwnRule(state.model, settings.rule)
+        upload_bytes = 0
         for reply in sorted(replies, key=largest_first) if isinstance(replies, Sequence) else replies:
             if isinstance(reply, Unreadable):
                 dropped[reply.client] = reply.reason
@@ -99,19 +114,13 @@ class Server:
             accepted.append(replace(reply, delta={}, statistics={}))
         accepted.sort(key=lambda update: update.client)
         dropped = dict(sorted(dropped.items()))
-        if len(accepted) < terms.quorum:
+        if len(accepted) < terms.quorum - len(self._absent) or (not accepted and (dropped or not self._absent)):
             raise _too_few(round, len(accepted), dropped, terms)
         for client, problem in dropped.items():
             self.observe(Note(f"Round {round}: dropped the update of {terms.name(client)}: {problem}."))
 
-        # The median, so that one client's claim cannot stop a run.
-        typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
-        if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
-            raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
-        model, velocity = step(state.model, state.velocity, mean.result(), state.config.aggregation)
-        if problem := mismatch(model.weights, state.model.weights):
-            raise _diverged(round, problem)
-
+        model, velocity = self._advanced(accepted, mean, settings) if accepted else (state.model, state.velocity)
+        dropped = dict(sorted((dropped | dict.fromkeys(self._absent, "it dropped out (faults.dropout)")).items()))
         samples = sum(update.samples for update in accepted)
         record = {
             "round": round,
@@ -121,15 +130,29 @@ class Server:
             "samples": samples,
             "upload_bytes": upload_bytes,
             "lr": learning_rate(state.config, round),
-            **{name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS},
+            **{name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS if accepted},
         }
         if not state.served:
             record["train_seconds"] = float(f"{sum(update.metrics.get('seconds', 0) for update in accepted):.3f}")
         self.state = replace(state, model=model, velocity=velocity, history=(*state.history, record))
 
+    def _advanced(
+        self, accepted: list[Update], mean: WeightedMean, settings: AggregationConfig
+    ) -> tuple[ModelState, Arrays]:
+        state, round = self.state, self.state.round + 1
+        # The median, so that one client's claim cannot stop a run.
+        typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
+        if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
+            raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
+        model, velocity = step(state.model, state.velocity, mean.result(), settings)
+        if problem := mismatch(model.weights, state.model.weights):
+            raise _diverged(round, problem)
+        return model, velocity
+
 
 def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
-    lr = learning_rate(config, round)
+    """Centralised, one client holds all the data, and trains on as many samples a round as a cohort would."""
+    lr, federation = learning_rate(config, round), config.federation
     return Task(
         seed=config.seed,
         round=round,
@@ -137,7 +160,8 @@ def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
         spec=spec,
         loss=config.loss,
         train=config.train,
-        noise=config.noise,
+        noise=NoiseConfig() if federation.centralised else config.noise,
+        share=federation.per_round / federation.clients if federation.centralised else 1,
     )
 
 

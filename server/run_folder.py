@@ -11,17 +11,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 import fedspike
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.files import write_atomically
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
+from fedspike.server import tensorboard
+from fedspike.server.results import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, SHARDS_FILE, SUMMARY_FILE
 from fedspike.server.state import ServerState, write_checkpoint
 
-CONFIG_FILE = "config.yaml"
-METRICS_FILE = "metrics.jsonl"
-SUMMARY_FILE = "summary.json"
-FORMAT_VERSION = 1  # of metrics.jsonl and summary.json
 LOCK_SECONDS = 3  # a process that was just killed may hold the lock for a moment longer
 
 
@@ -85,8 +85,16 @@ class RunFolder:
             write_checkpoint(self.path / CHECKPOINT_FILE, state)
             with (self.path / METRICS_FILE).open("ab") as file:
                 file.write(_line(state.history[-1]))
+            if state.config.runtime.tensorboard:
+                tensorboard.log_round(self.path, state.history[-1])
 
-    def finish(self, state: ServerState, scores: dict[str, float]) -> dict[str, Any]:
+    def save_shards(self, counts: np.ndarray) -> None:
+        """How many samples of each class each client holds."""
+        content = json.dumps({"version": FORMAT_VERSION, "class_counts": counts.tolist()}, separators=(",", ":"))
+        with self._writing():
+            write_atomically(self.path / SHARDS_FILE, content.encode())
+
+    def finish(self, state: ServerState, scores: dict[str, Any]) -> dict[str, Any]:
         summary = {
             "version": FORMAT_VERSION,
             **scores,

@@ -12,3 +12,9 @@ def sample_cohort(config: Config, round: int, available: Sequence[int] | None = 
     size = min(config.federation.per_round, len(clients))
     chosen = generator(config.seed, "cohort", round, attempt).choice(len(clients), size, replace=False)
     return sorted(clients[index] for index in chosen)
+
+
+def dropouts(config: Config, round: int, cohort: Sequence[int], attempt: int = 0) -> list[int]:
+    """Those that will not answer. Each client's draw is its own, so a higher faults.dropout only adds to them."""
+    draws = (generator(config.seed, f"dropout {attempt}", round, client).random() for client in cohort)
+    return [client for client, draw in zip(cohort, draws, strict=True) if draw < config.faults.dropout]

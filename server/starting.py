@@ -4,20 +4,22 @@ Everything that can be refused is refused here, before any training and before a
 """
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from fedspike.common import machine
-from fedspike.common.config.loading import load_config
+from fedspike.common import machine, plugins
+from fedspike.common.config.checking import build, load_plugins
+from fedspike.common.config.loading import load_config, read_settings
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
-from fedspike.common.data.dataset import Dataset
+from fedspike.common.data.dataset import Dataset, normalise
 from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.common.data.sources import load_dataset, load_server_data
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer, Started
 from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.learner import Learner
@@ -26,6 +28,7 @@ from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
+from fedspike.server import tensorboard
 from fedspike.server.describing import describe
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.resuming import resumed_config
@@ -40,6 +43,7 @@ def start_run(
     """With `served`, devices hold the training data, and the server at most a test set."""
     if not numbered:
         refuse_if_taken(out)
+    load_plugins(config)
     data = load_run_data(config, served, observe)
     state = first_state(config, data, observe)
     return _server(state, data, RunFolder.create(out, state, numbered), observe), data
@@ -65,6 +69,8 @@ def holds_run(path: Path) -> bool:
 def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
     if served and config.data.validation:
         raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
+    if served and config.federation.centralised:
+        raise InputError("federation.centralised needs all the data in one place. Use `fedspike run`.")
     return (load_server_data if served else load_dataset)(config.data, observe)
 
 
@@ -72,13 +78,28 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     spec = ModelSpec(
         architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes, seed=config.seed
     )
-    owners = assign_owners(data.train.labels, config) if data.train else np.empty(0, np.int32)
+    owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
-    return replace(state, model=first_model(config, spec, observe))
+    state = replace(state, model=first_model(config, spec, observe))
+    _try_own_code(state, data)
+    return state
+
+
+def _try_own_code(state: ServerState, data: Dataset) -> None:
+    """One small batch through a user's model and loss, so that a fault in them stops the run before it begins."""
+    config = state.config
+    if plugins.find("model", config.model.name) or plugins.find("loss", config.loss.name):
+        images = np.resize((data.train or data.test).images[:2], (2, *data.image_shape))
+        with plugins.blamed(f"The model {config.model.name} with the loss {config.loss.name}", InputError):
+            learner = Learner(state.spec, config.loss, "reference")
+            learner.restore(state.model)
+            learner(normalise(images), torch.arange(2), torch.Generator()).total.backward()
 
 
 def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
+    if config.runtime.tensorboard:
+        tensorboard.check_installed()
     if choose_device(config.runtime.device).type == "cpu":
         engine = config.model.engine if config.model.spiking else "reference"
         machine.check_fits(spec, batch_size, engine, config.runtime.low_memory)
@@ -128,6 +149,9 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
         config = resumed_config(stored, 0, path / CONFIG_FILE, changes, served, observe)
         data = load_run_data(config, served, observe)
         return first_state(config, data, observe), data
+    given = {"plugins": changes["plugins"]} if "plugins" in changes else {}
+    if (path / CONFIG_FILE).exists():  # its plug-ins, since the checkpoint may hold one's model
+        build(read_settings(str(path / CONFIG_FILE), Path()) | given)
     state = read_checkpoint(path / CHECKPOINT_FILE)
     if state.served and not served:
         raise InputError(f"{path} is a run on real devices. To go on: fedspike serve {path / CONFIG_FILE} --out {path}")
@@ -147,6 +171,11 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
 def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> Server:
     evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
     observe(Started(folder.path, state.round, state.config.federation.rounds))
+    if not state.served:
+        held, counts = state.owners != VALIDATION, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
+        np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
+        with suppress(RunError):  # only the report needs it; on a full disk, the first checkpoint says so
+            folder.save_shards(counts)
     for line in describe(state, evaluator):
         observe(Note(line))
     observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))

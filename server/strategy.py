@@ -75,8 +75,8 @@ class SDFILStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         decoded = self._decoded(replies)
         self._server.absorb(decoded if isinstance(self._fleet, PooledFleet) else list(decoded), self._fleet.terms())
-        state = self._server.state
-        return to_record(state.model.arrays), MetricRecord({name: state.history[-1][name] for name in METRICS})
+        state, record = self._server.state, self._server.state.history[-1]
+        return to_record(state.model.arrays), MetricRecord({name: record[name] for name in METRICS if name in record})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

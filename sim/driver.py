@@ -4,9 +4,28 @@ import os
 import sys
 import threading
 from multiprocessing.connection import Connection
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fedspike.common.errors import InputError, RunError
+
+
+def _stay_on_loopback(address: str | None) -> None:
+    if address is None or address.startswith(("127.0.0.1:", "localhost:")):
+        # Despite its name, this keeps Ray on loopback on Linux too. Ray reads it on import.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+
+def cluster_hosts(address: str) -> list[Any]:
+    """Look at a cluster's nodes from this process, and leave."""
+    _stay_on_loopback(address)
+    import ray
+
+    from fedspike.sim import ray_cluster
+
+    try:
+        return ray_cluster.join(address)
+    finally:
+        ray.shutdown()
 
 
 def main() -> NoReturn:
@@ -19,9 +38,7 @@ def main() -> NoReturn:
         with lock:
             connection.send(message)
 
-    if options.address is None or options.address.startswith(("127.0.0.1:", "localhost:")):
-        # Despite its name, this keeps Ray on loopback on Linux too. Ray reads it on import.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    _stay_on_loopback(options.address)
     try:
         from fedspike.sim.flower_on_ray import simulate
 

@@ -15,7 +15,7 @@ from flwr.simulation import run_simulation
 
 from fedspike.client.app import build_app
 from fedspike.client.site import SimulatedSite
-from fedspike.common import machine
+from fedspike.common import machine, plugins
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
@@ -61,7 +61,8 @@ def simulate(
     ray_cluster.watch(pool.needs, pool.workers, abort)
 
     # The data goes through Ray's object store: one copy on each node, and no file that a node could lack.
-    site = SimulatedSite(functools.partial(_shard, ray.put((data.train, state.owners))), Hardware.of(state.config))
+    shards = functools.partial(_shard, ray.put((data.train, state.owners)))
+    site = SimulatedSite(shards, Hardware.of(state.config), plugins.read(state.config.plugins))
     del data
     nodes = min(NODES_A_WORKER * pool.workers, state.config.federation.per_round)
     strategy = SDFILStrategy(server, PooledFleet(state.config.federation.clients, nodes))
@@ -76,7 +77,7 @@ def simulate(
     ):
         run_simulation(
             server_app(strategy),
-            build_app(lambda context: site),
+            build_app(site.ready),
             num_supernodes=nodes,
             backend_config={"client_resources": dict(resources)},
         )

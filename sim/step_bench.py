@@ -11,7 +11,7 @@ import numpy as np
 
 from fedspike.client.training import Trainer
 from fedspike.common.config.schema import Config, DataConfig
-from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
+from fedspike.common.data.catalogue import CATALOGUE, SAMPLE, Entry
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
@@ -26,15 +26,19 @@ MIN_STEPS = 3
 MIN_SECONDS = 2
 
 
+def shape_and_classes(data: DataConfig, entry: Entry) -> tuple[tuple[int, int, int], tuple[str, ...]]:
+    channels, height, width = entry.image_shape
+    shape = data.channels or channels, data.image_size or height, data.image_size or width
+    return shape, tuple(map(str, range(len(data.classes) or entry.classes)))
+
+
 def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
     """One batch of real images. A known dataset is not downloaded for this: the bundled images stand in."""
     data, entry = config.data, CATALOGUE.get(config.data.source or "cifar10")
     dataset = load_dataset(DataConfig(source=SAMPLE) if entry else data)
     shape, classes = dataset.image_shape, dataset.classes
     if entry:
-        channels, height, width = entry.image_shape
-        shape = data.channels or channels, data.image_size or height, data.image_size or width
-        classes = tuple(map(str, range(len(data.classes) or entry.classes)))
+        shape, classes = shape_and_classes(data, entry)
     spec = ModelSpec(architecture=config.model.architecture, image_shape=shape, classes=classes)
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
@@ -46,14 +50,19 @@ def prepare_step(config: Config) -> tuple[Trainer, Samples]:
     return Trainer(make_task(config, spec, 1), first_model(config, spec, ignore), batch, 0, Hardware.of(config)), batch
 
 
-def time_step(config: Config) -> dict[str, Any]:
-    trainer, batch = prepare_step(config)
+def seconds_of_steps(trainer: Trainer, batch: Samples) -> list[float]:
     trainer.step(batch)  # compiles the kernels, and touches the memory
     times: list[float] = []
     while len(times) < MIN_STEPS or sum(times) < MIN_SECONDS:
         began = time.perf_counter()
         trainer.step(batch).total.item()  # reading the loss waits for a GPU
         times.append(time.perf_counter() - began)
+    return times
+
+
+def time_step(config: Config) -> dict[str, Any]:
+    trainer, batch = prepare_step(config)
+    times = seconds_of_steps(trainer, batch)
     return {
         "step_seconds": statistics.median(times),
         "peak_mb": peak_mb(),

@@ -26,6 +26,8 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
             f"federation.clients is {count}, and each is a process of about {NODE_BYTES >> 20} MiB here, but "
             f"{machine.free_memory() >> 20:,} MiB are free. Lower it, or use `fedspike run`."
         )
+    if config.federation.centralised:
+        raise InputError("federation.centralised has no nodes to start. Use `fedspike run`.")
     if (config.network.wait_for or 0) > count:
         raise InputError(f"network.wait_for is {config.network.wait_for}, but federation.clients is {count}.")
     server, data = job.open(observe)
@@ -41,7 +43,7 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
             command += ["--data", str(shard), "--out", str(guard.scratch / name), "--seeded-noise", "--wait", "3600"]
             command += ["--device", config.runtime.device, "--engine", config.model.engine]
             command += ["--threads", str(config.runtime.threads), "--precision", config.runtime.precision]
-            command += ["--low-memory"] * config.runtime.low_memory
+            command += ["--low-memory"] * config.runtime.low_memory + [f"--plugin={file}" for file in config.plugins]
             with (guard.scratch / f"{name}.log").open("wb") as log:
                 nodes[name] = guard.start(command, stdout=log, stderr=log, env=os.environ | {"no_proxy": "*"})
         observe(Note(f"Testbed: {count} nodes, each a process, over TLS at {address}"))

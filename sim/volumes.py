@@ -23,7 +23,11 @@ def fill_volumes(config: Config, root: Path, host: str, observe: Observer) -> No
     if not (root / device_name(config.federation.clients - 1)).is_dir():
         raise InputError(f"CLIENTS is {config.federation.clients}, but docker-compose.yml has fewer devices.")
     data = load_dataset(config.data, observe)
-    owners, count, authority = assign_owners(data.train.labels, config), config.federation.clients, root / "authority"
+    owners, count, authority = (
+        assign_owners(data.train.labels, config, data.train.owners),
+        config.federation.clients,
+        root / "authority",
+    )
     provision(authority, [host], count)
     for client in range(count):
         name = device_name(client)

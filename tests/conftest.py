@@ -12,17 +12,20 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import FEDSPIKE, marked_processes, settings, small_arrays
+from helpers import FEDSPIKE, ROOT, marked_processes, settings, small_arrays
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import fedspike
 from fedspike.cli import main
 from fedspike.common.offline import stay_offline
+from fedspike.server import report
 from fedspike.sim.inline import run_inline
 from fedspike.sim.job import NewRun
 
 stay_offline()
+# Each test has a cache folder of its own, in which matplotlib would list the fonts again.
+os.environ.setdefault("MPLCONFIGDIR", str(ROOT / ".pytest_cache" / "matplotlib"))
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 hypothesis_settings.register_profile(
@@ -41,6 +44,13 @@ class Outcome(NamedTuple):
 def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_report(request, monkeypatch):
+    """Drawing one takes longer than a small run. Runs in other processes still do."""
+    if request.path.name != "test_report.py":
+        monkeypatch.setattr(report, "write_beside", lambda folder: None)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from layers import assert_alike, cases, check_random_layer, expected, random_layer, results
 from torch.nn import functional as F
 
-from fedspike.common.snn import engines, reference, vgg9
+from fedspike.common.snn import engines, reference
+from fedspike.common.snn import network as networks
 from fedspike.common.snn.fused import gradient, inputs, layer, scatter, support, winograd
 from fedspike.common.snn.fused.convolution import Convolution
 from fedspike.common.snn.fused.synapses import currents_of
@@ -184,7 +185,7 @@ def test_inference_in_pieces_changes_no_spike(monkeypatch):
     images = torch.randn(7, 1, 8, 8, generator=seeded())
     whole, logits = network.hidden(images), network(images)
     monkeypatch.setattr(layer, "PIECE_BYTES", 3 * 4 * 3 * 16 * 8 * 8)
-    monkeypatch.setattr(vgg9, "PIECE_ACTIVATIONS", 5 * network.spec.activations)
+    monkeypatch.setattr(networks, "PIECE_ACTIVATIONS", 5 * network.spec.activations)
     with torch.inference_mode():
         assert whole.any()
         assert torch.equal(network.hidden(images), whole)

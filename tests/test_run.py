@@ -28,6 +28,7 @@ def test_a_run_leaves_its_folder_and_says_what_to_try(cli, small_npz, train, tmp
         "summary.json",
         "model.safetensors",
         "checkpoint.safetensors",
+        "shards.json",
     }
     lines, result = records(folder), summary(folder)
     size = sum(array.nbytes for array in load_file(folder / "model.safetensors").values())

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from fedspike.common import plugins
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
@@ -47,6 +48,12 @@ def known_only(settings: Settings, where: str) -> Settings:
 
 
 def build(settings: Settings) -> Config:
+    config = build_without_plugins(settings)
+    load_plugins(config)
+    return config
+
+
+def build_without_plugins(settings: Settings) -> Config:
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         section, dot, name = key.partition(".")
@@ -58,6 +65,13 @@ def build(settings: Settings) -> Config:
         return Config.model_validate(tree)
     except ValidationError as error:
         raise InputError("\n".join(_explain(problem) for problem in error.errors()[:5])) from None
+
+
+def load_plugins(config: Config) -> None:
+    """Run the config's Python files, and check that every name in it is known."""
+    plugins.load(config.plugins)
+    for kind, name in (("model", config.model.name), ("loss", config.loss.name), ("rule", config.aggregation.rule)):
+        plugins.find(kind, name)
 
 
 def _suggestion(key: str) -> str:

@@ -12,6 +12,7 @@ from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.data.catalogue import known_name
 from fedspike.common.errors import InputError
+from fedspike.common.plugins import DATA_PREFIX
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent.parent / "presets").glob("*.yaml"))}
 DEFAULT_PRESET = "quickstart"
@@ -20,11 +21,16 @@ MAX_EXTENDS = 16
 
 
 def load_config(source: str | os.PathLike[str] = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
-    return build(_layers(_locate(os.fspath(source), Path())) | read_overrides(overrides))
+    return build(read_settings(os.fspath(source), Path()) | read_overrides(overrides))
+
+
+def read_settings(source: str, folder: Path) -> Settings:
+    """A preset's or a file's, with all that it extends."""
+    return _layers(_locate(source, folder))
 
 
 def read_overrides(overrides: Iterable[str]) -> Settings:
-    return _anchor_paths(known_only(parse_overrides(overrides), "on the command line"), Path())
+    return anchor_paths(known_only(parse_overrides(overrides), "on the command line"), Path())
 
 
 def with_settings(config: Config, settings: Settings) -> Config:
@@ -73,7 +79,7 @@ def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
     if isinstance(parent, list):
         raise InputError(f"extends in {path} must name one preset or file.")
     inherited = _layers(_locate(parent, path.parent), (*children, path.resolve())) if parent else {}
-    return inherited | _anchor_paths(known_only(settings, f"in {path}"), path.parent)
+    return inherited | anchor_paths(known_only(settings, f"in {path}"), path.parent)
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -84,11 +90,14 @@ def _find(name: str, folder: Path) -> Path:
     return path if os.path.exists(path) and not os.path.exists(folder / path) else folder / path
 
 
-def _anchor_paths(settings: Settings, folder: Path) -> Settings:
+def anchor_paths(settings: Settings, folder: Path) -> Settings:
     """Make paths absolute, so that a stored config means the same from any working folder."""
     anchored = dict(settings)
     for key in PATH_KEYS:
         if isinstance(value := settings.get(key), str) and value:
-            name = known_name(value) if key == "data.source" else None
+            name = (value if value.startswith(DATA_PREFIX) else known_name(value)) if key == "data.source" else None
             anchored[key] = name or os.path.abspath(_find(value, folder))
+    if "plugins" in settings:
+        files = settings["plugins"] if isinstance(settings["plugins"], list) else [settings["plugins"]]
+        anchored["plugins"] = [os.path.abspath(_find(str(file), folder)) for file in files if file]
     return anchored

@@ -94,7 +94,9 @@ class _Walk:
             if not isinstance(name, yaml.ScalarNode):
                 raise InputError(f"{self.origin}, line {line}: a key must be a plain name.")
             key = prefix + name.value
-            if isinstance(child, yaml.MappingNode):
+            if isinstance(child, yaml.MappingNode) and not child.value:
+                yield key, line, None
+            elif isinstance(child, yaml.MappingNode):
                 yield key, line, _SECTION
                 yield from self.entries(child, key + ".", depth + 1)
             else:

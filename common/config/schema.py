@@ -16,6 +16,7 @@ NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Text = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, Field(min_length=1, max_length=64)]  # built in or a plug-in's; `checking.py` looks it up
 ClassName = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
 
 
@@ -31,6 +32,8 @@ class DataConfig(Section):
     validation: BelowOne = 0.0
     image_size: Annotated[int, Field(ge=1, le=512)] | None = None
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
+    layout: Literal["class-first", "owner-first"] = "class-first"
+    owner_column: Text = "owner"
 
     @model_validator(mode="after")
     def _has_classes(self) -> Self:
@@ -41,15 +44,17 @@ class DataConfig(Section):
 
 
 class PartitionConfig(Section):
-    scheme: Literal["dirichlet", "iid"] = "dirichlet"
+    scheme: Literal["dirichlet", "iid", "classes", "owner"] = "dirichlet"
     alpha: Positive = 0.5
     min_samples: Count = 10
+    classes_per_client: Count = 2
 
 
 class FederationConfig(Section):
     clients: Count = 100
     per_round: Count = 10
     rounds: Count = 100
+    centralised: bool = False
 
     @model_validator(mode="after")
     def _cohort_fits(self) -> Self:
@@ -64,7 +69,7 @@ class FederationConfig(Section):
 class Architecture(Section):
     """The model settings that travel with the weights."""
 
-    name: Literal["vgg9-bntt", "vgg9-ann"] = "vgg9-bntt"
+    name: Name = "vgg9-bntt"
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
     timesteps: Annotated[int, Field(ge=1, le=1000)] = 20
     encoding: Literal["poisson", "poisson-unsigned", "direct"] = "poisson"
@@ -93,7 +98,7 @@ class ModelConfig(Architecture):
 
 
 class LossConfig(Section):
-    name: Literal["sdfil", "ce"] = "sdfil"
+    name: Name = "sdfil"
     beta: NonNegative = 0.003
     prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"
     prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0
@@ -115,6 +120,7 @@ class TrainConfig(Section):
     earlier_plans: tuple[tuple[Count, Count], ...] = ()
     flip: bool = False
     max_shift: Annotated[int, Field(ge=0, le=64)] = 0
+    proximal: NonNegative = 0.0
 
 
 class NoiseConfig(Section):
@@ -123,9 +129,17 @@ class NoiseConfig(Section):
 
 
 class AggregationConfig(Section):
-    rule: Literal["weighted-mean"] = "weighted-mean"
+    rule: Name = "weighted-mean"
     lr: Positive = 1.0
     momentum: BelowOne = 0.0
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    adam_step: Positive = 0.01
+    adam_beta: BelowOne = 0.99
+    adam_tau: Positive = 1e-3
+
+
+class FaultsConfig(Section):
+    dropout: BelowOne = 0.0
 
 
 class EvaluationConfig(Section):
@@ -146,10 +160,12 @@ class RuntimeConfig(Section):
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     low_memory: bool = False
     precision: Literal["float32", "mixed"] = "float32"
+    tensorboard: bool = False
 
 
 class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    plugins: tuple[Text, ...] = ()
     data: DataConfig = DataConfig()
     partition: PartitionConfig = PartitionConfig()
     federation: FederationConfig = FederationConfig()
@@ -158,6 +174,7 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
     aggregation: AggregationConfig = AggregationConfig()
+    faults: FaultsConfig = FaultsConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     network: NetworkConfig = NetworkConfig()
     runtime: RuntimeConfig = RuntimeConfig()

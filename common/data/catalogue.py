@@ -9,15 +9,16 @@ SAMPLE = "fashion-mnist-sample"
 class Entry:
     image_shape: tuple[int, int, int]
     classes: int
+    sizes: tuple[int, int]  # of the training and the test set
     torchvision_class: str | None = None
 
 
 CATALOGUE = {
-    SAMPLE: Entry((1, 28, 28), 10),
-    "fashion-mnist": Entry((1, 28, 28), 10, "FashionMNIST"),
-    "mnist": Entry((1, 28, 28), 10, "MNIST"),
-    "cifar10": Entry((3, 32, 32), 10, "CIFAR10"),
-    "cifar100": Entry((3, 32, 32), 100, "CIFAR100"),
+    SAMPLE: Entry((1, 28, 28), 10, (6000, 1000)),
+    "fashion-mnist": Entry((1, 28, 28), 10, (60_000, 10_000), "FashionMNIST"),
+    "mnist": Entry((1, 28, 28), 10, (60_000, 10_000), "MNIST"),
+    "cifar10": Entry((3, 32, 32), 10, (50_000, 10_000), "CIFAR10"),
+    "cifar100": Entry((3, 32, 32), 100, (50_000, 10_000), "CIFAR100"),
 }
 
 

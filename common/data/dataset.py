@@ -13,12 +13,13 @@ from torch import Tensor
 class Samples:
     images: np.ndarray  # uint8 [N, C, H, W]
     labels: np.ndarray  # int64 [N], indices into the dataset's classes
+    owners: np.ndarray | None = None  # text [N], where the source says whose each image is
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
-        return Samples(self.images[chosen], self.labels[chosen])
+        return Samples(self.images[chosen], self.labels[chosen], None if self.owners is None else self.owners[chosen])
 
 
 @dataclass(frozen=True)

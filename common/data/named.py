@@ -22,6 +22,7 @@ from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.dataset import Samples, Source
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
+from fedspike.common.files import cache_folder
 
 SYSTEM_DATASETS = Path("/usr/share/datasets")  # where Debian's dataset-* packages install
 PROBE_SECONDS = 5
@@ -29,7 +30,7 @@ STALL_SECONDS = 60
 
 
 def default_root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedspike" / "data"
+    return cache_folder() / "data"
 
 
 def read_named(config: DataConfig, observe: Observer) -> Source:

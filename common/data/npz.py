@@ -1,4 +1,4 @@
-"""An .npz file with x_train, y_train, x_test and y_test; optionally x_val, y_val and classes."""
+"""An .npz file with x_train, y_train, x_test and y_test; optionally x_val, y_val, classes and owner_train."""
 
 import unicodedata
 import zipfile
@@ -16,7 +16,13 @@ MAX_CHANNELS = 64
 
 
 def read_npz(path: Path) -> Source:
-    arrays = _arrays(path)
+    return from_arrays(_arrays(path), path)
+
+
+def from_arrays(arrays: dict[str, np.ndarray], path: Path | str) -> Source:
+    """`path` names their origin in messages."""
+    if not arrays.keys() & {f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values()}:
+        raise InputError(f"{path} holds {some(arrays) or 'nothing'}, but needs x_train, y_train, x_test and y_test.")
     images, labels = {}, {}
     for part, suffix in SUFFIXES.items():
         x, y = f"x_{suffix}", f"y_{suffix}"
@@ -34,11 +40,16 @@ def read_npz(path: Path) -> Source:
         raise InputError(f"The images in {path} differ in shape: {shapes}.")
     classes, indices = _classes(labels, arrays.get("classes"), path)
     pixels = _as_bytes(images, path)
-    return Source({part: Samples(pixels[part], indices[part]) for part in images}, classes)
+    owners = {}
+    if "owner_train" in arrays and "train" in images:
+        owners["train"] = _text(_labels(arrays["owner_train"], f"owner_train in {path}"))
+        if len(owners["train"]) != len(images["train"]):
+            raise InputError(f"owner_train in {path} must hold one owner for each image of x_train.")
+    return Source({part: Samples(pixels[part], indices[part], owners.get(part)) for part in images}, classes)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
-    wanted = {"classes", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
+    wanted = {"classes", "owner_train", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
@@ -78,7 +89,7 @@ def _channels_first(x: np.ndarray, name: str) -> np.ndarray:
     return x
 
 
-def _as_bytes(images: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:
+def _as_bytes(images: dict[str, np.ndarray], path: Path | str) -> dict[str, np.ndarray]:
     """Each part is scaled by the range that it fits, so bytes in one and floats in another agree."""
     parts = {}
     for part, x in images.items():
@@ -126,7 +137,7 @@ def _text(names: np.ndarray) -> np.ndarray:
 
 
 def _classes(
-    labels: dict[str, np.ndarray], names: np.ndarray | None, path: Path
+    labels: dict[str, np.ndarray], names: np.ndarray | None, path: Path | str
 ) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
     if len({y.dtype.kind for y in labels.values()}) > 1:
         raise InputError(f"{path} has class names in one part and numbers in another. Use one kind.")

@@ -5,13 +5,15 @@ import heapq
 import numpy as np
 
 from fedspike.common.config.schema import Config, PartitionConfig
+from fedspike.common.data.listing import natural
 from fedspike.common.errors import InputError
 from fedspike.common.seeds import generator
 
 VALIDATION = -1
 
 
-def assign_owners(labels: np.ndarray, config: Config) -> np.ndarray:
+def assign_owners(labels: np.ndarray, config: Config, names: np.ndarray | None = None) -> np.ndarray:
+    """`names` are the samples' natural owners, if the data has them."""
     held = round(config.data.validation * len(labels))
     if config.data.validation and not held:
         raise InputError(
@@ -19,7 +21,13 @@ def assign_owners(labels: np.ndarray, config: Config) -> np.ndarray:
         )
     kept = np.sort(generator(config.seed, "validation").permutation(len(labels))[held:])
     owners = np.full(len(labels), VALIDATION, np.int32)
-    owners[kept] = split(labels[kept], config.federation.clients, config.partition, generator(config.seed, "partition"))
+    if config.federation.centralised:
+        owners[kept] = 0
+    elif config.partition.scheme == "owner":
+        owners[kept] = _by_owner(None if names is None else names[kept], config)
+    else:
+        rng = generator(config.seed, "partition")
+        owners[kept] = split(labels[kept], config.federation.clients, config.partition, rng)
     return owners
 
 
@@ -32,7 +40,50 @@ def split(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.ran
         )
     if config.scheme == "iid":
         return rng.permutation(len(labels)) % clients
+    if config.scheme == "classes":
+        return _by_classes(labels, clients, config, rng)
     return _top_up(_dirichlet(labels, clients, config.alpha, rng), labels, clients, config.min_samples)
+
+
+def _by_owner(names: np.ndarray | None, config: Config) -> np.ndarray:
+    """Client k is the k-th owner in sorted order."""
+    if names is None:
+        raise InputError(
+            f"partition.scheme is owner, but {config.data.source} does not give every training image an owner. Use "
+            f"folders CLASS/OWNER/, a CSV column called {config.data.owner_column} (data.owner_column), or owner_train."
+        )
+    index = {name: client for client, name in enumerate(sorted(set(names.tolist()), key=natural))}
+    if len(index) != config.federation.clients:
+        raise InputError(
+            f"The training images have {len(index):,} owners, but federation.clients is {config.federation.clients:,}. "
+            f"Set federation.clients={len(index)}."
+        )
+    return np.array([index[name] for name in names.tolist()])
+
+
+def _by_classes(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.random.Generator) -> np.ndarray:
+    """Each client takes the classes that the fewest hold so far, and each class is shared evenly by its holders."""
+    present, each = np.unique(labels), config.classes_per_client
+    if not each <= len(present) <= each * clients:
+        raise InputError(
+            f"partition.classes_per_client is {each}, but with {len(present)} classes and {clients:,} clients it must "
+            f"be from {-(-len(present) // clients)} to {len(present)}."
+        )
+    holds = np.zeros((clients, len(present)), bool)
+    taken = np.zeros(len(present))
+    for client in range(clients):
+        holds[client, np.argsort(taken + rng.random(len(present)))[:each]] = True
+        taken += holds[client]
+    owners = np.empty(len(labels), np.int64)
+    for label, column in zip(present, holds.T, strict=True):
+        members, holders = rng.permutation(np.flatnonzero(labels == label)), rng.permutation(np.flatnonzero(column))
+        owners[members] = holders[np.arange(len(members)) % len(holders)]
+    if (least := np.bincount(owners, minlength=clients).min()) < config.min_samples:
+        raise InputError(
+            f"With {each} classes a client, one holds only {least} samples, and partition.min_samples is "
+            f"{config.min_samples}. Lower that or federation.clients, or raise partition.classes_per_client."
+        )
+    return owners
 
 
 def _dirichlet(labels: np.ndarray, clients: int, alpha: float, rng: np.random.Generator) -> np.ndarray:

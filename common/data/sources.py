@@ -2,17 +2,20 @@
 
 import difflib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from fedspike.common import plugins
 from fedspike.common.config.schema import DataConfig
+from fedspike.common.data import table
 from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
 from fedspike.common.data.named import read_named
-from fedspike.common.data.npz import read_npz
+from fedspike.common.data.npz import from_arrays, read_npz
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
@@ -70,7 +73,7 @@ def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], o
         raise InputError(
             f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."
         )
-    return Samples(samples.images, np.array([index.get(name, -1) for name in names])[samples.labels])
+    return replace(samples, labels=np.array([index.get(name, -1) for name in names])[samples.labels])
 
 
 def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:
@@ -90,17 +93,24 @@ def _read(config: DataConfig, fit: Fit, observe: Observer) -> Source:
     path = SAMPLE_FILE if config.source == SAMPLE else Path(config.source)
     if config.source != SAMPLE and config.source in CATALOGUE:
         source = read_named(config, observe)
+    elif config.source.startswith(plugins.DATA_PREFIX):
+        name = config.source.removeprefix(plugins.DATA_PREFIX)
+        with plugins.blamed(f"The dataset {name}", InputError):
+            arrays = {key.lower(): np.asarray(value) for key, value in plugins.find("dataset", name)().items()}
+        source = from_arrays(arrays, config.source)
     elif os.path.isdir(path):
-        return read_folder(path, fit, observe)
+        return read_folder(path, fit, observe, config.layout == "owner-first")
+    elif os.path.isfile(path) and path.suffix.lower() in table.SUFFIXES:
+        return table.read_table(path, config.owner_column, fit, observe)
     elif os.path.isfile(path):
         source = read_npz(path)
     else:
         close = difflib.get_close_matches(path.name.lower(), CATALOGUE, n=1, cutoff=0.75)
         hint = f"Did you mean {close[0]}?" if close else f"The known names are: {', '.join(CATALOGUE)}."
-        raise InputError(f"data.source: {path} is not a folder, an .npz file or a known dataset. {hint}")
+        raise InputError(f"data.source: {path} is not a folder, a .csv or .npz file, or a known dataset. {hint}")
     _, channels, height, width = next(iter(source.parts.values())).images.shape
     shape = fit.channels or channels, fit.size_for({(height, width)})
-    parts = {name: Samples(fit_images(part.images, *shape), part.labels) for name, part in source.parts.items()}
+    parts = {name: replace(part, images=fit_images(part.images, *shape)) for name, part in source.parts.items()}
     return Source(parts, source.classes)
 
 

@@ -1,4 +1,4 @@
-# The paper's federation on CIFAR-10, with a narrow network and our recipe. Under an hour on two cores.
+# The paper's federation on CIFAR-10, with a narrow network and our recipe. About an hour on two cores.
 extends: quickstart
 data:
   source: cifar10

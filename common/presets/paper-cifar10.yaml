@@ -1,4 +1,4 @@
-# The SDFIL paper's settings on CIFAR-10. About 70 core-hours on a CPU.
+# The SDFIL paper's settings on CIFAR-10. About 100 core-hours on a slow CPU.
 extends: null
 data:
   source: cifar10

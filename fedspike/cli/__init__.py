@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fedspike
-from fedspike.cli import deploying, inspecting, joining, models, running
+from fedspike.cli import deploying, inspecting, joining, models, running, studying
 from fedspike.cli.terminal import say
 from fedspike.common.errors import InputError, RunError
 
@@ -23,6 +23,8 @@ app = typer.Typer(
 for command in (
     running.run,
     running.resume,
+    studying.sweep,
+    studying.report,
     models.evaluate,
     models.import_fedsnn,
     inspecting.bench,

@@ -22,6 +22,9 @@ EdgeWords = Annotated[
         show_default=False,
     ),
 ]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Your own model, loss or dataset. Repeatable.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -59,7 +59,7 @@ def partition(
     from fedspike.sim.shards import TEST_FILE, write_npz, write_shards
 
     data = load_dataset(config.data, tell)
-    for path, shard in write_shards(data, assign_owners(data.train.labels, config), folder).items():
+    for path, shard in write_shards(data, assign_owners(data.train.labels, config, data.train.owners), folder).items():
         result(f"{short(path)}: {len(shard):,} images of {len(set(shard.labels.tolist()))} classes")
     write_npz(folder / TEST_FILE, "test", data.test, data.classes)
     result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test images, for the server's data.source")

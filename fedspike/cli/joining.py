@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import EdgeWords, absolute, source_and_overrides
+from fedspike.cli.arguments import EdgeWords, Plugins, absolute, source_and_overrides
 from fedspike.cli.terminal import result, say, short, tell
+from fedspike.common import plugins
 from fedspike.common.errors import InputError
 
 Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
-DATA_HELP = "This device's own image folder or .npz file."
+DATA_HELP = "This device's own image folder, .csv or .npz file."
 
 
 class Where(StrEnum):
@@ -51,13 +52,15 @@ def join(
     alive_file: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Touched while joined, for health checks.")
     ] = None,
+    plugin: Plugins = None,
 ) -> None:
     """Train on this device's data in a federation, until its run ends."""
     from fedspike.common.credentials import read_bundle
 
     credentials = read_bundle(bundle)
     address, folder = credentials.address(server), absolute(out or Path("runs", credentials.name))
-    if not os.path.exists(absolute(data)):
+    source = str(data) if str(data).startswith(plugins.DATA_PREFIX) else str(absolute(data))
+    if os.path.isabs(source) and not os.path.exists(source):
         raise InputError(f"--data: there is no folder or file at {data}.")
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
@@ -67,11 +70,12 @@ def join(
     from fedspike.client.node import Node
     from fedspike.common.hardware import Hardware, describe_hardware
 
+    plugins.load(plugin or ())
     hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
     say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
-    site = Device(str(absolute(data)), folder, hardware, seeded_noise, tell)
+    site = Device(source, folder, hardware, seeded_noise, tell)
     try:
         model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
     except KeyboardInterrupt:

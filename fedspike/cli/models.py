@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import Json
+from fedspike.cli.arguments import Json, Plugins
 from fedspike.cli.terminal import command, result, tell
 from fedspike.common.errors import InputError, RunError
 
@@ -21,10 +21,13 @@ def evaluate(
         ),
     ] = None,
     as_json: Json = False,
+    plugin: Plugins = None,
 ) -> None:
     """Score a model on a test set."""
+    from fedspike.common import plugins
     from fedspike.server.rescoring import score_saved_model
 
+    plugins.load(plugin or ())
     scores = score_saved_model(model.expanduser(), data, tell)
     if as_json:
         print(json.dumps(scores))

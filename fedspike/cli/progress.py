@@ -42,17 +42,23 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
     if summary["dropped_updates"]:
         result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
-    result(f"The model, its metrics and its config are in {short(view.folder)}")
+    if (energy := summary.get("energy")) and energy["microjoules"] != energy["ann_microjoules"]:
+        result(
+            "Energy for one image: about {microjoules:.3g} µJ, and {ann_microjoules:.3g} µJ as an ANN.".format_map(
+                energy
+            )
+        )
+    result(f"The model, its metrics, its config and report.html are in {short(view.folder)}")
     return summary, short(view.folder)
 
 
 class ProgressView:
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         self.folder: Path | None = None
         self.done = self.rounds = 0
         self.seconds: list[float] = []
         self._statuses: dict[str, str] = {}
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
         self._bar = Progress(
             SpinnerColumn(),
             TextColumn("{task.description}"),
@@ -64,7 +70,7 @@ class ProgressView:
             refresh_per_second=4,
             redirect_stdout=False,
             redirect_stderr=False,
-            disable=not self._console.is_interactive,
+            disable=quiet or not self._console.is_interactive,
         )
         self._task = self._bar.add_task("starting", total=None, devices="")
 
@@ -106,7 +112,10 @@ class ProgressView:
         self._statuses = statuses
 
     def _line(self, record: dict[str, Any]) -> str:
-        parts = [f"round {self.done:>{len(str(self.rounds))}}/{self.rounds}", f"loss {record['loss']:.3f}"]
+        parts = [
+            f"round {self.done:>{len(str(self.rounds))}}/{self.rounds}",
+            f"loss {record['loss']:.3f}" if "loss" in record else "no client answered",
+        ]
         for key in ("validation_accuracy", "accuracy"):
             if key in record:
                 parts.append(f"{key.replace('_', ' ')} {record[key]:6.1%}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.events import Observer
 
 if TYPE_CHECKING:
+    from fedspike.common.config.schema import Config
     from fedspike.sim.job import Job
 
 Workers = Annotated[
@@ -57,15 +59,48 @@ def resume(
     _execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
 
 
+def run_from_python(
+    source: Config | str | os.PathLike[str],
+    overrides: tuple[str, ...],
+    out: str | os.PathLike[str] | None,
+    inline: bool,
+    workers: int | None,
+    progress: bool,
+) -> Path:
+    """`fedspike.run`. Returns the run's folder."""
+    from fedspike.cli.progress import ProgressView
+    from fedspike.common.config.loading import load_config, read_overrides, with_settings
+    from fedspike.sim.job import NewRun
+
+    if workers is not None and workers < 1:
+        raise InputError(f"workers is {workers}, but it must be 1 or more.")
+    if isinstance(source, str | os.PathLike):
+        config, name = load_config(source, overrides), Path(source).stem
+    else:
+        config, name = with_settings(source, read_overrides(overrides)), "run"
+    work = _work(NewRun(config, absolute(Path(out or Path("runs", name))), numbered=not out), workers, inline, None)
+    with ProgressView(quiet=not progress) as view:
+        work(view)
+    assert view.folder is not None
+    return view.folder
+
+
 def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
     from fedspike.cli.progress import watch
+
+    flags = ["--inline"] if inline else ["--ray-address", address] if address else []
+    work = _work(job, workers, inline, address)
+    summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
+    _suggest(folder, summary["rounds"])
+
+
+def _work(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
     from fedspike.sim.job import RayOptions
 
     if inline and (address or (workers or 1) > 1):
         raise InputError(
             f"--inline runs without Ray, so it cannot go with {'--ray-address' if address else '--workers'}."
         )
-    flags = ["--inline"] if inline else ["--ray-address", address] if address else []
     if not inline and importlib.util.find_spec("ray") is None:
         install = "To add it, install fedspike with its sim extra: pip install '.[sim]'"
         if address:
@@ -82,8 +117,7 @@ def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -
 
         return run_on_ray(job, RayOptions(workers, address), observe)
 
-    summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
-    _suggest(folder, summary["rounds"])
+    return work
 
 
 def _suggest(folder: str, rounds: int) -> None:

@@ -1,0 +1,81 @@
+"""An estimate of one image's energy, from counted spikes and the SDFIL paper's 45 nm constants.
+
+    fed spikes:       events × (OPS / inputs) × 0.1 pJ, which is OPS × rate × T × 0.1 pJ
+    fed real values:  OPS × 3.2 pJ for each step that it is computed; and as an ANN, once
+
+Each spike before an average pool is an event after it. Memory traffic is left out.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedspike.common.snn.layers import Conv, Spikes, dense
+from fedspike.common.snn.network import Network
+
+MAC_PJ, AC_PJ = 3.2, 0.1
+
+
+@dataclass
+class _Count:
+    ops: int
+    images: int = 0
+    accumulates: float = 0
+    multiplies: float = 0
+    spikes: float = 0
+    chances: float = 0  # neurons times steps
+
+
+class EnergyMeter:
+    """Watches a network's forward passes."""
+
+    def __init__(self, network: Network) -> None:
+        self._names = {module: name.removesuffix(".synapse") for name, module in network.named_modules()}
+        self._spiking = network.spec.architecture.spiking
+        self._coded = network.spec.architecture.encoding != "direct"
+        self._counts: dict[str, _Count] = {}
+        self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
+
+    def __call__(self, x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
+        shape, events = self._last[1:] if x is self._last[0] else self._of_unknown(x)
+        steps, images, inputs = shape[0], shape[1], shape[2:].numel()
+        ops = sum(weight.numel() for weight in synapse.parameters()) * (
+            shape[3:].numel() if isinstance(synapse, Conv) else 1
+        )
+        count = self._counts.setdefault(self._names[synapse], _Count(ops))
+        count.images += images
+        if events is None or not self._spiking:
+            count.multiplies += ops * steps * images
+        else:
+            count.accumulates += events * ops / inputs
+        spikes, each = dense(out), 4 if pool else 1
+        self._last = out, spikes.shape, each * spikes.sum((0, 1)).double().sum().item()
+        count.spikes += self._last[2]
+        count.chances += each * spikes.numel()
+
+    def _of_unknown(self, x: Spikes) -> tuple[torch.Size, float | None]:
+        """The coded input, or what a user's code made. The second is spikes if it holds only whole numbers."""
+        values = dense(x)
+        whole = self._coded if values.dim() == 5 and len(values) == 1 else torch.equal(values, values.round())
+        return values.shape, values.abs().double().sum().item() if whole else None
+
+    def result(self) -> dict[str, Any]:
+        """For one image, on average."""
+        layers: list[dict[str, Any]] = []
+        for name, count in self._counts.items():
+            accumulates, multiplies = count.accumulates / count.images, count.multiplies / count.images
+            layers.append(
+                {
+                    "name": name,
+                    "ops": count.ops,
+                    "accumulates": accumulates,
+                    "multiply_accumulates": multiplies,
+                    "spike_rate": count.spikes / count.chances if count.chances and self._spiking else None,
+                    "microjoules": (AC_PJ * accumulates + MAC_PJ * multiplies) / 1e6,
+                    "ann_microjoules": MAC_PJ * count.ops / 1e6,
+                }
+            )
+        totals = {key: sum(layer[key] for layer in layers) for key in ("microjoules", "ann_microjoules")}
+        return totals | {"accumulate_picojoules": AC_PJ, "multiply_accumulate_picojoules": MAC_PJ, "layers": layers}

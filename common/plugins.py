@@ -1,0 +1,97 @@
+"""Users' own models, losses, datasets and aggregation rules, each known by a name.
+
+Code runs only where its user names its file: in a config, or with --plugin. A model file, a checkpoint
+or a server's task holds at most a name.
+"""
+
+import difflib
+import hashlib
+import re
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from fedspike.common.errors import InputError, RunError
+
+Thing = TypeVar("Thing")
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+DATA_PREFIX = "plugin:"
+BUILT_IN = {"model": ("vgg9-bntt", "vgg9-ann"), "loss": ("sdfil", "ce"), "rule": ("weighted-mean",), "dataset": ()}
+KEYS = {"model": "model.name", "loss": "loss.name", "rule": "aggregation.rule", "dataset": "data.source"}
+
+_known: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}
+
+
+class Code(NamedTuple):
+    path: str
+    text: bytes
+
+
+_last_run: dict[str, bytes] = {}
+
+
+def register(kind: str, name: str) -> Callable[[Thing], Thing]:
+    if not isinstance(name, str) or not re.fullmatch(NAME, name):
+        raise InputError(f'A {kind} needs a name of letters, digits, "-", "_" and ".": @plugin.{kind}("mine").')
+    if name in BUILT_IN[kind]:
+        raise InputError(f"{name} is a built-in {kind}. Give yours another name.")
+
+    def keep(thing: Thing) -> Thing:
+        _known[kind][name] = thing
+        return thing
+
+    return keep
+
+
+def find(kind: str, name: str) -> Any:
+    """What a plug-in registered under this name; None for a built-in name."""
+    if name in BUILT_IN[kind] or name in _known[kind]:
+        return _known[kind].get(name)
+    names = [*BUILT_IN[kind], *_known[kind]]
+    close = difflib.get_close_matches(name.lower(), names, n=1)
+    hint = f"Did you mean {close[0]}? " if close else f"It must be one of: {', '.join(names)}. " if names else ""
+    raise InputError(
+        f"{KEYS[kind]} is {name!r}, which is no {kind} known here. {hint}"
+        "For one of your own, name its Python file in the config's `plugins`, or with --plugin."
+    )
+
+
+def read(paths: Iterable[str | Path]) -> list[Code]:
+    try:
+        return [Code(str(path), Path(path).expanduser().read_bytes()) for path in paths]
+    except OSError as error:
+        raise InputError(f"Cannot read the plug-in {error.filename}: {error.strerror}.") from None
+
+
+def run(files: Iterable[Code]) -> None:
+    """Each as a module of its own, and again only if it has changed."""
+    for path, text in files:
+        if _last_run.get(path) != text:
+            module = types.ModuleType(f"fedspike_plugin_{hashlib.sha256(text).hexdigest()[:12]}")
+            module.__file__, sys.modules[module.__name__] = path, module
+            with blamed(f"The plug-in {path}", InputError):
+                exec(compile(text, path, "exec"), module.__dict__)
+            _last_run[path] = text
+
+
+def load(paths: Iterable[str | Path]) -> None:
+    run(read(paths))
+
+
+@contextmanager
+def blamed(who: str, kind: type[Exception] = RunError) -> Iterator[None]:
+    """A failure in a user's code becomes one message, with the last line of theirs that ran."""
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if frame.filename in _last_run or frame.filename in who]
+        where = f" at {Path(theirs[-1].filename).name}, line {theirs[-1].lineno}" if theirs else ""
+        raise kind(f"{who} failed{where}: {type(error).__name__}: {' '.join(str(error).split())[:300]}") from error

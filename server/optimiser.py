@@ -1,0 +1,42 @@
+"""From a round's aggregate Δ to the next model. With `sgd` and no momentum μ, Equation 1 of the SDFIL paper.
+
+    sgd     m = μ·m + Δ                                     W += γ·m
+    adam    m = μ·m + (1 − μ)·Δ,  v = β·v + (1 − β)·Δ²      W += γ·η·m/(√v + τ)     (FedAdam, Reddi et al. 2021)
+
+Running statistics are taken as they were averaged. No optimiser touches them.
+"""
+
+import numpy as np
+
+from fedspike.common.config.schema import AggregationConfig
+from fedspike.common.tensors import Arrays, ModelState
+
+MIN_VARIANCE = np.finfo(np.float32).tiny  # a silent channel's variance decays until it underflows
+SQUARES = "squares:"  # v lies beside m in the velocity, under names that start with this
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the caller checks that the new model is finite
+def step(model: ModelState, velocity: Arrays, mean: ModelState, config: AggregationConfig) -> tuple[ModelState, Arrays]:
+    """The new model and velocity."""
+    weights, statistics, new_velocity = {}, {}, {}
+    for name, weight in model.weights.items():
+        change = delta = mean.weights[name]
+        adam = config.optimiser == "adam"
+        if config.momentum:
+            change = (1 - config.momentum * adam) * delta + config.momentum * velocity.get(name, 0.0)
+            new_velocity[name] = change.astype(weight.dtype)
+        if adam:
+            squares = (
+                config.adam_beta * velocity.get(SQUARES + name, config.adam_tau**2) + (1 - config.adam_beta) * delta**2
+            )
+            new_velocity[SQUARES + name] = squares.astype(weight.dtype)
+            change = config.adam_step * change / (np.sqrt(squares) + config.adam_tau)
+        weights[name] = (weight + config.lr * change).astype(weight.dtype)
+    for name, old in model.statistics.items():
+        value = mean.statistics[name]
+        if old.dtype.kind == "i":
+            value = np.rint(value)
+        elif name.endswith(".running_var"):
+            value = np.maximum(value, MIN_VARIANCE)
+        statistics[name] = np.asarray(value, old.dtype)
+    return ModelState(weights, statistics), new_velocity

@@ -1,0 +1,69 @@
+"""Figures and numbers laid out as a page. It has no script, and loads nothing."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.style
+
+from fedspike.common.config.checking import flatten
+from fedspike.common.config.loading import to_yaml
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.files import write_atomically
+from fedspike.server.report import figures
+from fedspike.server.results import Run
+
+MOST_RUNS, MOST_IN_DETAIL = 40, 8
+
+
+def write_report(runs: Sequence[Run], path: Path, export: Path | None = None, kind: str = "svg") -> None:
+    """With `export`, that folder also gets each figure as a file of this kind."""
+    if len(runs) > MOST_RUNS:
+        raise InputError(f"A report holds at most {MOST_RUNS} runs, and these are {len(runs):,}. Name fewer.")
+    names = _names(runs)
+    try:
+        # A glyph that matplotlib's font lacks is drawn by the browser's.
+        with matplotlib.style.context(["default", figures.STYLE]), warnings.catch_warnings(action="ignore"):
+            overview = [_shown(plot, "", export, kind) for plot in figures.curves(runs, names)]
+            sections = []
+            for number, (name, run) in enumerate(zip(names, runs, strict=True), start=1):
+                plots = figures.details(run) if len(runs) <= MOST_IN_DETAIL else ()
+                shown = [_shown(plot, f"{number}-" * (len(runs) > 1), export, kind) for plot in plots]
+                config = "\n".join(map(figures.printable, to_yaml(run.config).splitlines()))
+                sections.append({"name": name, "run": run, "plots": shown, "config": config})
+        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        page = environment.from_string(template).render(
+            overview=overview, sections=sections, differing=_differing(runs)
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, page.encode(errors="replace"))
+    except OSError as error:
+        raise RunError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    folders = [os.path.abspath(run.folder) for run in runs]
+    parent = os.path.commonpath([os.path.dirname(folder) for folder in folders])
+    return [figures.printable(os.path.relpath(folder, parent)) for folder in folders]
+
+
+def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
+    settings = [flatten(run.config) for run in runs]
+    columns = {key: [own[key] for own in settings] for key in settings[0]}
+    return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
+
+
+def _shown(plot: figures.Plot, prefix: str, export: Path | None, kind: str) -> dict[str, str]:
+    svg = io.BytesIO()
+    plot.figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
+    if export:
+        export.mkdir(parents=True, exist_ok=True)
+        plot.figure.savefig(export / f"{prefix}{plot.name}.{kind}", dpi=300)
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return {"file": f"{prefix}{plot.name}.svg", "title": plot.title, "caption": plot.caption, "source": source}

@@ -1,0 +1,60 @@
+"""A run folder as its reader sees it. Reading one runs no plug-in and loads no model."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedspike.common.config.checking import build_without_plugins
+from fedspike.common.config.loading import read_settings
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import InputError
+
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.jsonl"
+SUMMARY_FILE = "summary.json"
+SHARDS_FILE = "shards.json"
+FORMAT_VERSION = 1  # of the last three
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    config: Config
+    metrics: list[dict[str, Any]]  # the lines of metrics.jsonl
+    summary: dict[str, Any] | None  # None until the run has finished
+    class_counts: list[list[int]] | None  # for each client; None where devices hold the data
+
+    def __repr__(self) -> str:
+        state = f"accuracy {self.summary['accuracy']:.1%}" if self.summary else "unfinished"
+        return f"<Run {self.folder}: round {len(self.metrics)} of {self.config.federation.rounds}, {state}>"
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    folder = Path(path).expanduser()
+    if not os.path.isfile(folder / CONFIG_FILE):
+        raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
+    config = build_without_plugins(read_settings(os.path.abspath(folder / CONFIG_FILE), folder))
+    metrics = _objects(folder / METRICS_FILE, "round", lines=True)
+    summary = next(iter(_objects(folder / SUMMARY_FILE, "rounds")), None)
+    if summary and not summary["rounds"] == len(metrics) == config.federation.rounds:
+        summary = None  # of a run that has since been extended
+    counts = next((shards["class_counts"] for shards in _objects(folder / SHARDS_FILE, "class_counts")), None)
+    return Run(folder, config, metrics, summary, counts)
+
+
+def _objects(path: Path, needed: str, lines: bool = False) -> list[dict[str, Any]]:
+    """None if the file is missing. A last line without its end is still being written."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        found = [json.loads(part) for part in (text.split("\n")[:-1] if lines else [text]) if part.strip()]
+        if not all(isinstance(value, dict) and needed in value for value in found):
+            raise ValueError(f"it has no {needed}")
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read ({error}). `fedspike resume` writes it again.") from None
+    if any(value.get("version") != FORMAT_VERSION for value in found):
+        raise InputError(f"{path} is not in format version {FORMAT_VERSION}. Upgrade fedspike.")
+    return found

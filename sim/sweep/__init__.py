@@ -1,0 +1,1 @@
+"""Many runs from one file: planning them, running them side by side, and their tables."""

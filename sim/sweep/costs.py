@@ -1,0 +1,70 @@
+"""What a sweep's runs need: memory, to run them side by side, and time, for a dry run."""
+
+import functools
+import math
+import time
+from typing import NamedTuple
+
+from fedspike.common import machine
+from fedspike.common.config.loading import with_settings
+from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.data.catalogue import CATALOGUE
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.events import Observer
+from fedspike.common.metrics import evaluate
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
+
+START_SECONDS = 10  # imports, the data and the report
+
+
+class Data(NamedTuple):
+    train: int
+    test: int
+    image_shape: tuple[int, int, int]
+    classes: tuple[str, ...]
+
+
+class Costs:
+    def __init__(self, observe: Observer) -> None:
+        self._observe = observe
+        self._data = functools.cache(self._read)
+        self._pace = functools.cache(self._time)
+
+    def memory(self, config: Config) -> int:
+        """Of an inline run's process."""
+        data, runtime = self._data(config.data), config.runtime
+        spec = ModelSpec(architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes)
+        engine = config.model.engine if config.model.spiking else "reference"
+        pixels = (data.train + data.test) * math.prod(data.image_shape)
+        return (
+            machine.training_bytes(spec, min(config.train.batch_size, data.train), engine, runtime.low_memory)
+            + 2 * pixels
+        )
+
+    def seconds(self, config: Config, rounds: int) -> float:
+        """On one worker, from a few timed steps of each kind of model."""
+        data, federation, every = self._data(config.data), config.federation, config.evaluation.every
+        kept = {"data", "model", "runtime", "plugins"}
+        alike = Config(**config.model_dump(include=kept))
+        training, scoring = self._pace(with_settings(alike, {"train.batch_size": config.train.batch_size}))
+        held = config.data.validation * data.train
+        samples = (data.train - held) * federation.per_round / federation.clients * (1 - config.faults.dropout)
+        scored = data.test + (held or data.test) * (rounds // every if every else 0)
+        return START_SECONDS + training * samples * config.train.epochs * rounds + scoring * scored
+
+    def _read(self, config: DataConfig) -> Data:
+        """Reads a user's data, so that a fault in it stops the sweep before it begins. Downloads nothing."""
+        if entry := CATALOGUE.get(config.source or ""):
+            return Data(*entry.sizes, *shape_and_classes(config, entry))
+        data = load_dataset(config, self._observe)
+        return Data(len(data.train), len(data.test), data.image_shape, data.classes)
+
+    @staticmethod
+    def _time(config: Config) -> tuple[float, float]:
+        """Seconds for one image, in training and in evaluation."""
+        trainer, batch = prepare_step(config)
+        step = sum(times := seconds_of_steps(trainer, batch)) / len(times)
+        began = time.perf_counter()
+        evaluate(trainer.learner.network.eval(), batch)
+        return step / len(batch), (time.perf_counter() - began) / len(batch)

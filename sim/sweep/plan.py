@@ -1,0 +1,148 @@
+"""A sweep file as a list of checked configs: every combination of the grid's axes, for every seed."""
+
+import hashlib
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedspike.common.config.checking import KEYS, build, build_without_plugins, flatten, known_only
+from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, read_settings
+from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import InputError, some
+from fedspike.sim.sweep import published
+
+SWEEPS = {path.stem: path for path in sorted((Path(__file__).parents[2] / "common/sweeps").glob("*.yaml"))}
+MAX_RUNS = 10_000
+
+Axes = dict[str, dict[str, Settings]]  # axis → label → what it sets
+
+
+@dataclass(frozen=True)
+class Cell:
+    labels: dict[str, str]  # by axis
+    configs: tuple[Config, ...]  # by seed
+    published: float | None  # accuracy, from 0 to 1
+
+    def folder(self, config: Config) -> str:
+        """Named by the settings that differ from the defaults, so a sweep that grows finds its finished runs."""
+        defaults = flatten(Config())
+        changed = {key: value for key, value in flatten(config).items() if value != defaults[key]}
+        digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
+        words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
+        return f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    cells: list[Cell]
+    baseline: tuple[str, str] | None  # the axis and label that the others on that axis are compared with
+
+
+def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = ()) -> Sweep:
+    """An override of an axis narrows it to these labels, or for a key of the config replaces its values."""
+    path = SWEEPS.get(source, Path(source).expanduser())
+    if not os.path.isfile(path):
+        raise InputError(f"There is no sweep or file called {source}. The shipped sweeps are: {', '.join(SWEEPS)}.")
+    entries, given = parse_file(path), parse_overrides(overrides)
+    if str(entries.pop("version", 1)) != "1":
+        raise InputError(f"{path} is a sweep of another version than 1. Upgrade fedspike.")
+    parent, table = entries.pop("extends", DEFAULT_PRESET), entries.pop("published", None)
+    if isinstance(parent, list):
+        raise InputError(f"extends in {path} must name one preset or file.")
+    shared = read_settings(base, Path()) if base else read_settings(parent, path.parent) if parent else {}
+    grid, baselines = _section(entries, "grid"), _section(entries, "baseline")
+    seeds = entries.pop("seeds", None)
+    shared |= anchor_paths(known_only(entries, f"in {path}"), path.parent)
+    seeds = given.pop("seeds", given.pop("seed", seeds if seeds is not None else shared.get("seed", 0)))
+    axes = _axes(grid, path)
+    baseline = _baseline(baselines, axes, path)
+    for axis in given.keys() & axes.keys():
+        axes[axis] = _narrowed(axis, axes[axis], given.pop(axis))
+    if clash := given.keys() & {key for labels in axes.values() for own in labels.values() for key in own}:
+        raise InputError(f"{min(clash)} is set by the grid of {source}. Narrow one of its axes: {some(axes, 10)}.")
+    extra = anchor_paths(known_only(given, "on the command line"), Path())
+    seeds = _distinct("seeds", seeds)
+    if (count := math.prod(map(len, axes.values())) * len(seeds)) > MAX_RUNS:
+        raise InputError(f"{source} has {count:,} runs, and the limit for a sweep is {MAX_RUNS:,}.")
+
+    cells = []
+    for labels in (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())):
+        settings = shared | {key: value for axis, label in labels.items() for key, value in axes[axis][label].items()}
+        try:
+            configs = tuple(build(settings | extra | {"seed": seed}) for seed in seeds)
+        except InputError as error:
+            place = ", ".join(f"{axis}={label}" for axis, label in labels.items())
+            raise InputError(f"{source}{f', at {place}' if place else ''}: {error}") from None
+        if len({config.seed for config in configs}) < len(configs):
+            raise InputError("seeds holds one seed twice.")
+        named = build_without_plugins(settings | extra | {"data.source": settings.get("data.source", "cifar10")})
+        cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None))
+    return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
+
+
+def _section(entries: Settings, name: str) -> Settings:
+    if entries.pop(name, None) is not None:
+        raise InputError(f"{name} in a sweep must hold indented `key: value` lines.")
+    return {key.partition(".")[2]: entries.pop(key) for key in list(entries) if key.startswith(f"{name}.")}
+
+
+def _distinct(name: str, values: Any) -> list[Any]:
+    values = values if isinstance(values, list) else [values]
+    if not values or len(set(map(str, values))) < len(values):
+        raise InputError(f"{name} must list one or more values, each once, such as [0, 1, 2].")
+    return values
+
+
+def _of_key(key: str, values: Any, folder: Path) -> dict[str, Settings]:
+    return {str(value): anchor_paths({key: value}, folder) for value in _distinct(key, values)}
+
+
+def _axes(grid: Settings, path: Path) -> Axes:
+    """`KEY: [values]`, or `AXIS: {LABEL: {KEY: value, ...}, ...}` for settings that change together."""
+    axes: Axes = {}
+    for name, value in grid.items():
+        axis, _, rest = name.partition(".")
+        key = next((key for key in KEYS if rest.endswith(f".{key}")), None)
+        if name in KEYS:
+            axes[name] = _of_key(name, value, path.parent)
+        elif key:
+            axes.setdefault(axis, {}).setdefault(rest.removesuffix(f".{key}"), {}).update(
+                anchor_paths({key: value}, path.parent)
+            )
+        elif rest and value is None:
+            axes.setdefault(axis, {}).setdefault(rest, {})
+        else:
+            known_only(
+                {name if isinstance(value, list) else ".".join(name.split(".")[-2:]): value}, f"in the grid of {path}"
+            )
+            raise InputError(f"grid.{name} in {path} needs a label for its settings: AXIS: {{LABEL: {{KEY: value}}}}.")
+    setters: dict[str, str] = {}
+    for axis, labels in axes.items():
+        for key in {key for own in labels.values() for key in own}:
+            if key == "seed":
+                raise InputError(f"{path} has seed on its grid. List them as `seeds: [0, 1, 2]` instead.")
+            if setters.setdefault(key, axis) != axis:
+                raise InputError(f"{path} sets {key} on two axes, {setters[key]} and {axis}. Keep one.")
+    return axes
+
+
+def _baseline(entries: Settings, axes: Axes, path: Path) -> tuple[str, str] | None:
+    pairs = [(axis, str(label)) for axis, label in entries.items()]
+    if pairs and (len(pairs) > 1 or pairs[0][1] not in axes.get(pairs[0][0], ())):
+        raise InputError(f"baseline in {path} must name one axis of the grid and one of its values: `loss.name: ce`.")
+    return pairs[0] if pairs else None
+
+
+def _narrowed(axis: str, labels: dict[str, Settings], wanted: Any) -> dict[str, Settings]:
+    if axis in KEYS:
+        return {label: labels.get(label, own) for label, own in _of_key(axis, wanted, Path()).items()}
+    if unknown := [str(label) for label in _distinct(axis, wanted) if str(label) not in labels]:
+        raise InputError(f"The axis {axis} has no {unknown[0]}. It has: {some(labels, 10)}.")
+    return {str(label): labels[str(label)] for label in _distinct(axis, wanted)}

@@ -1,0 +1,121 @@
+"""Users' own code, through the examples; and the Python API."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, model_bytes, settings, summary
+from safetensors.numpy import load_file
+
+import fedspike
+from fedspike.common import plugins
+
+FILES = {kind: ROOT / "examples" / f"own_{kind}.py" for kind in ("model", "loss", "dataset", "rule")}
+ALL = [
+    f"plugins=[{', '.join(map(str, FILES.values()))}]",
+    "model.name=small",
+    "loss.name=frugal",
+    "aggregation.rule=equal",
+]
+
+
+@pytest.fixture(autouse=True)
+def _none_known(monkeypatch):
+    monkeypatch.setattr(plugins, "_known", {kind: {} for kind in plugins.BUILT_IN})
+    monkeypatch.setattr(plugins, "_last_run", {})
+
+
+def run(source, *overrides, **options):
+    return fedspike.run("quickstart", *settings(source, *overrides), inline=True, progress=False, **options)
+
+
+def largest_difference(*folders):
+    one, other = (load_file(folder / "model.safetensors")["conv1.weight"] for folder in folders)
+    return abs(one - other).max()
+
+
+def test_a_model_of_ones_own_learns_and_opens_only_with_its_file(cli, small_npz):
+    done = run(small_npz, f"plugins={FILES['model']}", "model.name=small", "train.epochs=3", out="run")
+    assert done.summary["accuracy"] > 0.4
+    assert [layer["name"] for layer in done.summary["energy"]["layers"]] == ["first", "second", "third", "fc2"]
+    plugins._known["model"].clear()
+    plugins._last_run.clear()
+    assert cli("report", "run").status == 0
+    status, _, err = cli("evaluate", "run")
+    assert (status, "--plugin" in err, plugins._last_run) == (2, True, {})
+    assert (
+        json.loads(cli("evaluate", "run", "--plugin", FILES["model"], "--json").out)["accuracy"]
+        == done.summary["accuracy"]
+    )
+    plugins._known["model"].clear()
+    plugins._last_run.clear()
+    assert cli("resume", "run", "federation.rounds=4", "--inline").status == 0
+
+
+def test_a_loss_of_ones_own_is_what_trains(small_npz, train):
+    done = run(small_npz, f"plugins={FILES['loss']}", "loss.name=frugal")
+    assert all(line["loss"] != line["cross_entropy"] for line in done.metrics)
+    assert largest_difference(done.folder, train("loss.name=ce", "loss.per_step=false")) > 1e-3
+
+
+def test_a_dataset_of_ones_own():
+    done = run(
+        "plugin:lines", f"plugins={FILES['dataset']}", "train.epochs=6", "model.width=0.125", "partition.scheme=iid"
+    )
+    assert (done.summary["classes"], done.summary["train_samples"]) == (["across", "down"], 500)
+    assert done.summary["accuracy"] > 0.7
+
+
+def test_a_rule_of_ones_own_differs_only_where_shards_do(small_npz, train):
+    def difference(*split):
+        own = run(small_npz, f"plugins={FILES['rule']}", "aggregation.rule=equal", "federation.rounds=1", *split)
+        return largest_difference(own.folder, train("federation.rounds=1", *split))
+
+    assert difference("partition.scheme=iid") < 1e-6 < 1e-3 < difference()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("command", ["run", "testbed"])
+def test_all_four_give_the_inline_weights_on_ray_and_on_nodes(launcher, tmp_path, command):
+    words = *ALL, "federation.clients=2", "federation.per_round=2", "faults.dropout=0.4"
+    status, _, err = launcher.run(command, *settings("plugin:lines", *words), "--out", "there")
+    assert status == 0, err
+    assert model_bytes(tmp_path / "there") == model_bytes(run("plugin:lines", *words).folder)
+
+
+@pytest.mark.parametrize(
+    ("code", "setting", "status", "cause"),
+    [
+        ("def f(:", "seed=0", 2, "SyntaxError"),
+        ("import nothing_of_that_name", "seed=0", 2, "at mine.py, line 2: ModuleNotFoundError"),
+        ("@plugin.loss\ndef f(): ...", "seed=0", 2, "needs a name"),
+        ("plugin.loss('ce')(print)", "seed=0", 2, "ce is a built-in loss"),
+        ("plugin.loss('mine')(print)", "loss.name=mien", 2, "Did you mean mine?"),
+        ("plugin.loss('mine')(lambda a, b, c: 1 / 0)", "loss.name=mine", 2, "line 2: ZeroDivisionError"),
+        ("plugin.model('mine')(dict)", "model.name=mine", 2, "subclass of fedspike.nn.Network"),
+        ("plugin.dataset('mine')(lambda: {'x': 1})", "data.source=plugin:mine", 2, "holds x, but needs x_train"),
+        ("plugin.rule('mine')(lambda a, b: {})", "aggregation.rule=mine", 1, "is missing"),
+    ],
+)
+def test_a_fault_in_a_plugin_is_one_message(cli, small_npz, tmp_path, code, setting, status, cause):
+    (tmp_path / "mine.py").write_text(f"from fedspike import plugin\n{code}\n")
+    found = cli("run", *settings(small_npz, "plugins=mine.py", setting), "--inline", "--out", "run")
+    assert (found.status, (tmp_path / "run").exists()) == (status, status == 1)
+    assert cause in found.err
+
+
+def test_run_and_load_run_from_python(small_npz, train, tmp_path, capsys):
+    config = fedspike.load_config("quickstart", *settings(small_npz, "seed=4"))
+    done = fedspike.run(config, "seed=0", inline=True, progress=False)
+    assert (done.folder, capsys.readouterr()) == (tmp_path / "runs/run-1", ("", ""))
+    assert model_bytes(done.folder) == model_bytes(train())
+    assert done == fedspike.load_run(done.folder)
+    assert (len(done.metrics), done.config.seed, done.summary) == (3, 0, summary(done.folder))
+    with pytest.raises(fedspike.InputError, match="not a run folder"):
+        fedspike.load_run(tmp_path)
+
+
+def test_registering_a_plugin_loads_no_torch():
+    script = "import sys; from fedspike import plugin; plugin.rule('a')(print); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

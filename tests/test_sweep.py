@@ -1,0 +1,151 @@
+import csv
+import json
+
+import pytest
+from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
+
+from fedspike.common.errors import InputError
+from fedspike.sim.sweep import published, tables
+from fedspike.sim.sweep.intervals import t_975
+from fedspike.sim.sweep.plan import SWEEPS, read_sweep
+
+PAIRED = "seeds: [0, 1, 2]\ngrid:\n  partition.alpha: [0.1]\n  loss.name: [ce, sdfil]\nbaseline:\n  loss.name: ce\n"
+
+
+def plan(tmp_path, text, *overrides):
+    (tmp_path / "sweep.yaml").write_text(text)
+    return read_sweep("sweep.yaml", None, overrides)
+
+
+def rows(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_axes_of_one_key_and_of_several(tmp_path):
+    text = """
+extends: edge
+train: {lr: 0.2}
+seeds: [3, 4]
+grid:
+  noise: {strength: [0, 1.5]}
+  size:
+    as it is: {}
+    v1.5: {federation: {clients: 9, per_round: 2}}
+"""
+    cells = plan(tmp_path, text, "train.epochs=7").cells
+    assert [tuple(cell.labels.values()) for cell in cells] == [
+        (a, b) for a in ("0", "1.5") for b in ("as it is", "v1.5")
+    ]
+    last = cells[3].configs[1]
+    assert (last.seed, last.noise.strength, last.federation.clients, last.train.lr, last.train.epochs) == (
+        4,
+        1.5,
+        9,
+        0.2,
+        7,
+    )
+    assert cells[0].configs[0].federation.clients == 3
+    (narrowed,) = plan(tmp_path, text, "train.epochs=7", "size=v1.5", "noise.strength=1.5", "seeds=4").cells
+    assert narrowed.folder(narrowed.configs[0]) == cells[3].folder(last)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("grid: {train.lrr: [1]}", "Did you mean train.lr?"),
+        ("grid: {a: {b: {train.lrr: 1}}}", "Did you mean train.lr?"),
+        ("grid: {federation.per_round: [4, 99]}", "at federation.per_round=99: federation.per_round is 99"),
+        ("grid: {train.lr: [1, 1]}", "each once"),
+        ("grid: {train.lr: []}", "one or more"),
+        ("grid: [a]", "must hold indented"),
+        ("grid: {seed: [1, 2]}", "List them as"),
+        ("seeds: [1, 01]", "one seed twice"),
+        ("grid: {train.lr: [1], a: {b: {train.lr: 2}}}", "on two axes"),
+        ("grid: {train.lr: [1]}\nbaseline: {train.lr: 2}", "baseline"),
+        ("published: 4", "tables: 1, 2, 3, 5, 6"),
+        (f"seeds: {list(range(101))}\ngrid: {{train.epochs: {list(range(1, 101))}}}", "the limit for a sweep"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_sweep_is_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        plan(tmp_path, text)
+
+
+@pytest.mark.parametrize("table", ["1", "2", "3", "5", "6"])
+@pytest.mark.parametrize("base", [None, "fast-cifar10"])
+def test_each_shipped_table_covers_every_published_value(table, base):
+    expected = sorted(float(row["accuracy"]) for row in rows(published.FILE) if row["table"] == table)
+    cells = read_sweep(f"sdfil-table-{table}", base).cells
+    assert sorted(100 * cell.published for cell in cells) == pytest.approx(expected)
+    assert {cell.configs[0].model.width for cell in cells} == {0.25 if base else 1}
+    assert len(SWEEPS) == 5
+
+
+def test_a_published_value_follows_its_cell_even_to_a_local_copy_of_the_data():
+    narrow = "partition.alpha=0.25", "federation.per_round=5", "noise.strength=1", "data.source=cifar.npz"
+    assert [cell.published for cell in read_sweep("sdfil-table-2", None, narrow).cells] == [0.5732, 0.6246]
+    assert len(read_sweep(str(ROOT / "examples/priors.yaml")).cells) == 16
+
+
+def test_t_quantiles():
+    assert [t_975(n) for n in (1, 2, 4, 30, 1000)] == pytest.approx([12.7062, 4.3027, 2.7764, 2.0423, 1.9623], abs=1e-4)
+
+
+def test_means_intervals_and_paired_differences(tmp_path, train):
+    sweep, real = plan(tmp_path, PAIRED), train()
+    for cell, accuracies in zip(sweep.cells, ([0.5, 0.6, 0.7], [0.51, 0.63]), strict=True):
+        for config, accuracy in zip(cell.configs, accuracies, strict=False):
+            folder = tmp_path / "runs" / cell.folder(config)
+            folder.mkdir(parents=True)
+            for name in ("config.yaml", "metrics.jsonl"):
+                (folder / name).write_bytes((real / name).read_bytes())
+            changes = {"accuracy": accuracy, "classes": ["=1+1", "<b>x</b>"], "class_accuracy": [1, None]}
+            (folder / "summary.json").write_text(json.dumps(json.loads((real / "summary.json").read_text()) | changes))
+    table = [
+        [cell.strip() for cell in line.split("|")[2:-1]] for line in tables.write_tables(sweep, tmp_path).splitlines()
+    ]
+    assert table[2:] == [["ce", "3", "60.00 ± 24.84", ""], ["sdfil", "2 of 3", "57.00 ± 76.24", "+2.00 ± 12.71"]]
+    assert r"0.1 & sdfil & 2 of 3 & 57.00 $\pm$ 76.24 & +2.00 $\pm$ 12.71 \\" in (tmp_path / "table.tex").read_text()
+    assert [row["status"] for row in rows("results.csv")] == ["done"] * 5 + ["unfinished"]
+    assert [row["class"] for row in rows("classes.csv")[:2]] == ["'=1+1", "<b>x</b>"]
+
+
+def test_text_stays_text():
+    assert tables.as_csv([["=1+1", " @a", "-1.5", -2, "-2+3", None]]) == "'=1+1,' @a,-1.5,-2,'-2+3,\r\n"
+    assert tables.as_markdown([["a_b"], ["<b>|\n*"]]).splitlines()[::2] == ["| a_b        |", r"| \<b\>\| \* |"]
+    assert r"\textbackslash{}input\{a\_b\} 5\% \\" in tables.as_latex([["a"], [r"\input{a_b} 5%"]])
+
+
+def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):
+    (tmp_path / "sweep.yaml").write_text(PAIRED)
+    status, out, _ = cli("sweep", "sweep.yaml", *settings(small_npz), "--dry-run", "--jobs", 2)
+    assert (status, out.partition(": about 0:")[0]) == (0, "6 runs, 6 still to do, 2 at a time")
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli, small_npz, train, tmp_path):
+    (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")
+    status, _, err = cli("sweep", "sweep.yaml", *settings(small_npz), "--jobs", 2)
+    failed, done = rows("runs/sweep/results.csv")
+    assert (status, failed["status"], done["status"], "1 of the 2 runs failed" in err) == (1, "failed", "done", True)
+    assert "diverged" in failed["error"]
+    assert model_bytes(tmp_path / "runs/sweep" / done["folder"]) == model_bytes(train())
+    assert (tmp_path / "runs/sweep" / done["folder"] / "report.html").exists()
+    status, out, err = cli("sweep", "sweep.yaml", *settings(small_npz), "aggregation.lr=1")
+    assert (status, "0 still to do" in err, f"{100 * float(done['accuracy']):.2f}" in out) == (0, True, True)
+
+
+@pytest.mark.full
+def test_a_killed_sweep_leaves_no_process_and_goes_on(launcher, small_npz, train, tmp_path):
+    (tmp_path / "sweep.yaml").write_text("seeds: [0]")
+    words = "sweep", "sweep.yaml", *settings(small_npz, "federation.rounds=25")
+    process = launcher.start(*words)
+    (folder,) = wait_for(lambda: list(tmp_path.glob("runs/sweep/runs/*/")))
+    wait_for_rounds(process, folder, 2)
+    process.kill()
+    wait_for(lambda: not launcher.alive(), 20)
+    assert not (folder / "summary.json").exists()
+    assert launcher.run(*words).status == 0
+    assert model_bytes(folder) == model_bytes(train("federation.rounds=25"))
