@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +40,7 @@ def peer(
 ) -> Work:
     """It gets the allocator setting of fedspike's clients, without which it is much slower."""
     machine.keep_freed_memory()
-    network, train = build(model.network()), config.train
+    network, train = build(cast(VGG9, model.network())), config.train
     optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
 
     def logits() -> Tensor:
@@ -69,14 +69,14 @@ def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
     machine.keep_freed_memory()
     network, images = model.network(), len(batch) * config.model.timesteps
     layers = []
-    for number, conv in enumerate(network.layout.convs, start=1):
+    for number, conv in enumerate(model.spec.layout.convs, start=1):
         count = len(batch) if number == 1 and config.model.encoding == "direct" else images
         side = round(conv.pixels**0.5)
         x, grad = (torch.rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
         synapse = getattr(network, f"conv{number}").to(memory_format=torch.channels_last)
         layers.append((synapse, x.requires_grad_(number > 1), grad))
-    flat = torch.rand(images, network.layout.flat, requires_grad=True)
-    layers.append((network.fc1, flat, torch.rand(images, network.layout.hidden)))
+    flat = torch.rand(images, model.spec.layout.flat, requires_grad=True)
+    layers.append((network.fc1, flat, torch.rand(images, model.spec.layout.hidden)))
 
     def step() -> None:
         for synapse, x, grad in layers:

@@ -118,8 +118,8 @@ def leaders(found: dict[str, dict[str, list[float]]]) -> list[str]:
 
 def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
     middle = {name: {key: statistics.median(values) for key, values in own.items()} for name, own in found.items()}
-    for name, own in found.items():
-        middle[name]["peak"] = own["peak"][0]  # later turns hold two models
+    for name in found:
+        middle[name]["peak"] = found[name]["peak"][0]  # later turns hold two models
     spread = max(max(values) / min(values) for own in found.values() for values in own.values())
     for mode, title in (("train", "Training step"), ("infer", "Inference")):
         keys, memory = [f"{mode} {weights} {threads}" for weights, threads in CASES], mode == "train"

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import cast
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 
@@ -75,7 +76,7 @@ def main() -> None:
     def serve(grid: Grid, context: Context) -> None:
         share, clients = federation.per_round / federation.clients, federation.clients
         strategy = FedAvg(share, 0.0, federation.per_round, min_available_nodes=clients, train_metrics_aggr_fn=count)
-        first = ArrayRecord(jelly(state.saved_model.network()).state_dict())
+        first = ArrayRecord(jelly(cast(VGG9, state.saved_model.network())).state_dict())
         strategy.start(grid, first, federation.rounds, evaluate_fn=lambda round, arrays: ends.append(time.monotonic()))
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -64,7 +64,7 @@ def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
     network, generator = model.network().train(), torch.Generator().manual_seed(0)
     for norm in network.children():
         if isinstance(norm, BNTT):
-            norm.weight *= THINNING
+            norm.weight.mul_(THINNING)
     for _ in range(30):
         network.hidden(normalise(batch.images[:8]), generator)
     write_model(path, SavedModel(model.spec, ModelState.of(model.state.arrays | state_of(network).arrays)))
@@ -75,7 +75,7 @@ def spike_rates(model: SavedModel, batch: Samples) -> list[float]:
     """Of each convolutional layer, in training."""
     network, rates = model.network().train(), []
     x = network._encode(normalise(batch.images[:BATCH]), torch.Generator().manual_seed(0))
-    for number, conv in enumerate(network.layout.convs, start=1):
+    for number, conv in enumerate(model.spec.layout.convs, start=1):
         layer = getattr(network, f"conv{number}"), getattr(network, f"bntt{number}")
         x = dense(spiking_layer(x, *layer, network.neuron, conv.pool))
         rates.append(x.mean().item())
