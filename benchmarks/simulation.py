@@ -24,7 +24,7 @@ import psutil
 class Run(NamedTuple):
     records: list[dict[str, Any]]  # without the first round
     all_mb: float  # the peak of the proportional set sizes of all processes together
-    server_mb: float  # the peak resident size of the process that aggregates
+    server_mb: float  # the peak of the aggregating process's own memory, without libraries and Ray's store
 
 
 def run(workers: int, *settings: str, watch: bool = False) -> Run:
@@ -36,7 +36,9 @@ def run(workers: int, *settings: str, watch: bool = False) -> Run:
             with suppress(psutil.Error):
                 sizes = {child: child.memory_full_info() for child in (process, *process.children(recursive=True))}
                 everyone = max(everyone, sum(size.pss for size in sizes.values()))
-                drivers = (size.rss for child, size in sizes.items() if "sim.driver" in " ".join(child.cmdline()))
+                drivers = (
+                    size.rss - size.shared for child, size in sizes.items() if "sim.driver" in " ".join(child.cmdline())
+                )
                 server = max([server, *drivers])
             time.sleep(0.3)
         if process.wait():

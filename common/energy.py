@@ -56,10 +56,13 @@ class EnergyMeter:
         count.chances += each * spikes.numel()
 
     def _of_unknown(self, x: Spikes) -> tuple[torch.Size, float | None]:
-        """The coded input, or what a user's code made. The second is spikes if it holds only whole numbers."""
+        """The coded input, or what a user's code made. That is spikes if it is whole numbers, or pooled, quarters."""
         values = dense(x)
-        whole = self._coded if values.dim() == 5 and len(values) == 1 else torch.equal(values, values.round())
-        return values.shape, values.abs().double().sum().item() if whole else None
+        if values.dim() == 5 and len(values) == 1:
+            each = 1 if self._coded else None
+        else:
+            each = next((each for each in (1, 4) if torch.equal(each * values, (each * values).round())), None)
+        return values.shape, each and each * values.abs().double().sum().item()
 
     def result(self) -> dict[str, Any]:
         """For one image, on average."""

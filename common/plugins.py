@@ -32,7 +32,8 @@ class Code(NamedTuple):
     text: bytes
 
 
-_last_run: dict[str, bytes] = {}
+_registered: list[tuple[str, str, Any]] = []  # kind, name and thing
+_last_run: dict[str, tuple[bytes, list[tuple[str, str, Any]]]] = {}  # by file: its text, and what it registered
 
 
 def register(kind: str, name: str) -> Callable[[Thing], Thing]:
@@ -43,6 +44,7 @@ def register(kind: str, name: str) -> Callable[[Thing], Thing]:
 
     def keep(thing: Thing) -> Thing:
         _known[kind][name] = thing
+        _registered.append((kind, name, thing))
         return thing
 
     return keep
@@ -69,14 +71,17 @@ def read(paths: Iterable[str | Path]) -> list[Code]:
 
 
 def run(files: Iterable[Code]) -> None:
-    """Each as a module of its own, and again only if it has changed."""
+    """Each as a module of its own, and again only if it has changed. Its names win over those of earlier files."""
     for path, text in files:
-        if _last_run.get(path) != text:
+        if path not in _last_run or _last_run[path][0] != text:
             module = types.ModuleType(f"fedspike_plugin_{hashlib.sha256(text).hexdigest()[:12]}")
             module.__file__, sys.modules[module.__name__] = path, module
+            before = len(_registered)
             with blamed(f"The plug-in {path}", InputError):
                 exec(compile(text, path, "exec"), module.__dict__)
-            _last_run[path] = text
+            _last_run[path] = text, _registered[before:]
+        for kind, name, thing in _last_run[path][1]:
+            _known[kind][name] = thing
 
 
 def load(paths: Iterable[str | Path]) -> None:

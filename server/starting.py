@@ -91,10 +91,13 @@ def _try_own_code(state: ServerState, data: Dataset) -> None:
     config = state.config
     if plugins.find("model", config.model.name) or plugins.find("loss", config.loss.name):
         images = np.resize((data.train or data.test).images[:2], (2, *data.image_shape))
-        with plugins.blamed(f"The model {config.model.name} with the loss {config.loss.name}", InputError):
-            learner = Learner(state.spec, config.loss, "reference")
-            learner.restore(state.model)
-            learner(normalise(images), torch.arange(2), torch.Generator()).total.backward()
+        who = f"The model {config.model.name} with the loss {config.loss.name}"
+        packed = f"{who}, on the fast engine (where a layer's output is a tensor only after fedspike.nn.dense),"
+        for engine, blame in [("reference", who), (config.model.engine, packed)]:
+            with plugins.blamed(blame, InputError):
+                learner = Learner(state.spec, config.loss, engine)
+                learner.restore(state.model)
+                learner(normalise(images), torch.arange(2), torch.Generator()).total.backward()
 
 
 def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:

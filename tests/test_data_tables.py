@@ -68,8 +68,8 @@ def test_a_table_however_it_was_saved_equals_the_folder(root, content):
 def test_a_table_without_headings_and_with_numbers_as_a_spreadsheet_writes_them(tmp_path):
     for number in range(10):
         save(tmp_path / f"{number}.png", number)
-    data = from_table(tmp_path, "".join(f"{number}.png,{['10.0', '2'][number % 2]}\n" for number in range(10)))
-    assert (data.classes, len(data.train), data.test.images[:, 0, 0, 0].tolist()) == (("2", "10"), 8, [9, 8])
+    data = from_table(tmp_path, "".join(f"{number}.png,{['10.0', '2.000'][number % 2]}\n" for number in range(10)))
+    assert (data.classes, len(data.train), data.test.images[:, 0, 0, 0].tolist()) == (("10", "2.000"), 8, [8, 9])
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,11 @@ def test_a_table_without_headings_and_with_numbers_as_a_spreadsheet_writes_them(
         (CLEAN.replace("c.png,dog", "c.png,"), "line 4 has no label"),
         (CLEAN.replace(",test,", ",holdout,"), "line 5: the split is 'holdout'"),
         (CLEAN + "test/./dog/d.png,chât,train", "twice, on lines 5 and 6"),
+        (CLEAN.replace(",bob", ',"bob'), "line 5 ends a cell of several lines"),
+        (CLEAN.replace(",bob", ',bob,"a note'), "Is a quote left open"),
         (b"PK\x03\x04\x00\x00", "Save it as CSV"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_table_is_refused_by_line(root, content, cause):
     with pytest.raises(InputError, match=cause):
@@ -93,7 +95,7 @@ def test_a_bad_table_is_refused_by_line(root, content, cause):
 
 def test_owners_from_another_column_from_outer_folders_and_from_arrays(root, tmp_path):
     assert from_table(root, CLEAN.replace("owner", "Site ID"), owner_column="site_id").train.owners[1] == "bob"
-    for name in ("train/ann/dog/1.png", "train/bob/cat/1.png", "test/cat/1.png"):
+    for name in ("train/ann/dog/1.png", "train/bob/cat/1.png", "train/bob/avatar.png", "test/cat/1.png"):
         save(tmp_path / "outer" / name, 0)
     data = load(tmp_path / "outer", layout="owner-first")
     assert (data.classes, data.train.labels.tolist(), data.train.owners.tolist()) == (

@@ -13,9 +13,10 @@ def images(count, shape):
     return Samples(np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8), np.arange(count) % 3)
 
 
-def test_fifty_spikes_into_a_100_to_10_layer_cost_500_accumulates():
+@pytest.mark.parametrize("value", [1, 0.25])  # the second has passed a pool
+def test_fifty_spikes_into_a_100_to_10_layer_cost_500_accumulates(value):
     network, spikes = make_network(), torch.zeros(4, 1, 100)
-    network.fc2, spikes.view(-1)[::8] = Dense(100, 10), 1
+    network.fc2, spikes.view(-1)[::8] = Dense(100, 10), value
     meter = EnergyMeter(network)
     meter(spikes, network.fc2, False, spikes[..., :0])
     (layer,) = meter.result()["layers"]

@@ -101,6 +101,18 @@ def test_rounding_flips_few_spikes(channels):
     assert_alike(fast[1:], slow[1:], 1e-3)
 
 
+@pytest.mark.parametrize(("inputs", "steps", "outputs"), [(32, 3, 8), (8, 3, 8), (16, 2, 8), (16, 3, 40)])
+def test_sizes_that_do_not_fit_never_reach_a_kernel(inputs, steps, outputs):
+    with pytest.raises(ValueError, match="channels"):
+        layer.spiking_layer(torch.zeros(3, 2, 16, 4, 4), Conv(inputs, 8), BNTT(steps, outputs, None), LIF, False)
+
+
+def test_an_empty_batch_has_zero_gradients():
+    network = make_network().eval()
+    network(torch.zeros(0, 1, 8, 8)).sum().backward()
+    assert not network.conv1.weight.grad.any()
+
+
 def test_a_large_mean_does_not_swamp_the_variance():
     synapse, x = Conv(1, 1), 100 + 0.1 * torch.randn(1, 4, 1, 1, 64, generator=seeded())
     synapse.weight.data[0, 0, 1, 1] = 1

@@ -105,6 +105,20 @@ def test_a_fault_in_a_plugin_is_one_message(cli, small_npz, tmp_path, code, sett
     assert cause in found.err
 
 
+def test_of_two_files_with_one_name_the_configs_own_counts(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.py").write_text(f"from fedspike import plugin\nplugin.rule('mine')({name!r})")
+    for name in "aba":
+        fedspike.load_config("quickstart", f"plugins={name}.py")
+        assert plugins.find("rule", "mine") == name
+
+
+def test_a_model_that_takes_packed_spikes_for_a_tensor_is_told_of_dense(small_npz, tmp_path):
+    (tmp_path / "mine.py").write_text(FILES["model"].read_text().replace("self.first(x)", "self.first(x).clone()"))
+    with pytest.raises(fedspike.InputError, match=r"fedspike.nn.dense"):
+        run(small_npz, "plugins=mine.py", "model.name=small")
+
+
 def test_run_and_load_run_from_python(small_npz, train, tmp_path, capsys):
     config = fedspike.load_config("quickstart", *settings(small_npz, "seed=4"))
     done = fedspike.run(config, "seed=0", inline=True, progress=False)

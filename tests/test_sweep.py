@@ -7,7 +7,7 @@ from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
 from fedspike.common.errors import InputError
 from fedspike.sim.sweep import published, tables
 from fedspike.sim.sweep.intervals import t_975
-from fedspike.sim.sweep.plan import SWEEPS, read_sweep
+from fedspike.sim.sweep.plan import SWEEPS, _stored_names, read_sweep
 
 PAIRED = "seeds: [0, 1, 2]\ngrid:\n  partition.alpha: [0.1]\n  loss.name: [ce, sdfil]\nbaseline:\n  loss.name: ce\n"
 
@@ -47,7 +47,7 @@ grid:
     )
     assert cells[0].configs[0].federation.clients == 3
     (narrowed,) = plan(tmp_path, text, "train.epochs=7", "size=v1.5", "noise.strength=1.5", "seeds=4").cells
-    assert narrowed.folder(narrowed.configs[0]) == cells[3].folder(last)
+    assert narrowed.folder(narrowed.configs[0], tmp_path) == cells[3].folder(last, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,19 @@ def test_each_shipped_table_covers_every_published_value(table, base):
 def test_a_published_value_follows_its_cell_even_to_a_local_copy_of_the_data():
     narrow = "partition.alpha=0.25", "federation.per_round=5", "noise.strength=1", "data.source=cifar.npz"
     assert [cell.published for cell in read_sweep("sdfil-table-2", None, narrow).cells] == [0.5732, 0.6246]
+    assert read_sweep("sdfil-table-2", None, ["data.source=mnist"]).cells[0].published is None
     assert len(read_sweep(str(ROOT / "examples/priors.yaml")).cells) == 16
+
+
+def test_a_run_is_known_by_its_settings_and_its_plugins_text(tmp_path):
+    def folder(text, code):
+        (tmp_path / "mine.py").write_text(code)
+        (cell,) = plan(tmp_path, f"plugins: mine.py\n{text}").cells
+        _stored_names.cache_clear()
+        return cell.folder(cell.configs[0], tmp_path)
+
+    (first := folder("grid: {a: {old: {train.lr: 0.3}}}", "x = 1")).mkdir(parents=True)
+    assert folder("train.lr: 0.3", "x = 1") == first != folder("grid: {a: {old: {train.lr: 0.3}}}", "x = 2")
 
 
 def test_t_quantiles():
@@ -97,7 +109,7 @@ def test_means_intervals_and_paired_differences(tmp_path, train):
     sweep, real = plan(tmp_path, PAIRED), train()
     for cell, accuracies in zip(sweep.cells, ([0.5, 0.6, 0.7], [0.51, 0.63]), strict=True):
         for config, accuracy in zip(cell.configs, accuracies, strict=False):
-            folder = tmp_path / "runs" / cell.folder(config)
+            folder = cell.folder(config, tmp_path)
             folder.mkdir(parents=True)
             for name in ("config.yaml", "metrics.jsonl"):
                 (folder / name).write_bytes((real / name).read_bytes())

@@ -77,6 +77,9 @@ def _by_class(folder: Path, owner_first: bool, skipped: list[Path]) -> list[Item
         for path in _images_below(entry, skipped, {folder.resolve()}):
             inner = None if path.parent == entry else _name(entry / path.parts[len(entry.parts)])
             files.append(Item(path, inner, _name(entry)) if owner_first and inner else Item(path, _name(entry), inner))
+    if owner_first and any(item.owner for item in files):  # without any, it is a test folder of classes alone
+        skipped += [item.path for item in files if not item.owner]
+        files = [item for item in files if item.owner]
     if not files:
         raise InputError(f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS' / 'image.png'}.")
     return files

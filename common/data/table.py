@@ -6,6 +6,7 @@ import io
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from fedspike.common.data.dataset import Source
@@ -36,6 +37,8 @@ def read_table(path: Path, owner_column: str, fit: Fit, observe: Observer) -> So
     for line, cells in rows:
         where = f"{path}, line {line}"
         row = {name: cells[index] if index < len(cells) else "" for name, index in columns.items()}
+        if _swallows_lines(cells, row.values()):
+            raise InputError(f"{where} ends a cell of several lines. Is a quote left open above it?")
         if empty := [name for name in ("file", "label", "split") if row.get(name) == ""]:
             raise InputError(f"{where} has no {empty[0]}. Fill it in, or remove the line.")
         if (part := PARTS.get(row.get("split", "train").lower())) is None:
@@ -47,6 +50,14 @@ def read_table(path: Path, owner_column: str, fit: Fit, observe: Observer) -> So
     for items in listing.values():
         items.sort(key=lambda item: (natural(item.label), [_name(part) for part in item.path.parts]))
     return read_listing(path, {part: items for part, items in listing.items() if items}, fit, observe)
+
+
+def _swallows_lines(cells: list[str], used: Iterable[str]) -> bool:
+    """A column of notes may hold line breaks, unless its further lines name images."""
+    further = [line for cell in cells for line in cell.lower().splitlines()[1:]]
+    return any(len(cell.splitlines()) > 1 for cell in used) or any(
+        end in line for line in further for end in EXTENSIONS
+    )
 
 
 def _text(path: Path) -> str:
@@ -101,7 +112,7 @@ def _bare(heading: str) -> str:
 
 def _name(cell: str) -> str:
     """A spreadsheet may save the label 3 as 3.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", cell))
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", cell))
 
 
 def _image(folder: Path, name: str, where: str) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
@@ -39,7 +39,8 @@ def spiking_layer(
 
     It covers float32 `Conv` and `Dense` themselves: a subclass may compute something else.
     """
-    if type(synapse) in (Conv, Dense) and norm.weight.dtype == torch.float32:
+    empty = isinstance(x, Tensor) and not x.numel()
+    if type(synapse) in (Conv, Dense) and norm.weight.dtype == torch.float32 and not empty:
         chosen = choose_engine(engine, norm.weight.device.type)
         if chosen.name == "fused":
             return chosen.spiking_layer(x, synapse, norm, neuron, pool, low_memory)

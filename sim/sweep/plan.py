@@ -1,5 +1,6 @@
 """A sweep file as a list of checked configs: every combination of the grid's axes, for every seed."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -11,15 +12,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedspike.common import plugins
 from fedspike.common.config.checking import KEYS, build, build_without_plugins, flatten, known_only
 from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, read_settings
 from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
+from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
 from fedspike.sim.sweep import published
 
 SWEEPS = {path.stem: path for path in sorted((Path(__file__).parents[2] / "common/sweeps").glob("*.yaml"))}
 MAX_RUNS = 10_000
+DEFAULTS = flatten(Config())
 
 Axes = dict[str, dict[str, Settings]]  # axis → label → what it sets
 
@@ -29,14 +33,20 @@ class Cell:
     labels: dict[str, str]  # by axis
     configs: tuple[Config, ...]  # by seed
     published: float | None  # accuracy, from 0 to 1
+    code: bytes  # of its plug-ins, as they were when the sweep was read
 
-    def folder(self, config: Config) -> str:
-        """Named by the settings that differ from the defaults, so a sweep that grows finds its finished runs."""
-        defaults = flatten(Config())
-        changed = {key: value for key, value in flatten(config).items() if value != defaults[key]}
-        digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:10]
+    def folder(self, config: Config, out: Path) -> Path:
+        """Known by its plug-ins' text and the settings that differ from the defaults. The labels are for the reader."""
+        changed = {key: value for key, value in flatten(config).items() if value != DEFAULTS[key]}
+        digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:10]
         words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
-        return f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
+        name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
+        return _stored_names(out).setdefault(digest, out / "runs" / name)
+
+
+@functools.cache
+def _stored_names(out: Path) -> dict[str, Path]:
+    return {path.name.rpartition("_")[2]: path for path in sorted(out.glob("runs/*/"))}
 
 
 @dataclass(frozen=True)
@@ -82,8 +92,11 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
             raise InputError(f"{source}{f', at {place}' if place else ''}: {error}") from None
         if len({config.seed for config in configs}) < len(configs):
             raise InputError("seeds holds one seed twice.")
-        named = build_without_plugins(settings | extra | {"data.source": settings.get("data.source", "cifar10")})
-        cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None))
+        named = configs[0]
+        if named.data.source not in CATALOGUE:  # a path on the command line is taken for a copy of the sweep's data
+            named = build_without_plugins(settings | extra | {"data.source": settings.get("data.source", "cifar10")})
+        code = b"".join(file.text for file in plugins.read(named.plugins))
+        cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None, code))
     return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
 
 

@@ -48,14 +48,14 @@ def stored(folder: Path) -> Run | None:
 
 def pending(sweep: Sweep, out: Path) -> list[Pending]:
     """Seed by seed, so that a sweep that is cut short has whole pairs."""
-    found = []
+    found: dict[Path, Pending] = {}  # two cells may come to the same config
     for index in range(len(sweep.cells[0].configs)):
         for cell in sweep.cells:
             config = cell.configs[index]
-            run = stored(folder := out / "runs" / cell.folder(config))
+            run = stored(folder := cell.folder(config, out))
             if not (run and run.summary):
-                found.append(Pending(folder, config, config.federation.rounds - (len(run.metrics) if run else 0)))
-    return found
+                found[folder] = Pending(folder, config, config.federation.rounds - (len(run.metrics) if run else 0))
+    return list(found.values())
 
 
 def share(runs: list[Pending], costs: Costs, jobs: int | None, address: str | None) -> Sharing:

@@ -32,7 +32,7 @@ def write_tables(sweep: Sweep, out: Path) -> str:
     for cell in sweep.cells:
         finished.append({})
         for config in cell.configs:
-            folder, place = out / "runs" / cell.folder(config), [*cell.labels.values(), config.seed]
+            folder, place = cell.folder(config, out), [*cell.labels.values(), config.seed]
             summary = (run.summary if (run := stored(folder)) else None) or {}
             error = None if summary else why_not(folder)
             numbers = [*map(summary.get, MEASURES), (summary.get("energy") or {}).get("microjoules"), cell.published]

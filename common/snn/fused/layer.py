@@ -14,7 +14,7 @@ from fedspike.common.snn.fused.gradient import Fired
 from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.norm import Normaliser
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, in_threads, scratch
+from fedspike.common.snn.fused.support import empty, groups_of, in_threads, scratch
 from fedspike.common.snn.fused.synapses import Given, Synapses, currents_of
 from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
 from fedspike.common.snn.neuron import Neuron
@@ -28,6 +28,8 @@ def spiking_layer(
     """As `reference.spiking_layer`, but a convolution's spikes stay packed for the next layer."""
     if isinstance(synapse, Conv):
         x = x if isinstance(x, Input) else Input.of_tensor(dense(x))
+        if x.channels != synapse.weight.shape[1]:  # the kernels check nothing
+            raise ValueError(f"This convolution takes {synapse.weight.shape[1]} channels, but got {x.channels}.")
         return _fire(Convolution(x, synapse.weight, norm.training), synapse.weight, norm, neuron, pool, low_memory)
     with torch.autocast("cpu", enabled=False):
         currents = synapse(dense(x).flatten(2))
@@ -38,6 +40,10 @@ def spiking_layer(
 @np.errstate(all="ignore")  # a diverged client is reported by the server, not by warnings
 def _fire(synapses: Synapses, weight: Tensor | None, norm: BNTT, neuron: Neuron, pool: bool, low_memory: bool) -> Input:
     batch, (height, width, channels) = synapses.batch, synapses.shape
+    if synapses.steps not in (1, norm.steps) or channels != LANES * groups_of(norm.weight.shape[1]):
+        raise ValueError(
+            f"This layer's batch norm is for {list(norm.weight.shape)} steps and channels, unlike its input."
+        )
     bits = np.empty((batch, norm.steps, height, width, channels // LANES), np.uint16)
     shape = batch, norm.steps, height >> pool, width >> pool, channels
     settings = np.float32(neuron.leak_value), neuron.reset_to_zero
