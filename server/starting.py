@@ -4,7 +4,6 @@ Everything that can be refused is refused here, before any training and before a
 """
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -177,8 +176,11 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
     if not state.served:
         held, counts = state.owners != VALIDATION, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
-        with suppress(RunError):  # only the report needs it; on a full disk, the first checkpoint says so
+        try:
             folder.save_shards(counts)
+        except RunError:
+            folder.close()
+            raise
     for line in describe(state, evaluator):
         observe(Note(line))
     observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))
