@@ -8,8 +8,6 @@ x and the spikes may have 16 bits; the arithmetic has 32. Each program writes it
 additions would make a run unrepeatable.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -17,30 +15,30 @@ ROWS, CHANNELS = 32, 32  # of a program's block
 
 
 @triton.jit
-def _block(rows: Any, channels: Any, ROWS: tl.constexpr, CHANNELS: tl.constexpr) -> Any:
+def _block(rows: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr, CHANNELS: tl.constexpr) -> tuple:
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     return row * channels + channel, (row < rows) & (channel < channels), channel
 
 
 @triton.jit
-def _after_reset(u: Any, TO_ZERO: tl.constexpr) -> Any:
+def _after_reset(u: tl.tensor, TO_ZERO: tl.constexpr) -> tl.tensor:
     return tl.where(u > 1, 0.0 if TO_ZERO else u - 1, u)
 
 
 @triton.jit
 def fire(
-    x: Any,
-    mean: Any,
-    scale: Any,
-    shift: Any,
-    leak: Any,
-    spikes: Any,
-    potentials: Any,
-    x_step: Any,
-    steps: Any,
-    rows: Any,
-    channels: Any,
+    x: tl.tensor,
+    mean: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    leak: tl.tensor,
+    spikes: tl.tensor,
+    potentials: tl.tensor,
+    x_step: tl.tensor,
+    steps: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
     TO_ZERO: tl.constexpr,
     KEEP: tl.constexpr,
     ROWS: tl.constexpr,
@@ -64,18 +62,18 @@ def fire(
 
 @triton.jit
 def through_neurons(
-    x: Any,
-    mean: Any,
-    leak: Any,
-    potentials: Any,
-    grad: Any,
-    out: Any,
-    sums: Any,
-    height: Any,
-    x_step: Any,
-    steps: Any,
-    rows: Any,
-    channels: Any,
+    x: tl.tensor,
+    mean: tl.tensor,
+    leak: tl.tensor,
+    potentials: tl.tensor,
+    grad: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    height: tl.tensor,
+    x_step: tl.tensor,
+    steps: tl.tensor,
+    rows: tl.tensor,
+    channels: tl.tensor,
     TO_ZERO: tl.constexpr,
     ARCTAN: tl.constexpr,
     ROWS: tl.constexpr,
