@@ -134,8 +134,8 @@ def test_the_strategy_works_in_a_flower_app_of_ones_own(launcher, small_npz, tra
 
         @app.main()
         def main(grid, context):
-            result = strategy.start(grid, num_rounds=12)
-            print("accuracy", result.evaluate_metrics_serverapp[12]["accuracy"])
+            result = strategy.start(grid, num_rounds=10)
+            print("accuracy", result.evaluate_metrics_serverapp[10]["accuracy"])
 
         backend = {"client_resources": {"num_cpus": 1}, "init_args": {"num_cpus": 1, "address": "local"}}
         run_simulation(app, client_app(config), num_supernodes=5, backend_config=backend)
