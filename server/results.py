@@ -45,7 +45,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def _objects(path: Path, needed: str, lines: bool = False) -> list[dict[str, Any]]:
-    """None if the file is missing. A last line without its end is still being written."""
+    """Empty if the file is missing. A last line without its end is still being written."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         found = [json.loads(part) for part in (text.split("\n")[:-1] if lines else [text]) if part.strip()]

@@ -29,11 +29,16 @@ SAFE_IF_SERVED = ("federation.clients", "federation.per_round")  # no split depe
 PLANS = "train.earlier_plans"
 
 
+def edited_settings(file: Path, given: Settings) -> Settings:
+    """Those of the run's config.yaml, if it has one. Its plug-ins are run, from where `given` says they lie."""
+    moved = {key: value for key, value in given.items() if key == "plugins"}
+    return flatten(build(read_settings(str(file), Path()) | moved)) if file.exists() else {}
+
+
 def resumed_config(stored: Config, played: int, file: Path, given: Settings, served: bool, observe: Observer) -> Config:
     """`stored` is the checkpoint's config. An edit to the run's config.yaml counts as an override."""
     before, allowed = flatten(stored), SAFE_KEYS + SAFE_IF_SERVED * served
-    moved = {key: value for key, value in given.items() if key == "plugins"}
-    edited = flatten(build(read_settings(str(file), Path()) | moved)) if file.exists() else {}
+    edited = edited_settings(file, given)
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
         if value != before[key] and key not in allowed:

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from fedspike.common import machine, plugins
-from fedspike.common.config.checking import build, load_plugins
-from fedspike.common.config.loading import load_config, read_settings
+from fedspike.common.config.checking import load_plugins
+from fedspike.common.config.loading import load_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, normalise
@@ -30,7 +30,7 @@ from fedspike.common.tensors import ModelState
 from fedspike.server import tensorboard
 from fedspike.server.describing import describe
 from fedspike.server.evaluation import Evaluator
-from fedspike.server.resuming import resumed_config
+from fedspike.server.resuming import edited_settings, resumed_config
 from fedspike.server.rounds import Server
 from fedspike.server.run_folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
 from fedspike.server.state import ServerState, read_checkpoint
@@ -103,8 +103,7 @@ def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
     if config.runtime.tensorboard:
         tensorboard.check_installed()
     if choose_device(config.runtime.device).type == "cpu":
-        engine = config.model.engine if config.model.spiking else "reference"
-        machine.check_fits(spec, batch_size, engine, config.runtime.low_memory)
+        machine.check_fits(spec, batch_size, config.model.wanted_engine, config.runtime.low_memory)
 
 
 def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
@@ -151,9 +150,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
         config = resumed_config(stored, 0, path / CONFIG_FILE, changes, served, observe)
         data = load_run_data(config, served, observe)
         return first_state(config, data, observe), data
-    given = {"plugins": changes["plugins"]} if "plugins" in changes else {}
-    if (path / CONFIG_FILE).exists():  # its plug-ins, since the checkpoint may hold one's model
-        build(read_settings(str(path / CONFIG_FILE), Path()) | given)
+    edited_settings(path / CONFIG_FILE, changes)  # runs its plug-ins, since the checkpoint may hold one's model
     state = read_checkpoint(path / CHECKPOINT_FILE)
     if state.served and not served:
         raise InputError(f"{path} is a run on real devices. To go on: fedspike serve {path / CONFIG_FILE} --out {path}")

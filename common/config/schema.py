@@ -93,6 +93,11 @@ class ModelConfig(Architecture):
     engine: Literal["auto", "reference"] = "auto"
 
     @property
+    def wanted_engine(self) -> str:
+        """Known without compiling anything, so that a model that is too large is refused at once."""
+        return self.engine if self.spiking else "reference"
+
+    @property
     def architecture(self) -> Architecture:
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
 

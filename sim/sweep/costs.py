@@ -35,7 +35,7 @@ class Costs:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
         spec = ModelSpec(architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes)
-        engine = config.model.engine if config.model.spiking else "reference"
+        engine = config.model.wanted_engine
         pixels = (data.train + data.test) * math.prod(data.image_shape)
         return (
             machine.training_bytes(spec, min(config.train.batch_size, data.train), engine, runtime.low_memory)

@@ -15,6 +15,7 @@ from fedspike.common.snn.fused.inputs import Input
 from fedspike.common.snn.fused.moments import add_moments
 from fedspike.common.snn.fused.simd import LANES, count_ones, load, prefetch, read, store
 from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, scratch
+from fedspike.common.snn.fused.tiles import put
 
 CHUNK = 64
 PIXELS = 1024  # that one chunk of weights serves before the next is loaded
@@ -68,12 +69,6 @@ def _plus(column: tuple, taps: ndarray, at: int) -> tuple:
     return column[0] + load(taps, at + 6 * LANES), column[1] + load(taps, at + 3 * LANES), column[2] + load(taps, at)
 
 
-@helper
-def _put(array: ndarray, at: int, step: int, column: tuple) -> None:
-    for index in range(3):
-        store(array, at + index * step, column[index])
-
-
 @kernel
 def _convolve(words: ndarray, taps: ndarray, y: ndarray, sums: ndarray, images: int, partial: ndarray) -> None:
     _, height, width, channels = y.shape
@@ -95,9 +90,9 @@ def _convolve(words: ndarray, taps: ndarray, y: ndarray, sums: ndarray, images: 
                             at = base + np.intp(trailing_zeros(word)) * 9 * LANES
                             left, middle = _plus(left, taps, at + 2 * LANES), _plus(middle, taps, at + LANES)
                             right, word = _plus(right, taps, at), word & (word - np.uint64(1))
-                        _put(partial, target + w * LANES, down, left)
+                        put(partial, target + w * LANES, down, left)
                         left, middle = middle, right
-                    _put(partial, target + width * LANES, down, left)
+                    put(partial, target + width * LANES, down, left)
             for row in range(count * height):
                 source, start = (row + row // height + 1) * down + LANES, (first * height + row) * width * channels
                 for w in range(width):

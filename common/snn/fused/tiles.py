@@ -2,7 +2,7 @@
 
     V = Bᵀ·x·B       y = Aᵀ·M·A       and for the gradients       dM = A·dy·Aᵀ       dx += B·dV·Bᵀ
 
-The interpolation points are 0, ±P, ±Q and ∞. With these, rounding errs a third as much as with the usual
+The interpolation points are 0, ±P, ±Q and ∞. They are chosen to round better than the usual
 ±1 and ±2. A strip is four rows of an image, and the buffer `strip` holds one group of its channels as
 [6, columns, 16] between the pass down the columns and that along the rows. V and M are [36, groups, tiles, 16].
 """
@@ -59,7 +59,7 @@ def _six(array: ndarray, at: int, step: int) -> tuple:
 
 
 @helper
-def _put(array: ndarray, at: int, step: int, values: tuple) -> None:
+def put(array: ndarray, at: int, step: int, values: tuple) -> None:
     for index in range(len(values)):
         store(array, at + index * step, values[index])
 
@@ -70,7 +70,7 @@ def _put_in_planes(planes: ndarray, at: int, plane: int, group: int, row: int, v
     ahead = at + 6 * plane if row < 5 else at - 30 * plane + (group if group < plane else 0)
     for index in range(6):
         prefetch_near(planes, ahead + index * plane)
-    _put(planes, at, plane, values)
+    put(planes, at, plane, values)
 
 
 @helper
@@ -97,7 +97,7 @@ def transform_input(
             values, bits, pool, image, first, last, g, strip, (first - top + 1) * row + LANES, row, np.intp(LANES)
         )
         for at in range(LANES, (width + 1) * LANES, LANES):
-            _put(strip, at, row, _b_transposed(*_six(strip, at, row)))
+            put(strip, at, row, _b_transposed(*_six(strip, at, row)))
         for i in range(6):
             for j in range(across):
                 found = _b_transposed(*_six(strip, i * row + 4 * j * LANES, LANES))
@@ -113,7 +113,7 @@ def transform_output(m: ndarray, tile: int, y: ndarray, image: int, top: int, st
         for i in range(6):
             for j in range(across):
                 found = _a_transposed(*_six(m, 6 * i * plane + g * group + (tile + j) * LANES, plane))
-                _put(strip, i * row + 4 * j * LANES, LANES, found)
+                put(strip, i * row + 4 * j * LANES, LANES, found)
         start = (image * height + top) * width * channels + g * LANES
         for w in range(width):
             found = _a_transposed(*_six(strip, w * LANES, row))
@@ -134,7 +134,7 @@ def transform_gradient(dy: ndarray, image: int, top: int, m: ndarray, tile: int,
             second = load(dy, at + down) if rows > 1 else full(0.0)
             third = load(dy, at + 2 * down) if rows > 2 else full(0.0)
             fourth = load(dy, at + 3 * down) if rows > 3 else full(0.0)
-            _put(strip, w * LANES, row, _a(load(dy, at), second, third, fourth))
+            put(strip, w * LANES, row, _a(load(dy, at), second, third, fourth))
         for i in range(6):
             for j in range(across):
                 found = _a(*_four(strip, i * row + 4 * j * LANES, LANES))
@@ -151,7 +151,7 @@ def add_back(v: ndarray, tile: int, dx: ndarray, image: int, top: int, strip: nd
             fifth = sixth = full(0.0)  # what the tile to the left adds to this one
             for j in range(across):
                 e0, e1, e2, e3, e4, e5 = _b(*_six(v, 6 * i * plane + g * group + (tile + j) * LANES, plane))
-                _put(strip, i * row + 4 * j * LANES, LANES, (e0 + fifth, e1 + sixth, e2, e3))
+                put(strip, i * row + 4 * j * LANES, LANES, (e0 + fifth, e1 + sixth, e2, e3))
                 fifth, sixth = e4, e5
             store(strip, i * row + 4 * across * LANES, fifth)
         start = (image * height + top - 1) * width * channels + g * LANES
