@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.sgd import sgd
 
 from fedspike.client.augment import augment
+from fedspike.client.optimiser import Optimiser
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
@@ -34,7 +34,7 @@ class Trainer:
         self.learner.to(self.device).train()
         self.parameters: list[Tensor] = [weight for weight in self.learner.parameters() if weight.requires_grad]
         self.received = [weight.detach().clone() for weight in self.parameters if task.train.proximal]
-        self.momenta: list[Tensor | None] = [None] * len(self.parameters)
+        self.optimiser = Optimiser(self.parameters, task.train, task.lr)
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
         self.logit_shift = None
@@ -51,20 +51,7 @@ class Trainer:
         gradients = [g.contiguous() for g in torch.autograd.grad(loss.total, self.parameters, materialize_grads=True)]
         for index, received in enumerate(self.received):  # FedProx: the gradient of μ/2·‖w − received‖²
             gradients[index] = gradients[index].add(self.parameters[index].detach() - received, alpha=train.proximal)
-        # The functional form, because torch.optim.SGD imports the compiler: two seconds in each new process.
-        with torch.no_grad():
-            sgd(
-                self.parameters,
-                gradients,
-                self.momenta,
-                fused=True,
-                lr=self.task.lr,
-                momentum=train.momentum,
-                weight_decay=train.weight_decay,
-                dampening=0.0,
-                nesterov=False,
-                maximize=False,
-            )
+        self.optimiser.step(gradients)
         return Loss(loss.total.detach(), loss.cross_entropy.detach())
 
 

@@ -16,7 +16,7 @@ import torch
 from fedspike.common.config.schema import Architecture
 from fedspike.common.errors import InputError, some
 from fedspike.common.model_file import SavedModel, misfit
-from fedspike.common.snn.spec import CONV_CHANNELS, ModelSpec
+from fedspike.common.snn.spec import VGG9, ModelSpec
 from fedspike.common.tensors import Arrays, ModelState
 
 NORMS = (*(f"bntt{number}" for number in range(1, 8)), "bntt_fc")
@@ -71,7 +71,7 @@ def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
     last_channels = len(arrays["conv7.weight"])
     side = image_size or 8 * math.isqrt(arrays["fc1.weight"].shape[1] // last_channels)
     spec = ModelSpec(
-        architecture=Architecture(width=last_channels / CONV_CHANNELS[-1], timesteps=steps, leak=leak, shift=shift),
+        architecture=Architecture(width=last_channels / VGG9.channels[-1], timesteps=steps, leak=leak, shift=shift),
         image_shape=(arrays["conv1.weight"].shape[1], side, side),
         classes=tuple(str(number) for number in range(len(arrays["fc2.weight"]))),
     )

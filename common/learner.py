@@ -1,4 +1,7 @@
-"""A network with its loss: CE + β·KL for SDFIL, CE alone, or a user's. Its tensors are what is federated."""
+"""A network with its loss: CE, AOT's, the last step's or a user's, each with or without β·KL.
+
+Its tensors are what is federated.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,7 @@ from torch.nn import functional as F
 
 from fedspike.common import plugins
 from fedspike.common.bottleneck import Bottleneck
-from fedspike.common.config.schema import LossConfig
+from fedspike.common.config.schema import PREDICTIONS, LossConfig
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState, load_state, state_of
@@ -26,7 +29,7 @@ class Learner(nn.Module):
         super().__init__()
         self.config = config
         self.network = make_network(spec, engine, low_memory)
-        self.head = Bottleneck(self.network.fc2.in_features, config) if config.name == "sdfil" else None
+        self.head = Bottleneck(self.network.fc2.in_features, config) if config.has_bottleneck else None
         self.own_loss = plugins.find("loss", config.name)
 
     def export(self) -> ModelState:
@@ -42,18 +45,23 @@ class Learner(nn.Module):
     def forward(
         self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
-        z = self.network.hidden(images, generator).to(images.dtype)  # from 16 bits, in mixed precision
-        penalty = z.new_zeros(())
-        if self.head:
-            z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))
-            penalty = self.config.beta * kl.sum(1).mean()
-        logits = self.network.fc2(z if self.config.per_step or self.own_loss else z.mean(0, keepdim=True))
+        config, penalty = self.config, images.new_zeros(())
+        with self.network.dropping(images, generator):
+            z = self.network.hidden(images, generator).to(images.dtype)  # from 16 bits, in mixed precision
+            if self.head:
+                z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))
+                penalty = config.beta * kl.sum(1).mean()
+            each_step = config.per_step or self.own_loss or config.name in PREDICTIONS
+            logits = self.network.read_out(z, mean=not each_step)
         if logit_shift is not None:
             logits = logits + logit_shift
-        targets = soft_labels(labels, logits.shape[2], self.config.label_noise, generator)
-        cross_entropy = -(targets * logits.log_softmax(2)).sum(2).mean()
+        targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)
+        log_p = (logits[-1:] if config.name == "last-step" else logits).log_softmax(2)
+        cross_entropy = -(targets * log_p).sum(2).mean()
         if self.own_loss:
-            return Loss(self.own_loss(logits, labels, z), cross_entropy)
+            return Loss(self.own_loss(logits, labels, z) + penalty, cross_entropy)
+        if config.name in PREDICTIONS and config.error == "mse":  # a mean over classes, so β is shared out alike
+            return Loss((log_p.exp() - targets).square().mean() + penalty / logits.shape[2], cross_entropy)
         return Loss(cross_entropy + penalty, cross_entropy)
 
 

@@ -21,7 +21,14 @@ Thing = TypeVar("Thing")
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 DATA_PREFIX = "plugin:"
-BUILT_IN = {"model": ("vgg9-bntt", "vgg9-ann"), "loss": ("sdfil", "ce"), "rule": ("weighted-mean",), "dataset": ()}
+BUILT_IN = {
+    "model": ("vgg9-bntt", "vgg9-ann", "plif-mnist", "plif-cifar"),
+    "loss": ("sdfil", "ce", "aot", "last-step"),
+    "rule": ("weighted-mean", "median", "trimmed-mean", "krum", "multi-krum", "norm-bound"),
+    "dataset": (),
+}
+# A plug-in may take any other name, a later built-in's too, so that no release breaks one.
+RESERVED = {"model": ("vgg9-bntt", "vgg9-ann"), "loss": ("sdfil", "ce"), "rule": ("weighted-mean",), "dataset": ()}
 KEYS = {"model": "model.name", "loss": "loss.name", "rule": "aggregation.rule", "dataset": "data.source"}
 
 _known: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}
@@ -39,7 +46,7 @@ _last_run: dict[str, tuple[bytes, list[tuple[str, str, Any]]]] = {}  # by file: 
 def register(kind: str, name: str) -> Callable[[Thing], Thing]:
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise InputError(f'A {kind} needs a name of letters, digits, "-", "_" and ".": @plugin.{kind}("mine").')
-    if name in BUILT_IN[kind]:
+    if name in RESERVED[kind]:
         raise InputError(f"{name} is a built-in {kind}. Give yours another name.")
 
     def keep(thing: Thing) -> Thing:
@@ -54,7 +61,7 @@ def find(kind: str, name: str) -> Any:
     """What a plug-in registered under this name; None for a built-in name."""
     if name in BUILT_IN[kind] or name in _known[kind]:
         return _known[kind].get(name)
-    names = [*BUILT_IN[kind], *_known[kind]]
+    names = list(dict.fromkeys([*BUILT_IN[kind], *_known[kind]]))
     close = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"Did you mean {close[0]}? " if close else f"It must be one of: {', '.join(names)}. " if names else ""
     raise InputError(

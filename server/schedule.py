@@ -13,5 +13,5 @@ def learning_rate(config: Config, round: int) -> float:
     if train.schedule == "cosine":
         # Rounds played before a resume changed the total keep the cosine that they had.
         total = next((total for played, total in train.earlier_plans if round <= played), config.federation.rounds)
-        return train.lr * (1 + math.cos(math.pi * (round - 1) / total)) / 2
+        return train.lr * (1 + math.cos(math.pi * (round - 1) / (train.cosine_rounds or total))) / 2
     return train.lr

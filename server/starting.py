@@ -75,7 +75,7 @@ def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
 
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
     spec = ModelSpec(
-        architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes, seed=config.seed
+        architecture=config.architecture, image_shape=data.image_shape, classes=data.classes, seed=config.seed
     )
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())

@@ -39,7 +39,7 @@ def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
     shape, classes = dataset.image_shape, dataset.classes
     if entry:
         shape, classes = shape_and_classes(data, entry)
-    spec = ModelSpec(architecture=config.model.architecture, image_shape=shape, classes=classes)
+    spec = ModelSpec(architecture=config.architecture, image_shape=shape, classes=classes)
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
     return replace(batch, images=fit_images(batch.images, shape[0], shape[1:])), spec

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 CONFIG_VERSION = 1
+PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
 
 Positive = Annotated[float, Field(gt=0, le=1e30)]  # the bound keeps it a finite float32
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
@@ -77,6 +78,28 @@ class Architecture(Section):
     reset: Literal["subtract", "zero"] = "subtract"
     surrogate_height: Positive = 0.3
     shift: bool = False
+    dropout: BelowOne = 0.0
+    dropout_of: Literal["spikes", "connections"] = "spikes"
+    dropout_before: Literal["linear", "all"] = "linear"
+    inference_dropout: bool | None = None
+    passes: Annotated[int, Field(ge=1, le=1000)] = 1
+    prediction: Literal["mean-logits", "mean-probabilities", "last-step"] | None = None
+
+    @model_validator(mode="after")
+    def _dropout_fits(self) -> Self:
+        if self.dropout_of == "connections" and self.dropout_before == "all":
+            raise ValueError("model.dropout_of=connections thins linear layers only. Set model.dropout_before=linear.")
+        if self.passes > 1 and not (self.drops_at_inference or (self.spiking and self.encoding != "direct")):
+            raise ValueError(
+                f"model.passes is {self.passes}, but every pass would give the same answer. "
+                "Set model.dropout above 0, and leave model.inference_dropout on."
+            )
+        return self
+
+    @property
+    def drops_at_inference(self) -> bool:
+        usual = self.prediction == "mean-probabilities" or self.passes > 1
+        return self.dropout > 0 and (usual if self.inference_dropout is None else self.inference_dropout)
 
     @property
     def spiking(self) -> bool:
@@ -111,15 +134,23 @@ class LossConfig(Section):
     label_noise: BelowOne = 0.0
     label_shift: bool = False
     per_step: bool = False
+    error: Literal["mse", "ce"] = "mse"
+    bottleneck: bool = False
+
+    @property
+    def has_bottleneck(self) -> bool:
+        return self.bottleneck or self.name == "sdfil"
 
 
 class TrainConfig(Section):
     epochs: Count = 5
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
+    optimiser: Literal["sgd", "adam"] = "sgd"
     lr: Positive = 0.1
     momentum: BelowOne = 0.95
     weight_decay: NonNegative = 5e-4
     schedule: Literal["step", "cosine", "constant"] = "step"
+    cosine_rounds: Count | None = None
     drop_after: tuple[Count, ...] = (40, 60, 80)
     drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0
     earlier_plans: tuple[tuple[Count, Count], ...] = ()
@@ -149,6 +180,8 @@ class FaultsConfig(Section):
 
 class EvaluationConfig(Section):
     every: Annotated[int, Field(ge=0)] = 1
+    temperature: bool = False
+    shift_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
 
 
 class NetworkConfig(Section):
@@ -183,6 +216,12 @@ class Config(Section):
     evaluation: EvaluationConfig = EvaluationConfig()
     network: NetworkConfig = NetworkConfig()
     runtime: RuntimeConfig = RuntimeConfig()
+
+    @property
+    def architecture(self) -> Architecture:
+        """Unless it is set, how a model predicts follows from the loss that trains it."""
+        prediction = self.model.prediction or PREDICTIONS.get(self.loss.name)
+        return self.model.architecture.model_copy(update={"prediction": prediction})
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:

@@ -5,6 +5,8 @@ poisson-unsigned   a spike with probability (x + 1)/2, the pixel's intensity
 direct             the image itself, as a current
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,14 +21,16 @@ def poisson(images: Tensor, draws: Tensor, signed: bool) -> Tensor:
     return (draws < (images + 1) / 2).to(images.dtype)
 
 
-def keyed_draws(images: Tensor, steps: int, seed: int) -> Tensor:
-    """Uniform draws that depend on the seed and each image's own content, not on its batch or device.
-
-    The key is the nearest 8-bit image, so two ways of scaling the same pixels give the same draws.
-    """
+def contents(images: Tensor) -> list[bytes]:
+    """What keys an image's draws: the nearest 8-bit image, so two ways of scaling the same pixels draw alike."""
     levels = ((images.detach().cpu().float() + 1) * 127.5).round().to(torch.int16).numpy()
-    draws = np.empty((steps, *images.shape), np.float32)
-    for index, image in enumerate(levels):
-        rng = np.random.default_rng(derive_seed(seed, "input", content=image.astype("<i2").tobytes()))
-        draws[:, index] = rng.random((steps, *image.shape), np.float32)
-    return torch.from_numpy(draws).to(images.device)
+    return [image.astype("<i2").tobytes() for image in levels]
+
+
+def keyed_draws(keys: list[bytes], steps: int, shape: Sequence[int], seed: int, purpose: str, turn: int = 0) -> Tensor:
+    """Uniform draws, [steps, keys, *shape], that depend on each key alone, not on its batch or device."""
+    draws = np.empty((steps, len(keys), *shape), np.float32)
+    for index, key in enumerate(keys):
+        rng = np.random.default_rng(derive_seed(seed, purpose, turn, content=key))
+        draws[:, index] = rng.random((steps, *shape), np.float32)
+    return torch.from_numpy(draws)

@@ -4,7 +4,7 @@ import functools
 import importlib
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.snn import reference
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Norm, Spikes, Synapse, Thinned, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.trial import problem_with
 
@@ -35,19 +35,27 @@ def spiking_layer(
     engine: str = "auto",
     low_memory: bool = False,
 ) -> Spikes:
-    """As `reference.spiking_layer`, on the fast engine if that covers this layer.
-
-    It covers float32 `Conv` and `Dense` themselves: a subclass may compute something else.
-    """
-    empty = isinstance(x, Tensor) and not x.numel()
-    if type(synapse) in (Conv, Dense) and norm.weight.dtype == torch.float32 and not empty:
-        chosen = choose_engine(engine, norm.weight.device.type)
-        if chosen.name == "fused":
-            return chosen.spiking_layer(x, synapse, norm, neuron, pool, low_memory)
-        if chosen.why:
-            warnings.warn(f"fedspike computes in plain PyTorch, which is slower: {chosen.why}.", stacklevel=1)
-        return chosen.spiking_layer(dense(x), synapse, norm, neuron, pool)
+    """As `reference.spiking_layer`, on the fast engine if that covers this layer."""
+    if fast := fast_layer(x, synapse, engine, low_memory):
+        return fast(norm, neuron, pool)
     return reference.spiking_layer(dense(x), synapse, norm, neuron, pool)
+
+
+def fast_layer(
+    x: Spikes, synapse: nn.Module, engine: str, low_memory: bool
+) -> Callable[[Norm, Neuron, bool], Spikes] | None:
+    """The fast engines cover our own float32 synapses themselves: a subclass may compute something else."""
+    if type(synapse) not in (Conv, Dense, Thinned) or (isinstance(x, Tensor) and not x.numel()):
+        return None
+    weight = cast(Synapse, synapse).weight
+    if weight.dtype != torch.float32:
+        return None
+    chosen = choose_engine(engine, weight.device.type)
+    if chosen.why:
+        warnings.warn(f"fedspike computes in plain PyTorch, which is slower: {chosen.why}.", stacklevel=1)
+    if chosen.name == "fused":
+        return functools.partial(chosen.spiking_layer, x, synapse, low_memory=low_memory)
+    return None if chosen.name == "reference" else functools.partial(chosen.spiking_layer, dense(x), synapse)
 
 
 @functools.cache

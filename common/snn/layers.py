@@ -1,5 +1,6 @@
 """The modules that hold a network's tensors. An engine computes with them."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -42,6 +43,20 @@ class Dense(nn.Linear):
         nn.init.zeros_(self.weight)
 
 
+class Thinned(nn.Module):
+    """A linear map with other weights at each step, [T, outputs, inputs]: what DropConnect leaves of a `Dense`."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight.mT
+
+
+Synapse = Conv | Dense | Thinned
+
+
 class BNTT(nn.Module):
     """Batch norm through time: y_t = γ_t·(x_t − μ_t)/sqrt(σ²_t + 1e-4) + shift_t.
 
@@ -51,6 +66,7 @@ class BNTT(nn.Module):
     running_mean: Tensor
     running_var: Tensor
     num_batches_tracked: Tensor
+    shared = False
 
     def __init__(self, steps: int, channels: int, shift: float | None) -> None:
         super().__init__()
@@ -77,3 +93,29 @@ class BNTT(nn.Module):
         if from_batch:
             self.running_mean[step], self.running_var[step] = mean, var
         return y
+
+
+@dataclass
+class SharedNorm:
+    """What the fast engines take in place of a BNTT when one batch norm serves all steps together.
+
+    `weight` and `bias` are [steps, channels], and the running statistics [1, channels].
+    """
+
+    weight: Tensor
+    bias: Tensor | None
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+    training: bool
+    shared = True
+
+    @property
+    def steps(self) -> int:
+        return len(self.weight)
+
+    def uses_batch(self, values_per_channel: int) -> bool:
+        return self.training and values_per_channel > 1
+
+
+Norm = BNTT | SharedNorm

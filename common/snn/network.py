@@ -1,14 +1,18 @@
 """What every network shares: input coding, spiking layers on an engine, and a linear readout."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
 
 from fedspike.common.errors import InputError
 from fedspike.common.snn import encoders
+from fedspike.common.snn.dropout import Masks
 from fedspike.common.snn.engines import ENGINES, spiking_layer
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
@@ -16,6 +20,9 @@ FIRST_SHIFT = 0.2
 PIECE_ACTIVATIONS = 2**28  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
 
 Watcher = Callable[[Spikes, nn.Module, bool, Spikes], None]  # a layer's input, synapse, pool and output
+
+# Not an argument, because a user's `features` passes only spikes from layer to layer.
+_masks: ContextVar[Masks | None] = ContextVar("masks", default=None)
 
 
 class Network(nn.Module):
@@ -56,46 +63,105 @@ class Network(nn.Module):
                 nn.init.xavier_uniform_(module.weight, gain, generator)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images [B, C, H, W] in [−1, 1] to logits [B, classes]: the last layer's mean over time."""
+        """Images [B, C, H, W] in [−1, 1] to logits [B, classes], whose softmax is the prediction."""
         if self.training or torch.is_grad_enabled() or images.dim() != 4:
-            return self.fc2(self.hidden(images).mean(0))
+            return self._logits(images)
         pieces = images.split(max(1, PIECE_ACTIVATIONS // self.spec.activations))  # so memory does not grow with T
-        return self.fc2(torch.cat([self.hidden(piece).mean(0) for piece in pieces]))
+        return torch.cat([self._logits(piece) for piece in pieces])
 
-    def hidden(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def opinions(self, images: Tensor) -> Tensor:
+        """The logits of each pass and step that the prediction draws on, [passes, steps, B, classes]."""
+        return torch.stack([self._pass(images, turn, mean=False) for turn in range(self.spec.architecture.passes)])
+
+    def combine(self, opinions: Tensor) -> Tensor:
+        """Passes are averaged as probabilities, and so are steps if the prediction is `mean-probabilities`."""
+        if self.spec.architecture.prediction != "mean-probabilities":
+            opinions = opinions.mean(1, keepdim=True)
+        votes, temperature = opinions.flatten(0, 1), self.spec.temperature
+        if len(votes) == 1 and self.spec.architecture.prediction != "mean-probabilities":
+            return votes[0] / temperature
+        return log_mean(votes) if temperature == 1 else (log_mean(votes) / temperature).log_softmax(1)
+
+    @contextmanager
+    def dropping(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Iterator[None]:
+        """Within this, `hidden` and `read_out` use one pass's dropout masks."""
+        arch = self.spec.architecture
+        if not (arch.dropout if self.training else arch.drops_at_inference):
+            yield
+            return
+        token = _masks.set(Masks(self.spec, generator, None if self.training else encoders.contents(images), turn))
+        try:
+            yield
+        finally:
+            _masks.reset(token)
+
+    def hidden(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Tensor:
         """The last hidden layer's spikes, [T, B, features]. `generator` feeds Poisson input in training."""
         if images.shape[1:] != self.image_shape or not images.is_floating_point():
             raise InputError(
                 f"This model takes float images of shape [B, {', '.join(map(str, self.image_shape))}], scaled to "
                 f"[-1, 1], but got {images.dtype} of shape {list(images.shape)}."
             )
-        spikes = dense(self.features(self._encode(images.to(self.fc2.weight.dtype), generator)))
+        return dense(self.features(self._encode(images.to(self.fc2.weight.dtype), generator, turn)))
+
+    def read_out(self, z: Tensor, mean: bool = False) -> Tensor:
+        """Each step's logits, [T, B, classes], or with `mean` their mean, [1, B, classes]."""
+        arriving, scaled, synapse = self._thinned(z, self.fc2)
         if self.watcher:
-            self.watcher(spikes, self.fc2, False, spikes[..., :0])
-        return spikes
+            self.watcher(arriving, self.fc2, False, z[..., :0])
+        if mean and synapse is self.fc2:
+            return synapse(dense(scaled).mean(0, keepdim=True))
+        return synapse(scaled).mean(0, keepdim=True) if mean else synapse(scaled)
+
+    def _logits(self, images: Tensor) -> Tensor:
+        arch = self.spec.architecture
+        mean = arch.prediction in (None, "mean-logits")
+        return self.combine(torch.stack([self._pass(images, turn, mean) for turn in range(arch.passes)]))
+
+    def _pass(self, images: Tensor, turn: int, mean: bool) -> Tensor:
+        with self.dropping(images, turn=turn):
+            logits = self.read_out(self.hidden(images, turn=turn), mean)
+        return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
 
     def _norm(self, channels: int) -> BNTT:
         arch = self.spec.architecture
         return BNTT(arch.steps, channels, (FIRST_SHIFT if arch.shift else None) if arch.spiking else 0.0)
 
-    def _encode(self, images: Tensor, generator: torch.Generator | None) -> Tensor:
+    def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int) -> Tensor:
         arch = self.spec.architecture
         if not arch.spiking or arch.encoding == "direct":
             return images.unsqueeze(0)
         if self.training:
             draws = torch.rand((arch.steps, *images.shape), generator=generator, device=images.device)
         else:
-            draws = encoders.keyed_draws(images, arch.steps, self.spec.seed)
-        return encoders.poisson(images, draws, signed=arch.encoding == "poisson")
+            keys = encoders.contents(images)
+            draws = encoders.keyed_draws(keys, arch.steps, self.image_shape, self.spec.seed, "input", turn)
+        return encoders.poisson(images, draws.to(images.device), signed=arch.encoding == "poisson")
 
     def _layer(self, x: Spikes, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Spikes:
-        out = self._compute(x, synapse, norm, pool)
+        return self._through(x, synapse, lambda x, synapse: self._compute(x, synapse, norm, pool), pool)
+
+    def _through(
+        self, x: Spikes, synapse: Conv | Dense, fire: Callable[[Spikes, Synapse], Spikes], pool: bool = False
+    ) -> Spikes:
+        """Dropout, the layer itself, and the watcher."""
+        arriving, scaled, used = self._thinned(x, synapse)
+        out = fire(scaled, used)
         if self.watcher:
-            self.watcher(x, synapse, pool, out)
+            self.watcher(arriving, synapse, pool, out)
         return out
 
-    def _compute(self, x: Spikes, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Spikes:
+    def _thinned(self, x: Spikes, synapse: Conv | Dense) -> tuple[Spikes, Spikes, Synapse]:
+        masks = _masks.get() if self.spec.architecture.dropout else None
+        return masks.thin(x, synapse) if masks else (x, x, synapse)
+
+    def _compute(self, x: Spikes, synapse: Synapse, norm: BNTT, pool: bool) -> Spikes:
         return spiking_layer(x, synapse, norm, self.neuron, pool, self.engine, self.low_memory)
+
+
+def log_mean(logits: Tensor) -> Tensor:
+    """From [N, B, classes], the log of the mean of the N sets of probabilities."""
+    return logits.log_softmax(2).logsumexp(0) - math.log(len(logits))
 
 
 class _Layer(nn.Module):

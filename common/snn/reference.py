@@ -4,8 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedspike.common.snn.layers import BNTT
+from fedspike.common.snn.layers import BNTT, Thinned
 from fedspike.common.snn.neuron import Neuron, lif_step
+
+
+def currents_of(x: Tensor, synapse: nn.Module) -> Tensor:
+    if isinstance(synapse, Thinned):
+        return synapse(x.flatten(2))
+    x = x.flatten(2) if isinstance(synapse, nn.Linear) else x
+    return synapse(x.flatten(0, 1)).unflatten(0, x.shape[:2])
 
 
 def spiking_layer(x: Tensor, synapse: nn.Module, norm: BNTT, neuron: Neuron, pool: bool) -> Tensor:
@@ -13,8 +20,7 @@ def spiking_layer(x: Tensor, synapse: nn.Module, norm: BNTT, neuron: Neuron, poo
 
     x is [T, B, ...], or [1, B, ...] for an input that is the same at every step. Returns [T, B, ...].
     """
-    x = x.flatten(2) if isinstance(synapse, nn.Linear) else x
-    currents = synapse(x.flatten(0, 1)).unflatten(0, x.shape[:2]).unbind()
+    currents = currents_of(x, synapse).unbind()
     v = currents[0].new_zeros(())
     outputs = []
     for step in range(norm.steps):

@@ -4,11 +4,17 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from fedspike.common.config.schema import Architecture, Count, Section
+from fedspike.common.config.schema import Architecture, Count, Positive, Section
 
-CONV_CHANNELS = (64, 64, 128, 128, 256, 256, 256)
-POOL_AFTER = (2, 4, 7)
-HIDDEN = 1024
+
+class Plan(NamedTuple):
+    channels: tuple[int, ...]
+    pool_after: tuple[int, ...]
+    hidden: int
+
+
+VGG9 = Plan((64, 64, 128, 128, 256, 256, 256), (2, 4, 7), 1024)
+PLIF = {"plif-mnist": Plan((128,) * 2, (1, 2), 2048), "plif-cifar": Plan((256,) * 6, (3, 6), 2048)}
 
 
 class ConvShape(NamedTuple):
@@ -28,24 +34,25 @@ class ModelSpec(Section):
     architecture: Architecture
     image_shape: tuple[Count, Count, Count]
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
-    seed: int = 0  # keys the Poisson draws of eval mode
+    seed: int = 0  # keys the draws of eval mode
+    temperature: Positive = 1.0  # divides the logits
 
     @property
     def layout(self) -> Layout:
-        """VGG9 scaled by the width. Pools round down, and stop once a side is a single pixel."""
+        """Scaled by the width. Pools round down, and stop once a side is a single pixel."""
 
         def scaled(size: int) -> int:
             return max(1, round(size * self.architecture.width))
 
         channels, height, width = self.image_shape
-        convs = []
-        for number, size in enumerate(CONV_CHANNELS, start=1):
-            pool = number in POOL_AFTER and min(height, width) >= 2
+        convs, plan = [], PLIF.get(self.architecture.name, VGG9)
+        for number, size in enumerate(plan.channels, start=1):
+            pool = number in plan.pool_after and min(height, width) >= 2
             convs.append(ConvShape(channels, scaled(size), height * width, pool))
             channels = scaled(size)
             if pool:
                 height, width = height // 2, width // 2
-        return Layout(tuple(convs), channels * height * width, scaled(HIDDEN))
+        return Layout(tuple(convs), channels * height * width, scaled(plan.hidden))
 
     @property
     def activations(self) -> int:

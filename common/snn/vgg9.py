@@ -2,8 +2,9 @@
 
 from torch.nn import functional as F
 
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, dense
 from fedspike.common.snn.network import Network
+from fedspike.common.snn.reference import currents_of
 
 
 class VGG9(Network):
@@ -21,9 +22,8 @@ class VGG9(Network):
             x = self._layer(x, getattr(self, f"conv{number}"), getattr(self, f"bntt{number}"), conv.pool)
         return self._layer(x, self.fc1, self.bntt_fc, pool=False)
 
-    def _compute(self, x: Spikes, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Spikes:
+    def _compute(self, x: Spikes, synapse: Synapse, norm: BNTT, pool: bool) -> Spikes:
         if self.spec.architecture.spiking:
             return super()._compute(x, synapse, norm, pool)
-        values = dense(x)[0]
-        y = F.relu(norm(synapse(values.flatten(1) if isinstance(synapse, Dense) else values), 0))
+        y = F.relu(norm(currents_of(dense(x), synapse)[0], 0))
         return (F.avg_pool2d(y, 2) if pool else y).unsqueeze(0)

@@ -34,7 +34,7 @@ class Costs:
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
-        spec = ModelSpec(architecture=config.model.architecture, image_shape=data.image_shape, classes=data.classes)
+        spec = ModelSpec(architecture=config.architecture, image_shape=data.image_shape, classes=data.classes)
         engine = config.model.wanted_engine
         pixels = (data.train + data.test) * math.prod(data.image_shape)
         return (

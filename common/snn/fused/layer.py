@@ -16,14 +16,14 @@ from fedspike.common.snn.fused.norm import Normaliser
 from fedspike.common.snn.fused.simd import LANES
 from fedspike.common.snn.fused.support import empty, groups_of, in_threads, scratch
 from fedspike.common.snn.fused.synapses import Given, Synapses, currents_of
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
+from fedspike.common.snn.layers import Conv, Norm, Spikes, Synapse, dense
 from fedspike.common.snn.neuron import Neuron
 
 PIECE_BYTES = 2**22  # of currents at a time, when no statistics and no gradients are needed
 
 
 def spiking_layer(
-    x: Spikes, synapse: Conv | Dense, norm: BNTT, neuron: Neuron, pool: bool, low_memory: bool = False
+    x: Spikes, synapse: Synapse, norm: Norm, neuron: Neuron, pool: bool, low_memory: bool = False
 ) -> Spikes:
     """As `reference.spiking_layer`, but a convolution's spikes stay packed for the next layer."""
     if isinstance(synapse, Conv):
@@ -38,7 +38,7 @@ def spiking_layer(
 
 
 @np.errstate(all="ignore")  # a diverged client is reported by the server, not by warnings
-def _fire(synapses: Synapses, weight: Tensor | None, norm: BNTT, neuron: Neuron, pool: bool, low_memory: bool) -> Input:
+def _fire(synapses: Synapses, weight: Tensor | None, norm: Norm, neuron: Neuron, pool: bool, low_memory: bool) -> Input:
     batch, (height, width, channels) = synapses.batch, synapses.shape
     if synapses.steps not in (1, norm.steps) or channels != LANES * groups_of(norm.weight.shape[1]):
         raise ValueError(

@@ -9,17 +9,20 @@ from numpy import ndarray
 from fedspike.common.snn.fused.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE
 from fedspike.common.snn.fused.simd import LANES
 from fedspike.common.snn.fused.support import groups_of, zeros
-from fedspike.common.snn.layers import BNTT, EPS, MOMENTUM
+from fedspike.common.snn.layers import EPS, MOMENTUM, Norm
 
 
 class Normaliser:
-    def __init__(self, norm: BNTT, moments: ndarray | None, count: int) -> None:
+    def __init__(self, norm: Norm, moments: ndarray | None, count: int) -> None:
         """With the moments of `count` values, [T or 1, 2, C], the running statistics move towards the batch's."""
         self.channels, self.count, self.from_batch = norm.weight.shape[1], count, moments is not None
         running_mean, running_var = norm.running_mean.numpy(), norm.running_var.numpy()
+        self.shared = norm.shared
         if moments is None:
             mean, var = running_mean, running_var.astype(np.float64)
         else:
+            if norm.shared:
+                moments, count = moments.sum(0, keepdims=True), count * len(moments)
             mean, mean_square = (moments[:, row, : self.channels] / count for row in range(2))
             var = np.maximum(mean_square - mean**2, 0)
             running_mean += MOMENTUM * (mean - running_mean)
@@ -37,5 +40,8 @@ class Normaliser:
         of_shift, of_gamma = sums[:, 0, : self.channels], sums[:, 1, : self.channels] * self.inverse_std
         if self.from_batch:
             share = self._used[:, SCALE] / -self.count
-            self._used[:, SLOPE], self._used[:, CONSTANT] = share * of_gamma * self.inverse_std, share * of_shift
+            slope, constant = share * of_gamma * self.inverse_std, share * of_shift
+            if self.shared:
+                slope, constant = slope.mean(0), constant.mean(0)
+            self._used[:, SLOPE], self._used[:, CONSTANT] = slope, constant
         return of_gamma.astype(np.float32), of_shift.astype(np.float32)

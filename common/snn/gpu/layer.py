@@ -12,15 +12,15 @@ from torch.nn import functional as F
 
 from fedspike.common.snn.gpu import kernels
 from fedspike.common.snn.gpu.kernels import CHANNELS, ROWS
-from fedspike.common.snn.layers import BNTT, EPS, MOMENTUM, Conv, Dense
+from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Norm, Synapse
 from fedspike.common.snn.neuron import Neuron
 
 
-def spiking_layer(x: Tensor, synapse: Conv | Dense, norm: BNTT, neuron: Neuron, pool: bool) -> Tensor:
+def spiking_layer(x: Tensor, synapse: Synapse, norm: Norm, neuron: Neuron, pool: bool) -> Tensor:
     """As `reference.spiking_layer`. Under autocast, currents and spikes have 16 bits."""
     leak = neuron.leak if isinstance(neuron.leak, Tensor) else norm.weight.new_full((), neuron.leak)
     others = norm.weight, norm.bias, leak, norm, neuron
-    if isinstance(synapse, Dense):
+    if not isinstance(synapse, Conv):
         return _NormAndFire.apply(synapse(x.flatten(2)).contiguous(), *others)
     currents = synapse(x.flatten(0, 1).contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
     spikes = _NormAndFire.apply(currents.reshape(len(x), -1, currents.shape[3]).contiguous(), *others)
@@ -41,21 +41,22 @@ class _NormAndFire(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, gamma: Tensor, shift: Tensor | None, leak: Tensor, norm: BNTT, neuron: Neuron
+        ctx: Any, x: Tensor, gamma: Tensor, shift: Tensor | None, leak: Tensor, norm: Norm, neuron: Neuron
     ) -> Tensor:
         count = x.shape[1]
-        ctx.from_batch, ctx.neuron = norm.uses_batch(count), neuron
+        ctx.from_batch, ctx.neuron, ctx.shared = norm.uses_batch(count), neuron, norm.shared
         var, mean = norm.running_var, norm.running_mean.clone()
         if ctx.from_batch:
-            var, mean = (part.expand_as(gamma).contiguous() for part in torch.var_mean(x.float(), 1, correction=0))
+            values = x.flatten(0, 1)[None] if norm.shared else x
+            (var, mean), count = torch.var_mean(values.float(), 1, correction=0), values.shape[1]
             norm.running_mean.lerp_(mean, MOMENTUM)
             norm.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
             norm.num_batches_tracked += 1
-        inverse_std = (var + EPS).rsqrt()
+        mean, inverse_std = (part.expand_as(gamma).contiguous() for part in (mean, (var + EPS).rsqrt()))
         scale, keep = gamma * inverse_std, any(ctx.needs_input_grad)
         spikes = x.new_empty(norm.steps, *x.shape[1:])
         potentials = gamma.new_empty(spikes.shape if keep else 1)
-        tables = mean, scale, torch.zeros_like(gamma) if shift is None else shift
+        tables = mean, scale, torch.zeros_like(scale) if shift is None else shift.contiguous()
         _launch(kernels.fire, x, norm.steps, *tables, leak, spikes, potentials, TO_ZERO=neuron.reset_to_zero, KEEP=keep)
         ctx.save_for_backward(x, mean, scale, inverse_std, leak, potentials)
         return spikes
@@ -71,8 +72,10 @@ class _NormAndFire(torch.autograd.Function):
         _launch(kernels.through_neurons, x, steps, *arguments, **switches)
         of_shift, of_scale, of_leak = sums.sum(0).unbind(1)
         if ctx.from_batch:
-            slope = of_scale * inverse_std**2 / count
-            dy.addcmul_(x, slope[:, None], value=-1).add_((slope * mean - of_shift / count)[:, None])
+            slope, constant = of_scale * inverse_std**2 / count, of_shift / count
+            if ctx.shared:  # the scale is then the same at every step
+                slope, constant = slope.mean(0, keepdim=True), constant.mean(0, keepdim=True)
+            dy.addcmul_(x, slope[:, None], value=-1).add_((slope * mean - constant)[:, None])
         dx = dy.mul_(scale[:, None]).sum_to_size(x.shape).to(x.dtype)
         found = dx, of_scale * inverse_std, of_shift, of_leak.sum().view_as(leak)
         return (

@@ -1,0 +1,87 @@
+"""AOT-SNN's networks: blocks of convolution, batch norm and PLIF neurons, two max pools, and two linear layers.
+
+    u_t = v_(t−1) + k·(x_t − v_(t−1))        s_t = [u_t > 1]        v_t = u_t·(1 − s_t)
+
+k = sigmoid(w) = 1/τ is learned, one for each layer. The readout follows the same equation and never spikes.
+The fast engines see a LIF neuron with the leak 1 − k, behind a batch norm that is scaled by k.
+"""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedspike.common.snn import reference
+from fedspike.common.snn.engines import fast_layer
+from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Dense, SharedNorm, Spikes, Synapse, dense
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.neuron import Neuron, lif_step
+
+
+class Membrane(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.w = nn.Parameter(torch.zeros(1))  # τ = 2
+
+    def integrate(self, currents: Tensor) -> Tensor:
+        k, potentials = self.w.sigmoid(), [currents.new_zeros(())]
+        for current in currents:
+            potentials.append(potentials[-1] + k * (current - potentials[-1]))
+        return torch.stack(potentials[1:])
+
+
+class PLIFNet(Network):
+    def build(self) -> int:
+        self.layout = self.spec.layout
+        for number, conv in enumerate(self.layout.convs, start=1):
+            self.add_module(f"conv{number}", Conv(conv.inputs, conv.outputs))
+            self.add_module(f"bn{number}", nn.BatchNorm2d(conv.outputs, EPS, MOMENTUM))
+            self.add_module(f"plif{number}", Membrane())
+        self.fc1, self.plif_fc, self.readout = Dense(self.layout.flat, self.layout.hidden), Membrane(), Membrane()
+        return self.layout.hidden
+
+    def features(self, x: Spikes) -> Spikes:
+        for number, conv in enumerate(self.layout.convs, start=1):
+            fire = functools.partial(self._fire, getattr(self, f"bn{number}"), getattr(self, f"plif{number}"))
+            x = self._through(x, getattr(self, f"conv{number}"), fire)
+            x = max_pool(x) if conv.pool else x
+        return self._through(x, self.fc1, functools.partial(self._fire, None, self.plif_fc))
+
+    def read_out(self, z: Tensor, mean: bool = False) -> Tensor:
+        potentials = self.readout.integrate(super().read_out(z))
+        return potentials.mean(0, keepdim=True) if mean else potentials
+
+    def _fire(self, norm: nn.BatchNorm2d | None, membrane: Membrane, x: Spikes, synapse: Synapse) -> Spikes:
+        k, arch = membrane.w.sigmoid(), self.spec.architecture
+        neuron = Neuron(1 - k, True, arch.surrogate_height, "arctan")
+        if fast := fast_layer(x, synapse, self.engine, self.low_memory):
+            return fast(_scaled(norm, k, arch.steps, self.layout.hidden), neuron, False)
+        currents = reference.currents_of(dense(x), synapse).to(k.dtype)
+        if norm is not None:
+            alone = currents[0].numel() == currents.shape[2]  # a single value has no variance
+            settings = norm.running_mean, norm.running_var, norm.weight, norm.bias, False, MOMENTUM, EPS
+            flat = currents.flatten(0, 1)
+            currents = (F.batch_norm(flat, *settings) if alone else norm(flat)).unflatten(0, currents.shape[:2])
+        v, outputs = currents.new_zeros(()), []
+        for step in range(arch.steps):
+            spikes, v = lif_step(k * currents[step % len(currents)], v, neuron)
+            outputs.append(spikes)
+        return torch.stack(outputs)
+
+
+def _scaled(norm: nn.BatchNorm2d | None, k: Tensor, steps: int, features: int) -> SharedNorm:
+    if norm is None:  # statistics that change nothing
+        mean, var = k.new_zeros(1, features), k.new_full((1, features), 1 - EPS)
+        return SharedNorm(k.expand(steps, features), None, mean, var, k.new_zeros(()), training=False)
+    weight, bias = ((k * part).expand(steps, -1) for part in (norm.weight, norm.bias))
+    mean, var, count = norm.buffers()
+    return SharedNorm(weight, bias, mean[None], var[None], count, norm.training)
+
+
+def max_pool(x: Spikes) -> Spikes:
+    if isinstance(x, Tensor):
+        return F.max_pool2d(x.flatten(0, 1), 2).unflatten(0, x.shape[:2])
+    from fedspike.common.snn.fused import maxpool  # only the fused engine packs spikes, so Numba has loaded
+
+    return maxpool.max_pool(x)  # type: ignore[arg-type]
