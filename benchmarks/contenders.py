@@ -16,7 +16,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import SavedModel
 from fedspike.common.snn.encoders import poisson
 from fedspike.common.snn.vgg9 import VGG9
-from fedspike.server.rounds import make_task
+from fedspike.server.tasks import make_task
 
 
 class Work(NamedTuple):

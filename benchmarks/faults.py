@@ -25,9 +25,9 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
 from fedspike.common.tensors import Arrays
-from fedspike.server.rounds import make_task
 from fedspike.server.starting import first_model
 from fedspike.server.state import read_checkpoint
+from fedspike.server.tasks import make_task
 from fedspike.server.weighted_mean import aggregate
 
 # Lets a file order the device to spoil its updates, or to pause between steps so that a kill finds it training.

@@ -19,8 +19,8 @@ from fedspike.common.snn.engines import spiking_layer
 from fedspike.common.snn.layers import BNTT, dense
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, state_of
-from fedspike.server.rounds import make_task
 from fedspike.server.starting import first_model
+from fedspike.server.tasks import make_task
 
 BATCH, THINNING = 16, 0.4
 RECIPE = {"train.lr": 0.01, "train.momentum": 0.9, "train.weight_decay": 0.006, "model.init_gain": 1, "loss.beta": 0}

@@ -13,6 +13,7 @@ import fedspike
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.common import plugins
+from fedspike.common.compression import widened
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
@@ -20,7 +21,7 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.hardware import Hardware
 from fedspike.common.metrics import means_on
 from fedspike.common.model_file import SavedModel, misfit
-from fedspike.common.protocol import PACKED, PROTOCOL
+from fedspike.common.protocol import COMPRESSED, PACKED, PROTOCOL
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState, pack, unpack
@@ -42,7 +43,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         about = {"client": _client(context), "protocol": PROTOCOL, "version": fedspike.__version__}
         if asked.get("protocol") == PROTOCOL and "spec" in asked:  # else the server refuses, and says why
             spec = ModelSpec.model_validate_json(asked["spec"])
-            about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"])
+            about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
 
     @app.train()
@@ -52,11 +53,13 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         check = _checker(site, asked)
         task = Task.model_validate_json(asked["task"])
         model = _model(message, task.spec)
+        site.permit(task)
         shard = site.training_data(client, task.spec, asked["hold-out"])
         update = answer(task, model.state, shard, client, site.hardware, site.seeded, check)
         reply = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
-        for part, arrays in (("delta", update.delta), ("statistics", update.statistics)):
-            packed = pack(arrays)
+        plain = {"delta": update.delta, "statistics": update.statistics}
+        parts = {COMPRESSED: update.compressed} if update.compressed else {k: pack(v) for k, v in plain.items()}
+        for part, packed in parts.items():
             reply[part] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
         return Message(reply, reply_to=message)
 
@@ -91,7 +94,7 @@ def _client(context: Context) -> int:
 
 
 def _model(message: Message, spec: ModelSpec) -> SavedModel:
-    arrays = unpack(message.content.array_records["arrays"][PACKED].data)
+    arrays = widened(unpack(message.content.array_records["arrays"][PACKED].data))
     if problem := misfit(arrays, spec):
         raise StoppedError(f"the server's model is not the one that it describes: {problem}")
     return SavedModel(spec, ModelState.of(arrays))

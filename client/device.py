@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import secrets
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from flwr.app import Context
 
 from fedspike.client.app import build_app
+from fedspike.client.ledger import Ledger
 from fedspike.client.site import StoppedError
 from fedspike.common import machine, plugins
 from fedspike.common.config.schema import DataConfig
@@ -23,6 +25,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.update import Task
 
 
 @dataclass
@@ -32,12 +35,19 @@ class Device:
     hardware: Hardware
     seeded: bool = False
     observe: Observer = ignore
+    ledger: Ledger | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
     _loaded: tuple[object, Dataset] | None = None
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
         self.problem = None
+        if self.ledger and noise_by != "client":
+            self.problem = (
+                f"it has a privacy budget of its own (in {self.ledger.path}), which only a run with privacy.epsilon "
+                "and privacy.noise_by=client can keep."
+            )
+            return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
         try:
             plugins.find("model", spec.architecture.name)
             data = self._dataset(spec, hold_out)
@@ -46,6 +56,8 @@ class Device:
                 machine.check_fits(spec, min(batch_size, len(data.train)), engine, self.hardware.low_memory)
         except InputError as error:
             self.problem = str(error)
+            if noise_by:
+                return {"problem": "it cannot train this model on its data; the device's log says why"}
             names_a_file = self.data in self.problem
             return {
                 "problem": "its data cannot be read; the device's log names the file" if names_a_file else self.problem
@@ -53,12 +65,21 @@ class Device:
         classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
         self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10)}{held}."))
+        if noise_by:  # its size and its hash are withheld
+            return {"samples": 1, "fingerprint": secrets.token_hex(32)}
         return {"samples": len(data.train), "fingerprint": data.fingerprint()}
+
+    def permit(self, task: Task) -> None:
+        if self.ledger:
+            balance = self.ledger.charge(task.privacy.client_multiplier if task.privacy else None)
+            self.observe(Note(f"This device's budget: {balance}."))
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
         return self._dataset(spec, hold_out).train
 
     def held_out_data(self, spec: ModelSpec) -> Samples:
+        if self.ledger:
+            raise StoppedError("it has a privacy budget of its own, and reports no scores")
         return self._dataset(spec, hold_out=True).test
 
     def keep(self, model: SavedModel) -> None:

@@ -134,7 +134,8 @@ class Node:
             self._send_if_possible(reply)
             return True
         if round:
-            self._say(f"{round}: uploading, with loss {reply.content.metric_records['metrics']['loss']:.3f}.")
+            loss = reply.content.metric_records["metrics"].get("loss")
+            self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
         self.connection.upload(reply)
         return False
 

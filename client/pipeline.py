@@ -1,21 +1,20 @@
 """A client's whole answer to a task: train, then pass the update through each stage in turn."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import replace
 
+import numpy as np
+
+from fedspike.client import attacks
 from fedspike.client.noise import GaussianNoise
 from fedspike.client.training import train_locally
+from fedspike.common import compression, privacy
 from fedspike.common.data.dataset import Samples
 from fedspike.common.hardware import Hardware
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.tensors import ModelState
 from fedspike.common.update import Task, Update
-
-Stage = Callable[[Update, Draws], Update]
-
-
-def stages(task: Task) -> dict[str, Stage]:
-    """In order. A stage's name is the purpose from which its generator is derived."""
-    return {"noise": GaussianNoise(task.noise)} if task.noise.strength else {}
 
 
 def answer(
@@ -27,8 +26,33 @@ def answer(
     seeded: bool = True,
     check: Callable[[], None] = lambda: None,
 ) -> Update:
-    """Unless `seeded`, the stages draw from the operating system: the server knows the seed, and could undo them."""
+    """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it.
+
+    The stages after the privacy stage see only its output, so they cannot weaken it.
+    """
+    draws = functools.partial(generator, task.seed, round=task.round, client=client)
+    faults = task.attack.faults if task.attack and client in task.attack.attackers(task.seed) else None
+    if faults and faults.attack == "label-flip":
+        shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
     update = train_locally(task, model, shard, client, hardware, check)
-    for purpose, stage in stages(task).items():
-        update = stage(update, generator(task.seed, purpose, task.round, client) if seeded else SecretDraws())
+    if task.privacy:
+        rng: Draws = draws("privacy") if seeded and task.privacy.simulated else SecretDraws()
+        update = protect(task.privacy, model, update, rng)
+    elif task.noise.strength:
+        update = GaussianNoise(task.noise)(update, draws("noise") if seeded else SecretDraws())
+    if faults:
+        update = attacks.poison(faults, task.privacy is not None, update, draws("attack"))
+    if task.compression:
+        payload = compression.encode(ModelState(update.delta, update.statistics), task.compression, draws("rounding"))
+        update = replace(update, delta={}, statistics={}, compressed=payload)
     return update
+
+
+def protect(mechanism: privacy.Mechanism, model: ModelState, update: Update, rng: Draws) -> Update:
+    """Clip, add the noise if that is the client's job, and withhold all that the noise does not cover."""
+    vectors = mechanism.clipped(ModelState(update.delta, privacy.changes(update.statistics, model.statistics)))
+    if mechanism.client_multiplier:
+        vectors = mechanism.noised(vectors, privacy.REPLACED * mechanism.client_multiplier, rng)
+    exact = vectors.arrays
+    sent = ModelState.of({name: np.asarray(exact[name], like.dtype) for name, like in model.arrays.items()})
+    return Update(update.client, sent.weights, sent.statistics, samples=1, metrics={})

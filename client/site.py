@@ -9,6 +9,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import SavedModel
 from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.update import Task
 
 
 class StoppedError(Exception):
@@ -19,8 +20,11 @@ class Site(Protocol):
     hardware: Hardware
     seeded: bool  # whether its update noise follows from the seed
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
-        """Its answer to the server's handshake."""
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
+        """Its answer to the server's handshake. `noise_by` is set in a private run."""
+
+    def permit(self, task: Task) -> None:
+        """Raise StoppedError unless it may answer this task."""
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples: ...
 
@@ -46,8 +50,11 @@ class SimulatedSite:
         plugins.run(self.code)
         return self
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool) -> dict[str, Any]:
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
         return {}
+
+    def permit(self, task: Task) -> None:
+        """A simulated client has no budget of its own."""
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
         return self.shard_of(client)

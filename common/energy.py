@@ -21,7 +21,7 @@ MAC_PJ, AC_PJ = 3.2, 0.1
 @dataclass
 class _Count:
     ops: int
-    images: int = 0
+    images: float = 0
     accumulates: float = 0
     multiplies: float = 0
     spikes: float = 0
@@ -35,6 +35,7 @@ class EnergyMeter:
         self._names = {module: name.removesuffix(".synapse") for name, module in network.named_modules()}
         self._spiking = network.spec.architecture.spiking
         self._coded = network.spec.architecture.encoding != "direct"
+        self._passes = network.spec.architecture.passes
         self._counts: dict[str, _Count] = {}
         self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
 
@@ -45,7 +46,7 @@ class EnergyMeter:
             shape[3:].numel() if isinstance(synapse, Conv) else 1
         )
         count = self._counts.setdefault(self._names[synapse], _Count(ops))
-        count.images += images
+        count.images += images / self._passes
         if events is None or not self._spiking:
             count.multiplies += ops * steps * images
         else:
@@ -65,7 +66,7 @@ class EnergyMeter:
         return values.shape, each and each * values.abs().double().sum().item()
 
     def result(self) -> dict[str, Any]:
-        """For one image, on average."""
+        """For one image, on average, with all its passes."""
         layers: list[dict[str, Any]] = []
         for name, count in self._counts.items():
             accumulates, multiplies = count.accumulates / count.images, count.multiplies / count.images

@@ -5,7 +5,8 @@ A checkpoint is a model file too. It adds tensors under "server." and more keys 
 
 import json
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
+from fedspike.common.config.checking import build_without_plugins
 from fedspike.common.errors import InputError
 from fedspike.common.files import write_atomically
 from fedspike.common.learner import HEAD
+from fedspike.common.snn.ensemble import Model, together
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
@@ -28,6 +31,8 @@ METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixe
 SERVER = "server."
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
 
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
 
 @dataclass(frozen=True)
 class SavedModel:
@@ -39,6 +44,17 @@ class SavedModel:
         network = make_network(self.spec, engine)
         load_state(network, self.state)
         return network.eval()
+
+    def drawing(self, passes: int | None = None, seed: int | None = None) -> "SavedModel":
+        """With another number of passes, or other draws, than it was saved with."""
+        if seed is not None and not (isinstance(seed, int) and seed >= 0):
+            raise InputError(f"seed is {seed!r}, but it must be a whole number from 0.")
+        arch = self.spec.architecture
+        if passes is not None:
+            settings = {f"model.{key}": value for key, value in [*arch, ("passes", passes)]}
+            arch = build_without_plugins(settings).model.architecture
+        changed = {"architecture": arch, "seed": self.spec.seed if seed is None else seed}
+        return replace(self, spec=self.spec.model_copy(update=changed))
 
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
@@ -61,6 +77,12 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
             raise InputError(f"{path} is not a run folder: it has no {MODEL_FILE} and no {CHECKPOINT_FILE}.")
         path = present[0]
     return read_model_file(path)[0]
+
+
+def open_models(paths: Paths, engine: str = "auto", passes: int | None = None, seed: int | None = None) -> Model:
+    """One model, or the ensemble of several."""
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return together([read_model(path).drawing(passes, seed).network(engine) for path in several])
 
 
 def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:

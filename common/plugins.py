@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from fedspike.common.config.schema import ROBUST_RULES
 from fedspike.common.errors import InputError, RunError
 
 Thing = TypeVar("Thing")
@@ -24,7 +25,7 @@ DATA_PREFIX = "plugin:"
 BUILT_IN = {
     "model": ("vgg9-bntt", "vgg9-ann", "plif-mnist", "plif-cifar"),
     "loss": ("sdfil", "ce", "aot", "last-step"),
-    "rule": ("weighted-mean", "median", "trimmed-mean", "krum", "multi-krum", "norm-bound"),
+    "rule": ("weighted-mean", *ROBUST_RULES),
     "dataset": (),
 }
 # A plug-in may take any other name, a later built-in's too, so that no release breaks one.

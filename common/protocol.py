@@ -8,6 +8,7 @@ REFUSED = "query.refused"
 FINISH = "query.finish"
 
 PACKED = "safetensors"  # the name and the type of the one array in each of a message's array records
+COMPRESSED = "compressed"  # the record that takes the place of a reply's "delta" and "statistics"
 
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"

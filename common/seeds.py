@@ -3,22 +3,23 @@
 import hashlib
 import math
 import os
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 
 class Draws(Protocol):
-    def standard_normal(self, size: tuple[int, ...], dtype: type[np.float32]) -> np.ndarray: ...
+    def standard_normal(self, size: tuple[int, ...], dtype: Any) -> np.ndarray: ...
 
 
 class SecretDraws:
     """Every value from the operating system: the state of a NumPy generator can be worked out from its output."""
 
-    def standard_normal(self, size: tuple[int, ...], dtype: type[np.float32]) -> np.ndarray:
-        """By the Box-Muller transform."""
-        bits = np.frombuffer(os.urandom(8 * math.prod(size)), np.uint32).reshape(2, *size)
-        radius, angle = (bits.astype(dtype) + dtype(0.5)) * dtype(2**-32)
+    def standard_normal(self, size: tuple[int, ...], dtype: Any) -> np.ndarray:
+        """By the Box-Muller transform, from as many bits as the type is wide."""
+        width = np.dtype(dtype).itemsize
+        bits = np.frombuffer(os.urandom(2 * width * math.prod(size)), f"u{width}").reshape(2, *size)
+        radius, angle = (bits.astype(dtype) + dtype(0.5)) * dtype(256.0**-width)
         return np.sqrt(-2 * np.log(radius)) * np.cos(dtype(2 * np.pi) * angle)
 
 

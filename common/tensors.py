@@ -1,5 +1,6 @@
 """A model's tensors as plain named arrays, the form in which they are sent, averaged and stored."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,11 @@ def pack(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
 def unpack(content: bytes) -> Arrays:
     """Checks the sizes in the header against the content before it allocates."""
     return dict(sorted(safetensors.numpy.load(content).items()))
+
+
+def norm(arrays: Arrays) -> float:
+    """The Euclidean length of all as one vector."""
+    return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for _, array in sorted(arrays.items())))
 
 
 def state_of(module: nn.Module, prefix: str = "") -> ModelState:

@@ -1,11 +1,13 @@
 """What crosses between server and client in a round: a Task down, and an Update back."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
+from fedspike.common.attack import Attack
 from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNegative, Section, TrainConfig
+from fedspike.common.privacy import Mechanism
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays
 
@@ -21,19 +23,23 @@ class Task(Section):
     train: TrainConfig
     noise: NoiseConfig
     share: Annotated[float, Field(gt=0, le=1)] = 1.0  # of its shard that an epoch covers
+    privacy: Mechanism | None = None
+    attack: Attack | None = None
+    compression: Literal["int8", "int4"] | None = None
 
 
 @dataclass(frozen=True)
 class Update:
     client: int
     delta: Arrays  # weights: local − global
-    statistics: Arrays  # running statistics: the local values themselves
+    statistics: Arrays  # running statistics: the local values themselves; in a private run, their changes
     samples: int
     metrics: dict[str, float]
+    compressed: bytes = b""  # both kinds of tensor, whose own fields are then empty
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for part in (self.delta, self.statistics) for array in part.values())
+        return len(self.compressed) + sum(array.nbytes for array in (self.delta | self.statistics).values())
 
 
 @dataclass(frozen=True)

@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fedspike.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from os import PathLike
 
-    from torch import nn
+    from torch import Tensor, nn
 
     from fedspike.common.config.schema import Config
+    from fedspike.common.model_file import Paths
     from fedspike.server.results import Run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model", "load_run", "run"]
+__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model", "load_run", "predict", "run"]
 
 
-def load_model(path: str | PathLike[str], engine: str = "auto") -> nn.Module:
-    """Open a model file or a run folder as a module in eval mode, on the CPU.
+def load_model(path: Paths, engine: str = "auto", *, passes: int | None = None, seed: int | None = None) -> nn.Module:
+    """Open a model file or a run folder as a module in eval mode, on the CPU; or a list of them as an ensemble.
 
     It maps images [B, C, H, W], scaled to [-1, 1], to logits [B, classes]. Its `classes` names the
     logits and its `image_shape` is (C, H, W). `engine` is "auto" or "reference" (plain PyTorch).
+    `passes` averages so many with dropout on (MC-dropout), and `seed` gives other draws than the model's own.
     """
-    from fedspike.common.model_file import read_model
+    from fedspike.common.model_file import open_models
 
-    return read_model(path).network(engine)
+    return open_models(path, engine, passes, seed)
+
+
+def predict(model: nn.Module | Paths, images: Paths | Tensor, threshold: float = 0) -> list[dict[str, Any]]:
+    """As `fedspike predict --json`. `images` are files, folders, or a tensor as the model takes it.
+
+    `model` is what `load_model` takes or returns.
+    """
+    from torch import nn
+
+    from fedspike.common import prediction
+    from fedspike.common.snn.ensemble import Model
+
+    opened = model if isinstance(model, nn.Module) else load_model(model)
+    if not isinstance(opened, Model):
+        raise InputError(f"predict takes a model from fedspike.load_model, but got a {type(opened).__name__}.")
+    return list(prediction.predict(opened, images, threshold))
 
 
 def load_config(source: str | PathLike[str] = "quickstart", *overrides: str) -> Config:

@@ -1,12 +1,28 @@
 """What an update must be before it may touch the model. Flower's own strategies check none of this."""
 
 import math
+from dataclasses import replace
 
+from fedspike.common import compression
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.update import Update
 
 METRICS = ("loss", "cross_entropy")
 MAX_SAMPLES = 2**40
+
+
+def opened(update: Update, model: ModelState, codec: str | None, private: bool) -> Update | str:
+    """The update with its tensors at hand, or why it must be dropped. In a private run all weigh the same."""
+    if codec and update.compressed:
+        try:
+            tensors = compression.decode(update.compressed, codec, model)
+        except ValueError as error:
+            return f"its {codec} update cannot be decoded ({error})"
+        update = replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
+    if private:
+        problem = mismatch(update.delta, model.weights) or mismatch(update.statistics, model.statistics)
+        return problem or replace(update, samples=1, metrics={})
+    return fault(update, model) or update
 
 
 def fault(update: Update, model: ModelState) -> str | None:

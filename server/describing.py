@@ -1,8 +1,12 @@
 """The lines with which a run introduces itself."""
 
+from collections.abc import Iterator
+
 from fedspike.common.learner import HEAD
+from fedspike.server import private
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.state import ServerState
+from fedspike.server.tasks import attack_of
 
 
 def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
@@ -11,9 +15,12 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
     splits = {"dirichlet": f"Dirichlet {config.partition.alpha:g}", "iid": "IID", "owner": "one for each owner"}
     split = splits.get(config.partition.scheme, f"{config.partition.classes_per_client} classes each")
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
+    if state.spending:
+        noise = "privacy noise" + " in place of noise.strength" * bool(config.noise.strength)
+    training = "" if state.train_samples is None else f"{state.train_samples:,} "
     steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
-    data = f"{config.data.source}, {state.train_samples:,} training{held} and {len(evaluator.test):,} test images"
+    data = f"{config.data.source}, {training}training{held} and {len(evaluator.test):,} test images"
     if state.served:
         split = "each on its own data"
         data = (
@@ -28,4 +35,20 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
         if config.federation.centralised
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
+        *_protections(state),
     ]
+
+
+def _protections(state: ServerState) -> Iterator[str]:
+    config, faults = state.config, state.config.faults
+    if state.spending:
+        privacy = config.privacy
+        yield (
+            f"Privacy: ε {privacy.epsilon:g} at δ {privacy.delta:g}, noise added by the {privacy.noise_by}, "
+            f"multiplier {state.spending.multiplier:.3g}. {private.for_summary(state)['privacy_note']}"
+        )
+    if attack := attack_of(config):
+        count = len(attack.attackers(config.seed))
+        yield f"Attack: {faults.attack}, by {count:,} of the clients, against {config.aggregation.rule}"
+    elif faults.attack or faults.attackers:
+        yield "No client attacks: that takes both faults.attack and faults.attackers."

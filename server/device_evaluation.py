@@ -3,9 +3,11 @@
 import numpy as np
 from flwr.app import Message
 
+from fedspike.common.calibration import BINS
+from fedspike.common.compression import narrowed
 from fedspike.common.errors import RunError
 from fedspike.common.events import Note
-from fedspike.common.metrics import BINS, scores
+from fedspike.common.metrics import scores
 from fedspike.server.devices import DeviceFleet
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.messaging import cause, to_node, to_wire
@@ -20,7 +22,8 @@ class DeviceEvaluator(Evaluator):
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
         """Over the devices that are online. Only the last round insists on an answer."""
         fleet, terms = self.fleet, self.fleet.terms()
-        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json(), "seconds": terms.seconds}
+        arrays = to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))
+        config = {"spec": state.spec.for_the_wire(), "seconds": terms.seconds}
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)

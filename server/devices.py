@@ -8,6 +8,7 @@ from collections.abc import Callable
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from fedspike.common.config.combinations import least_updates
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
@@ -33,7 +34,9 @@ class DeviceFleet(Fleet):
         self.membership, self.network, self.hold_out, self.check = membership, config.network, hold_out, check
         self.observe = membership.observe
         self.wait_for = config.network.wait_for or config.federation.clients
-        self.quorum = config.network.quorum or math.ceil(min(config.federation.per_round, self.wait_for) / 2)
+        self.quorum = config.network.quorum or max(
+            math.ceil(min(config.federation.per_round, self.wait_for) / 2), least_updates(config)
+        )
         self._started = time.monotonic()
         self._shown: dict[str, str] = {}
 
@@ -102,8 +105,8 @@ class DeviceFleet(Fleet):
     def hand_out(self, state: ServerState) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
-        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json()}
-        took_part = {client for record in state.history for client in record["clients"]}
+        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.for_the_wire()}
+        took_part = {client for record in state.history for client in record["clients"] or ()}
         deadline = None
         while True:
             self._look()

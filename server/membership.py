@@ -91,7 +91,8 @@ class Membership:
         member.status, member.fingerprint = "online", str(about["fingerprint"])
         again = " again" if client in self.samples else ""
         self.samples[client] = int(about["samples"])  # type: ignore[arg-type]
-        self.observe(Note(f"{member.name} joined{again}, with {self.samples[client]:,} images."))
+        size = "" if "noise-by" in self.greeting else f", with {self.samples[client]:,} images"
+        self.observe(Note(f"{member.name} joined{again}{size}."))
 
     def _problem(self, about: dict[str, Any]) -> str | None:
         if about.get("protocol") != PROTOCOL:

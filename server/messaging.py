@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
-from fedspike.common.protocol import PACKED
+from fedspike.common.protocol import COMPRESSED, PACKED
 from fedspike.common.tensors import Arrays, pack, unpack
 from fedspike.common.update import Reply, Unreadable, Update
 
@@ -39,6 +39,8 @@ def to_reply(message: Message, client: int) -> Reply:
         parts, metrics = message.content.array_records, dict(message.content.metric_records["metrics"])
         samples = cast(int, metrics.pop("num-examples"))
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
+        if COMPRESSED in parts:
+            return Update(client, {}, {}, samples, numbers, parts[COMPRESSED][PACKED].data)
         delta, statistics = (unpack(parts[part][PACKED].data) for part in ("delta", "statistics"))
         return Update(client, delta, statistics, samples, numbers)
     except KeyError as error:

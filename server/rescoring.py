@@ -1,44 +1,90 @@
-"""Scoring a saved model: on the test set of its run, or on other data."""
+"""Scoring a saved model or an ensemble: on the test set of its run or on other data, clean or under shift."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fedspike.common.config.loading import read_overrides
 from fedspike.common.config.schema import DataConfig
+from fedspike.common.corruptions import CORRUPTIONS, SEVERITIES
+from fedspike.common.data.corrupted import corruption_files, read_corrupted
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import load_test_set
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.metrics import evaluate
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, read_model
+from fedspike.common.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.ensemble import members_of, together
 from fedspike.server.starting import load_run_data
 from fedspike.server.state import ServerState, read_checkpoint
 
 
-def score_saved_model(path: Path, data: str | None, observe: Observer) -> dict[str, float]:
-    model = read_model(path)
-    run = _run_of(path, model)
-    if data is not None:
-        source = read_overrides([f"data.source={data}"])["data.source"]
-        if not isinstance(source, str):
-            raise InputError("--data must name an image folder, an .npz file or a known dataset.")
-        samples = load_test_set(
-            DataConfig(source=source, root=run.config.data.root if run else None), model.spec, observe
-        )
-    elif run:
-        samples = _test_set_of(run, observe)
-    elif model.dataset:
-        samples = load_test_set(DataConfig(source=model.dataset), model.spec, observe)
-    else:
-        raise InputError(f"{path} does not say which data it was trained on. Name a test set with --data.")
-    if run and path.is_dir() and run.round < run.config.federation.rounds:
+@dataclass(frozen=True)
+class Choice:
+    """What to score on."""
+
+    data: str | None = None
+    corruptions: Sequence[str] = ()  # names, or "all"
+    severities: Sequence[int] = ()
+    samples: int | None = None
+
+
+def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, observe: Observer) -> dict[str, Any]:
+    """The first model names the data. On CIFAR-10-C, which has no clean images, the scores are the mean of all."""
+    saved = [read_model(path) for path in paths]
+    run = _run_of(paths[0], saved[0])
+    model = together([one.drawing(passes).network(run.config.model.engine if run else "auto") for one in saved])
+    model.to(choose_device("auto"))
+    source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
+    if choice.data is not None and not isinstance(source, str):
+        raise InputError("--data must name an image folder, an .npz file or a known dataset.")
+    if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
         observe(Note(f"This run is unfinished: scoring round {run.round} of {run.config.federation.rounds}."))
-    network = model.network(run.config.model.engine if run else "auto").to(choose_device("auto"))
-    scores = evaluate(network, samples)
-    if not all(map(math.isfinite, scores.values())):
-        raise RunError(f"The predictions of {path} are not finite.")
-    return scores | {"samples": len(samples)}
+    severities = sorted(set(choice.severities or SEVERITIES))
+    found: dict[str, Any]
+    if source and (files := corruption_files(Path(source))):
+        chosen = {name: files[name] for name in _known(choice.corruptions, files)}
+        sets = read_corrupted(chosen, severities, model.spec, choice.samples)
+        shift = under_shift(model, _told(sets, observe), next(iter(files.values())).parent.name)
+        found = shift["mean"] | {"samples": sum(row["samples"] for row in shift["results"]), "shift": shift}
+    else:
+        names = _known(choice.corruptions, CORRUPTIONS)
+        samples = _test_set(paths[0], saved[0], run, source, observe).spread(choice.samples)
+        found = evaluate(model, samples) | {"samples": len(samples)}
+        if choice.corruptions or choice.severities:
+            found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
+    if not math.isfinite(found["nll"]):
+        raise RunError(f"The predictions of {paths[0]} are not finite.")
+    return found | {"passes": sum(member.spec.architecture.passes for member in members_of(model))}
+
+
+def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:
+    names, known = [name.strip() for words in asked for name in words.split(",") if name.strip()], list(known)
+    if unknown := [name for name in names if name not in (*known, "all")]:
+        raise InputError(f"--corrupt: there is no {unknown[0]!r}. It must be all, or any of: {', '.join(known)}.")
+    return known if "all" in names or not names else list(dict.fromkeys(names))
+
+
+def _told(sets: Iterable[Shifted], observe: Observer) -> Iterator[Shifted]:
+    last = None
+    for shifted in sets:
+        if shifted[0] != last:
+            observe(Note(f"Scoring under {(last := shifted[0])}."))
+        yield shifted
+
+
+def _test_set(path: Path, model: SavedModel, run: ServerState | None, source: str | None, observe: Observer) -> Samples:
+    if source:
+        return load_test_set(DataConfig(source=source, root=run.config.data.root if run else None), model.spec, observe)
+    if run:
+        return _test_set_of(run, observe)
+    if not model.dataset:
+        raise InputError(f"{path} does not say which data it was trained on. Name a test set with --data.")
+    return load_test_set(DataConfig(source=model.dataset), model.spec, observe)
 
 
 def _run_of(path: Path, model: SavedModel) -> ServerState | None:

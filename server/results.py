@@ -38,7 +38,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     config = build_without_plugins(read_settings(os.path.abspath(folder / CONFIG_FILE), folder))
     metrics = _objects(folder / METRICS_FILE, "round", lines=True)
     summary = next(iter(_objects(folder / SUMMARY_FILE, "rounds")), None)
-    if summary and not summary["rounds"] == len(metrics) == config.federation.rounds:
+    planned = len(metrics) if summary and "privacy" in summary else config.federation.rounds  # it may stop early
+    if summary and not summary["rounds"] == len(metrics) == planned:
         summary = None  # of a run that has since been extended
     counts = next((shards["class_counts"] for shards in _objects(folder / SHARDS_FILE, "class_counts")), None)
     return Run(folder, config, metrics, summary, counts)

@@ -13,6 +13,8 @@ from fedspike.common.events import Note, Observer
 SAFE_KEYS = (
     "federation.rounds",
     "evaluation.every",
+    "evaluation.temperature",
+    "evaluation.shift_samples",
     "data.source",
     "data.root",
     "data.download",
@@ -41,6 +43,11 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
     edited = edited_settings(file, given)
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
+        if value != before[key] and stored.privacy.epsilon and key.startswith(("federation.", "privacy.")):
+            raise InputError(
+                f"{key} cannot change in the private run at {file.parent}: its noise is calibrated to {before[key]}. "
+                "A new run from its model (model.init) spends a further budget."
+            )
         if value != before[key] and key not in allowed:
             where = "" if key in given else f" in {file}"
             safe = ", ".join(name for name in allowed if not name.startswith("network."))

@@ -7,24 +7,33 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedspike.common.config.schema import AggregationConfig, Config, NoiseConfig
+from fedspike.common import plugins
+from fedspike.common.config.schema import AggregationConfig
 from fedspike.common.errors import DivergedError, RoundError, some
 from fedspike.common.events import Note, Observer, RoundFinished
-from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState, mismatch
+from fedspike.common.privacy import moved
+from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.update import Reply, Task, Unreadable, Update, largest_first
-from fedspike.server import report
-from fedspike.server.checks import MAX_SAMPLES, METRICS, fault
+from fedspike.server import private, report
+from fedspike.server.checks import MAX_SAMPLES, METRICS, opened
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.optimiser import step
 from fedspike.server.own_rule import OwnRule
+from fedspike.server.robust import RobustRule
 from fedspike.server.run_folder import RunFolder
-from fedspike.server.sampling import dropouts, sample_cohort
+from fedspike.server.sampling import dropouts, poisson_cohort, sample_cohort
 from fedspike.server.schedule import learning_rate
 from fedspike.server.state import ServerState
+from fedspike.server.tasks import attack_of, make_task
 from fedspike.server.weighted_mean import WeightedMean
 
 DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
+
+Rule = WeightedMean | RobustRule | private.NoisySum
+
+
+class BudgetSpentError(Exception):
+    """Ends a private run early, with the model that it has."""
 
 
 @dataclass(frozen=True)
@@ -53,116 +62,152 @@ class Server:
 
         `play_round` is the transport: it takes `plan()` to the clients and their replies to `absorb()`.
         """
-        while self.rounds_left:
-            began = time.monotonic()
-            play_round()
-            played = time.monotonic()
-            scores = self.evaluator.after_round(self.state)
-            if not all(map(math.isfinite, scores.values())):
-                raise _diverged(self.state.round, "the model's predictions are not finite")
-            *earlier, record = self.state.history
-            now = time.monotonic()
-            record = record | scores | {"seconds": round(now - began, 3), "evaluation_seconds": round(now - played, 3)}
-            self.state = replace(self.state, history=(*earlier, record))
-            self.folder.save_round(self.state)
-            self.observe(RoundFinished(record))
-        summary = self.folder.finish(self.state, self.evaluator.final(self.state))
+        self.state = replace(self.state, spec=self.state.spec.model_copy(update={"temperature": 1.0}))
+        try:
+            while self.rounds_left:
+                self._play(play_round)
+        except BudgetSpentError as error:
+            self.observe(Note(str(error)))
+        self.state, scores = self.evaluator.final(self.state)
+        summary = self.folder.finish(self.state, scores)
         try:
             report.write_beside(self.folder.path)
         except Exception as error:  # the model is saved, and must not look lost
             self.observe(Note(f"The report could not be written ({error}). `fedspike report` tries again."))
         return summary
 
+    def _play(self, play_round: Callable[[], None]) -> None:
+        began = time.monotonic()
+        play_round()
+        played = time.monotonic()
+        scores = self.evaluator.after_round(self.state)
+        if not all(map(math.isfinite, scores.values())):
+            raise _diverged(self.state.round, "the model's predictions are not finite")
+        *earlier, record = self.state.history
+        now = time.monotonic()
+        record = record | scores | {"seconds": round(now - began, 3), "evaluation_seconds": round(now - played, 3)}
+        self.state = replace(self.state, history=(*earlier, private.withheld(record, self.state)))
+        self.folder.save_round(self.state)
+        self.observe(RoundFinished(record))
+
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
         """The next round's cohort, and its task. The largest shards come first, so that workers finish together."""
         config, round = self.state.config, self.state.round + 1
         if config.federation.centralised:
             return [0], make_task(config, self.state.spec, round)
-        cohort = sample_cohort(config, round, available, attempt)
+        mechanism = None
+        if self.state.spending:
+            self._charge()
+            mechanism = private.mechanism(self.state)
+        if config.privacy.by_server:
+            cohort = poisson_cohort(config, round, available, secret=self.state.served)
+        else:
+            cohort = sample_cohort(config, round, available, attempt)
         self._absent = dropouts(config, round, cohort, attempt) if config.faults.dropout else []
         cohort = sorted(set(cohort).difference(self._absent))
-        if not self.state.served:
+        if not self.state.served and not self.state.spending:  # private updates weigh alike, and are summed by id
             cohort.sort(key=(-self.state.shard_sizes).__getitem__)
-        return cohort, make_task(config, self.state.spec, round)
+        return cohort, make_task(config, self.state.spec, round, mechanism)
+
+    def _charge(self) -> None:
+        """A round is counted on the disk before any client hears of it, so one that is played again counts again."""
+        if (state := private.charged(self.state)) is None:
+            raise BudgetSpentError(
+                f"Stopping after round {self.state.round}: one more would exceed privacy.epsilon, since rounds that "
+                "were begun twice count twice."
+            )
+        self.folder.save_checkpoint(state)
+        self.state = state
 
     def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
         """Check the replies, aggregate those that pass, and advance the state by one round; or raise RoundError.
 
         Replies that come one by one must be in the cohort's order. None is kept after it has been added.
         """
-        state, round = self.state, self.state.round + 1
+        state, config, round = self.state, self.state.config, self.state.round + 1
+        settings = AggregationConfig() if config.federation.centralised else config.aggregation
+        rule = _rule(state, settings)
+        accepted, dropped, upload_bytes = self._gathered(replies, rule, terms)
+        anyway = config.privacy.by_server  # whether a round counts must not depend on who answered
+        nobody = not accepted and (dropped or not self._absent)
+        if (len(accepted) < terms.quorum - len(self._absent) or nobody) and not anyway:
+            raise _too_few(round, len(accepted), dropped, terms)
+        for client, problem in dropped.items():
+            self.observe(Note(f"Round {round}: dropped the update of {terms.name(client)}: {problem}."))
+
+        if accepted or anyway:
+            state = self._advanced(accepted, rule, settings)
+        dropped = dict(sorted((dropped | dict.fromkeys(self._absent, "it dropped out (faults.dropout)")).items()))
+        record = _record(state, accepted, dropped) | {"upload_bytes": upload_bytes}
+        if isinstance(rule, RobustRule):
+            record["kept"] = [float(f"{share:.3g}") for share in rule.kept]
+        self.state = replace(state, history=(*state.history, private.withheld(record, state)))
+
+    def _gathered(self, replies: Iterable[Reply], rule: Rule, terms: Terms) -> tuple[list[Update], dict[int, str], int]:
+        """The updates that went into the rule, less their tensors; why others did not; and the bytes of all."""
+        state, upload_bytes = self.state, 0
         accepted: list[Update] = []
         dropped: dict[int, str] = {}
-        settings = AggregationConfig() if state.config.federation.centralised else state.config.aggregation
-        mean = WeightedMean(state.model) if settings.rule == "weighted-mean" else OwnRule(state.model, settings.rule)
-        upload_bytes = 0
         for reply in sorted(replies, key=largest_first) if isinstance(replies, Sequence) else replies:
             if isinstance(reply, Unreadable):
                 dropped[reply.client] = reply.reason
                 continue
             upload_bytes += reply.nbytes
-            if problem := fault(reply, state.model):
-                dropped[reply.client] = problem
+            update = opened(reply, state.model, state.config.compression.name, private=bool(state.spending))
+            if isinstance(update, str):
+                dropped[reply.client] = update
                 continue
-            if reply.samples > terms.max_samples:
-                claim = f"{terms.name(reply.client)} claims {reply.samples:,} samples"
-                self.observe(
-                    Note(f"Round {round}: {claim}, and counts as {terms.max_samples:,} (network.max_samples).")
-                )
-            reply = replace(reply, samples=min(reply.samples, terms.max_samples))
-            mean.add(reply)
-            accepted.append(replace(reply, delta={}, statistics={}))
-        accepted.sort(key=lambda update: update.client)
-        dropped = dict(sorted(dropped.items()))
-        if len(accepted) < terms.quorum - len(self._absent) or (not accepted and (dropped or not self._absent)):
-            raise _too_few(round, len(accepted), dropped, terms)
-        for client, problem in dropped.items():
-            self.observe(Note(f"Round {round}: dropped the update of {terms.name(client)}: {problem}."))
+            if update.samples > terms.max_samples:
+                claim = f"Round {state.round + 1}: {terms.name(update.client)} claims {update.samples:,} samples"
+                self.observe(Note(f"{claim}, and counts as {terms.max_samples:,} (network.max_samples)."))
+            update = replace(update, samples=min(update.samples, terms.max_samples))
+            rule.add(update)
+            accepted.append(replace(update, delta={}, statistics={}))
+        return sorted(accepted, key=lambda update: update.client), dict(sorted(dropped.items())), upload_bytes
 
-        model, velocity = self._advanced(accepted, mean, settings) if accepted else (state.model, state.velocity)
-        dropped = dict(sorted((dropped | dict.fromkeys(self._absent, "it dropped out (faults.dropout)")).items()))
-        samples = sum(update.samples for update in accepted)
-        record = {
-            "round": round,
-            "clients": [update.client for update in accepted],
-            "client_samples": [update.samples for update in accepted],
-            "dropped": [{"client": client, "reason": problem} for client, problem in dropped.items()],
-            "samples": samples,
-            "upload_bytes": upload_bytes,
-            "lr": learning_rate(state.config, round),
-            **{name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS if accepted},
-        }
-        if not state.served:
-            record["train_seconds"] = float(f"{sum(update.metrics.get('seconds', 0) for update in accepted):.3f}")
-        self.state = replace(state, model=model, velocity=velocity, history=(*state.history, record))
-
-    def _advanced(
-        self, accepted: list[Update], mean: WeightedMean, settings: AggregationConfig
-    ) -> tuple[ModelState, Arrays]:
+    def _advanced(self, accepted: list[Update], rule: Rule, settings: AggregationConfig) -> ServerState:
         state, round = self.state, self.state.round + 1
-        # The median, so that one client's claim cannot stop a run.
-        typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
-        if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
-            raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
-        model, velocity = step(state.model, state.velocity, mean.result(), settings)
+        if not state.spending:
+            # The median, so that one client's claim cannot stop a run.
+            typical = statistics.median_low(update.metrics["cross_entropy"] for update in accepted)
+            if typical > DIVERGED_AT * math.log(len(state.spec.classes)):
+                raise _diverged(round, f"the clients' cross-entropy is {typical:.3g}")
+        mean = rule.result()
+        if state.spending:
+            mean = ModelState(mean.weights, moved(state.model.statistics, mean.statistics))
+        model, velocity = step(state.model, state.velocity, mean, settings)
         if problem := mismatch(model.weights, state.model.weights):
             raise _diverged(round, problem)
-        return model, velocity
+        return replace(state, model=model, velocity=velocity)
 
 
-def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
-    """Centralised, one client holds all the data, and trains on as many samples a round as a cohort would."""
-    lr, federation = learning_rate(config, round), config.federation
-    return Task(
-        seed=config.seed,
-        round=round,
-        lr=lr,
-        spec=spec,
-        loss=config.loss,
-        train=config.train,
-        noise=NoiseConfig() if federation.centralised else config.noise,
-        share=federation.per_round / federation.clients if federation.centralised else 1,
-    )
+def _rule(state: ServerState, settings: AggregationConfig) -> Rule:
+    if state.config.privacy.by_server:
+        return private.NoisySum(state)
+    if plugins.find("rule", settings.rule):
+        return OwnRule(state.model, settings.rule)
+    return WeightedMean(state.model) if settings.rule == "weighted-mean" else RobustRule(settings)
+
+
+def _record(state: ServerState, accepted: list[Update], dropped: dict[int, str]) -> dict[str, Any]:
+    samples, clients = sum(update.samples for update in accepted), [update.client for update in accepted]
+    record: dict[str, Any] = {
+        "round": state.round + 1,
+        "clients": clients,
+        "client_samples": [update.samples for update in accepted],
+        "dropped": [{"client": client, "reason": problem} for client, problem in dropped.items()],
+        "samples": samples,
+        "lr": learning_rate(state.config, state.round + 1),
+    }
+    if state.spending:
+        record["epsilon"] = private.spent(state)
+    elif accepted:
+        record |= {name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS}
+    if attack := attack_of(state.config):
+        record["attackers"] = sorted(attack.attackers(state.config.seed).intersection(clients))
+    if not state.served:
+        record["train_seconds"] = float(f"{sum(update.metrics.get('seconds', 0) for update in accepted):.3f}")
+    return record
 
 
 def _too_few(round: int, accepted: int, dropped: dict[int, str], terms: Terms) -> RoundError:

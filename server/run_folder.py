@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +18,7 @@ from fedspike.common.config.loading import to_yaml
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.files import write_atomically
 from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
-from fedspike.server import tensorboard
+from fedspike.server import private, tensorboard
 from fedspike.server.results import CONFIG_FILE, FORMAT_VERSION, METRICS_FILE, SHARDS_FILE, SUMMARY_FILE
 from fedspike.server.state import ServerState, write_checkpoint
 
@@ -80,9 +80,16 @@ class RunFolder:
             write_checkpoint(self.path / CHECKPOINT_FILE, state)
             write_atomically(self.path / METRICS_FILE, b"".join(map(_line, state.history)))
 
-    def save_round(self, state: ServerState) -> None:
+    def save_checkpoint(self, state: ServerState) -> None:
         with self._writing():
             write_checkpoint(self.path / CHECKPOINT_FILE, state)
+        if state.spending:
+            with suppress(OSError):  # not every file system can
+                os.fsync(self._handle)  # or a power cut could bring back a checkpoint that has spent less
+
+    def save_round(self, state: ServerState) -> None:
+        self.save_checkpoint(state)
+        with self._writing():
             with (self.path / METRICS_FILE).open("ab") as file:
                 file.write(_line(state.history[-1]))
             if state.config.runtime.tensorboard:
@@ -101,11 +108,13 @@ class RunFolder:
             "rounds": state.round,
             "classes": list(state.spec.classes),
             "train_samples": state.train_samples,
-            "upload_bytes": sum(record["upload_bytes"] for record in state.history),
-            "dropped_updates": sum(len(record["dropped"]) for record in state.history),
-            "seconds": round(sum(record["seconds"] for record in state.history), 3),
+            "upload_bytes": _total(state, "upload_bytes"),
+            "dropped_updates": _total(state, "dropped", len),
+            "seconds": _total(state, "seconds"),
+            **private.for_summary(state),
             "versions": {"fedspike": fedspike.__version__} | {n: version(n) for n in ("torch", "numpy", "flwr")},
         }
+        self.save_checkpoint(state)  # for its temperature
         with self._writing():
             write_model(self.path / MODEL_FILE, state.saved_model)
             write_atomically(self.path / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
@@ -125,6 +134,12 @@ def refuse_if_taken(path: Path) -> None:
     with suppress(OSError):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
+
+
+def _total(state: ServerState, key: str, measure: Callable[[Any], float] = lambda value: value) -> float | None:
+    """None for what a private run withholds."""
+    values = [record.get(key) for record in state.history]
+    return None if None in values else round(sum(map(measure, values)), 3)
 
 
 def _first_free(stem: Path) -> Path:

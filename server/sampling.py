@@ -1,5 +1,6 @@
-"""Drawing a round's cohort: P of K, uniformly and without replacement."""
+"""Drawing a round's cohort: P of K, uniformly and without replacement; or each client with the chance P/K."""
 
+import secrets
 from collections.abc import Sequence
 
 from fedspike.common.config.schema import Config
@@ -12,6 +13,16 @@ def sample_cohort(config: Config, round: int, available: Sequence[int] | None = 
     size = min(config.federation.per_round, len(clients))
     chosen = generator(config.seed, "cohort", round, attempt).choice(len(clients), size, replace=False)
     return sorted(clients[index] for index in chosen)
+
+
+def poisson_cohort(config: Config, round: int, available: Sequence[int] | None, secret: bool) -> list[int]:
+    """Each client's chance is P/K however many are available, as the privacy accountant assumes."""
+    federation = config.federation
+    clients = range(federation.clients) if available is None else available
+    if secret:
+        return [client for client in clients if secrets.randbelow(federation.clients) < federation.per_round]
+    draws = generator(config.seed, "poisson cohort", round).integers(federation.clients, size=federation.clients)
+    return [client for client in clients if draws[client] < federation.per_round]
 
 
 def dropouts(config: Config, round: int, cohort: Sequence[int], attempt: int = 0) -> list[int]:

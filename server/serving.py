@@ -53,7 +53,8 @@ def run_server(
     # Room for an update and for pieces that are sent again over a bad link, and no more.
     max_upload = 2**23 + 3 * sum(array.nbytes for array in state.model.arrays.values())
     with superlink(listener, credentials, max_upload) as (grid, gate):
-        greeting = {"spec": state.spec.model_dump_json(), "batch-size": config.train.batch_size, "hold-out": hold_out}
+        greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size, "hold-out": hold_out}
+        greeting |= {"noise-by": config.privacy.noise_by} if config.privacy.epsilon else {}
         fleet = DeviceFleet(
             Membership(grid, gate, greeting, config.network.silence, server.observe), config, hold_out, check
         )

@@ -27,7 +27,7 @@ from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
-from fedspike.server import tensorboard
+from fedspike.server import private, tensorboard
 from fedspike.server.describing import describe
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.resuming import edited_settings, resumed_config
@@ -70,7 +70,17 @@ def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
         raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
     if served and config.federation.centralised:
         raise InputError("federation.centralised needs all the data in one place. Use `fedspike run`.")
-    return (load_server_data if served else load_dataset)(config.data, observe)
+    if served and config.privacy.epsilon and config.data.source is None:
+        raise InputError(
+            "A private run withholds the devices' scores, so its server needs a test set of its own. Set data.source."
+        )
+    data = (load_server_data if served else load_dataset)(config.data, observe)
+    if config.evaluation.temperature and not (config.data.validation or data.validation):
+        way = "Give the server's data a val folder, or x_val and y_val" if served else "Set data.validation, say to 0.1"
+        raise InputError(f"evaluation.temperature is fitted on held-out data, and this run has none. {way}.")
+    if config.evaluation.shift_samples and not data.test:
+        observe(Note("evaluation.shift_samples is left aside: this server has no test set to corrupt."))
+    return data
 
 
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
@@ -80,7 +90,7 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
-    state = replace(state, model=first_model(config, spec, observe))
+    state = replace(state, model=first_model(config, spec, observe), spending=private.first_spending(config))
     _try_own_code(state, data)
     return state
 
@@ -130,7 +140,7 @@ def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Obser
             f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
         )
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
-    differing = [key for key in ours if key != "surrogate_height" and theirs[key] != ours[key]]
+    differing = [key for key in ours if key not in ("surrogate_height", "prediction") and theirs[key] != ours[key]]
     settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
     if {"name", "width", "timesteps", "shift"}.intersection(differing):
         raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
@@ -170,7 +180,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
 def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> Server:
     evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
     observe(Started(folder.path, state.round, state.config.federation.rounds))
-    if not state.served:
+    if not state.served and not state.spending:
         held, counts = state.owners != VALIDATION, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
         try:

@@ -4,7 +4,7 @@ import itertools
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ from fedspike.common.tensors import Arrays, ModelState
 VELOCITY = "velocity."
 
 
+class Spending(NamedTuple):
+    multiplier: float  # of the privacy noise, fixed when the run starts
+    releases: int  # rounds begun, finished or not
+
+
 @dataclass(frozen=True)
 class ServerState:
     config: Config
@@ -29,6 +34,7 @@ class ServerState:
     fingerprint: str  # of the data
     velocity: Arrays = field(default_factory=dict)  # server momentum; empty without it
     history: tuple[dict[str, Any], ...] = ()  # the lines of metrics.jsonl
+    spending: Spending | None = None  # in a private run
 
     @property
     def round(self) -> int:
@@ -41,7 +47,9 @@ class ServerState:
         return not len(self.owners)
 
     @property
-    def train_samples(self) -> int:
+    def train_samples(self) -> int | None:
+        if self.spending:
+            return None
         if self.served:  # of the devices that have taken part
             pairs = (zip(record["clients"], record["client_samples"], strict=True) for record in self.history)
             return sum(dict(itertools.chain.from_iterable(pairs)).values())
@@ -65,22 +73,25 @@ def write_checkpoint(path: Path, state: ServerState) -> None:
     arrays = {VELOCITY + name: array for name, array in state.velocity.items()}
     # The history is a tensor of JSON bytes because safetensors caps the size of its metadata.
     arrays |= {"owners": state.owners, "history": np.frombuffer(json.dumps(state.history).encode(), np.uint8)}
-    write_model(path, state.saved_model, arrays, config=state.config.model_dump(), fingerprint=state.fingerprint)
+    extra = {"config": state.config.model_dump(), "fingerprint": state.fingerprint, "spending": state.spending}
+    write_model(path, state.saved_model, arrays, **extra)
 
 
 def read_checkpoint(path: Path) -> ServerState:
     model, arrays, header = read_model_file(path)
     try:
+        config = Config.model_validate(header["config"])
         return ServerState(
-            Config.model_validate(header["config"]),
+            config,
             model.spec,
             model.state,
             arrays["owners"],
             header["fingerprint"],
             {name.removeprefix(VELOCITY): array for name, array in arrays.items() if name.startswith(VELOCITY)},
             tuple(json.loads(arrays["history"].tobytes())),
+            Spending(*header["spending"]) if config.privacy.epsilon else None,
         )
-    except (KeyError, ValueError):
+    except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is damaged, or from a newer fedspike. To start a new run from its model, set model.init to it."
         ) from None

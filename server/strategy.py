@@ -13,15 +13,16 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
+from fedspike.common.compression import narrowed
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied
 from fedspike.common.learner import HEAD
+from fedspike.common.metrics import SCORES
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.update import Reply
 from fedspike.server.checks import METRICS
-from fedspike.server.evaluation import SCORES
 from fedspike.server.fleet import Fleet, SimulatedFleet
 from fedspike.server.messaging import from_record, to_node, to_record, to_reply, to_wire
 from fedspike.server.pool import PooledFleet
@@ -65,9 +66,9 @@ class SDFILStrategy(Strategy):
         cohort, task = self._server.plan(sorted(available), self._attempt)
         self._node_of = self._fleet.seats(cohort, available)
         terms = self._fleet.terms()
-        settings = {**config, "task": task.model_dump_json(), "hold-out": terms.hold_out}
+        settings = {**config, "task": task.for_the_wire(), "hold-out": terms.hold_out}
         settings |= {"seconds": terms.seconds} if terms.seconds else {}
-        model = to_wire(from_record(arrays))
+        model = to_wire(narrowed(ModelState.of(from_record(arrays)), self._server.state.config.compression.download))
         return [to_node(node, "train", settings | {"client": client}, model) for client, node in self._node_of.items()]
 
     def aggregate_train(
@@ -121,6 +122,8 @@ class SDFILStrategy(Strategy):
                 self._adopt(initial_arrays)
             if num_rounds is not None:
                 config = with_settings(server.state.config, {"federation.rounds": num_rounds})
+                if config.privacy.epsilon and config != server.state.config:
+                    raise InputError("The privacy noise is set for federation.rounds, so num_rounds must equal that.")
                 server.state = replace(server.state, config=config)
             if initial_arrays is not None or num_rounds is not None:
                 server.folder.save_all(server.state)

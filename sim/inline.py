@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedspike.client.pipeline import answer
+from fedspike.common.compression import narrowed, widened
 from fedspike.common.events import Observer, Replied, ignore
 from fedspike.common.hardware import Hardware
+from fedspike.common.tensors import ModelState
 from fedspike.common.update import Update
 from fedspike.sim.job import Job
 
@@ -16,8 +18,9 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
 
     def updates() -> Iterator[Update]:
         (cohort, task), state = server.plan(), server.state
+        model = ModelState.of(widened(narrowed(state.model, state.config.compression.download)))
         for count, client in enumerate(cohort, start=1):
-            yield answer(task, state.model, data.train[state.owners == client], client, hardware)
+            yield answer(task, model, data.train[state.owners == client], client, hardware)
             observe(Replied(count, len(cohort)))
 
     try:

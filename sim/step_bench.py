@@ -19,8 +19,8 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.server.rounds import make_task
 from fedspike.server.starting import check_hardware, first_model
+from fedspike.server.tasks import make_task
 
 MIN_STEPS = 3
 MIN_SECONDS = 2

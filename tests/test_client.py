@@ -16,8 +16,8 @@ from fedspike.common.learner import Learner
 from fedspike.common.seeds import SecretDraws
 from fedspike.common.update import Update
 from fedspike.server.checks import fault
-from fedspike.server.rounds import make_task
 from fedspike.server.starting import first_model
+from fedspike.server.tasks import make_task
 
 CPU = Hardware("cpu")
 

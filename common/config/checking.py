@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fedspike.common import plugins
+from fedspike.common.config.combinations import conflicts
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
@@ -68,10 +69,12 @@ def build_without_plugins(settings: Settings) -> Config:
 
 
 def load_plugins(config: Config) -> None:
-    """Run the config's Python files, and check that every name in it is known."""
+    """Run the config's Python files, and check that every name in it is known and fits the rest."""
     plugins.load(config.plugins)
     for kind, name in (("model", config.model.name), ("loss", config.loss.name), ("rule", config.aggregation.rule)):
         plugins.find(kind, name)
+    for conflict in conflicts(config):
+        raise InputError(conflict)
 
 
 def _suggestion(key: str) -> str:

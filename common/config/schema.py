@@ -11,11 +11,14 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 CONFIG_VERSION = 1
 PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
+ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "norm-bound")
 
 Positive = Annotated[float, Field(gt=0, le=1e30)]  # the bound keeps it a finite float32
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Epsilon = Annotated[float, Field(ge=0.01, le=1e6)]
+Delta = Annotated[float, Field(ge=1e-12, le=0.1)]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=64)]  # built in or a plug-in's; `checking.py` looks it up
 ClassName = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
@@ -23,6 +26,10 @@ ClassName = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("N
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def for_the_wire(self) -> str:
+        """Without defaults, so that an older node takes part unless a setting that it lacks is used."""
+        return self.model_dump_json(exclude_defaults=True)
 
 
 class DataConfig(Section):
@@ -172,10 +179,33 @@ class AggregationConfig(Section):
     adam_step: Positive = 0.01
     adam_beta: BelowOne = 0.99
     adam_tau: Positive = 1e-3
+    tolerate: Annotated[float, Field(gt=0, lt=0.5)] = 0.3
+    bound: Positive | None = None
+
+
+class PrivacyConfig(Section):
+    epsilon: Epsilon | None = None
+    delta: Delta = 1e-5
+    noise_by: Literal["server", "client"] = "server"
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    statistics_clip: Annotated[float, Field(ge=1e-6, le=100)] = 0.5
+    statistics_share: Annotated[float, Field(ge=1e-3, le=0.999)] = 0.1
+
+    @property
+    def by_server(self) -> bool:
+        return self.epsilon is not None and self.noise_by == "server"
+
+
+class CompressionConfig(Section):
+    name: Literal["int8", "int4"] | None = None
+    download: Literal["float32", "float16"] = "float32"
 
 
 class FaultsConfig(Section):
     dropout: BelowOne = 0.0
+    attack: Literal["sign-flip", "scaled", "label-flip", "noise", "statistics"] | None = None
+    attackers: Annotated[float, Field(ge=0, le=1)] = 0.0
+    strength: Annotated[float, Field(gt=0, le=1e6)] = 10.0
 
 
 class EvaluationConfig(Section):
@@ -212,6 +242,8 @@ class Config(Section):
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
     aggregation: AggregationConfig = AggregationConfig()
+    privacy: PrivacyConfig = PrivacyConfig()
+    compression: CompressionConfig = CompressionConfig()
     faults: FaultsConfig = FaultsConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     network: NetworkConfig = NetworkConfig()

@@ -21,6 +21,10 @@ class Samples:
     def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
         return Samples(self.images[chosen], self.labels[chosen], None if self.owners is None else self.owners[chosen])
 
+    def spread(self, count: int | None) -> "Samples":
+        """At most so many, evenly spaced, since files are often sorted by class."""
+        return self if count is None or count >= len(self) else self[np.arange(count) * len(self) // count]
+
 
 @dataclass(frozen=True)
 class Source:

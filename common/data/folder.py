@@ -31,6 +31,17 @@ def read_folder(root: Path, fit: Fit, observe: Observer, owner_first: bool = Fal
     return read_listing(root, listing, fit, observe)
 
 
+def images_below(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+    """At any depth, by name. Links to folders are skipped, since they may loop."""
+    for path in _entries(folder, skipped):
+        if not path.is_dir():
+            yield path
+        elif path.is_symlink():
+            skipped.append(path)
+        else:
+            yield from images_below(path, skipped)
+
+
 def _name(path: Path) -> str:
     """The same text whether macOS or another system wrote the accents."""
     return unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))

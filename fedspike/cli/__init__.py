@@ -26,6 +26,7 @@ for command in (
     studying.sweep,
     studying.report,
     models.evaluate,
+    models.predict,
     models.import_fedsnn,
     inspecting.bench,
     inspecting.presets,

@@ -53,6 +53,13 @@ def join(
         Path | None, typer.Option(metavar="PATH", help="Touched while joined, for health checks.")
     ] = None,
     plugin: Plugins = None,
+    epsilon: Annotated[
+        float | None, typer.Option(help="This device's own privacy budget, over all runs. Its ledger keeps it.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(help="The δ of that budget. Default: 1e-5.")] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: ~/.local/state/fedspike/ledger.json.")
+    ] = None,
 ) -> None:
     """Train on this device's data in a federation, until its run ends."""
     from fedspike.common.credentials import read_bundle
@@ -67,15 +74,22 @@ def join(
         raise InputError(f"The final model could not be written to {folder}. Choose another --out.")
     from fedspike.client.connection import Connection
     from fedspike.client.device import Device
+    from fedspike.client.ledger import Ledger, default_path
     from fedspike.client.node import Node
     from fedspike.common.hardware import Hardware, describe_hardware
 
+    budget, asked = None, (epsilon, delta, ledger) != (None, None, None)
+    if asked and seeded_noise:
+        raise InputError("--seeded-noise lets the server remove the noise, so it cannot go with a privacy budget.")
+    if asked or (os.path.lexists(default_path()) and not seeded_noise):
+        budget = Ledger.open(absolute(ledger or default_path()), epsilon, delta)
+        say(f"This device's budget: {budget.balance()}. Its ledger is {short(budget.path)}")
     plugins.load(plugin or ())
     hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
     say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
-    site = Device(source, folder, hardware, seeded_noise, tell)
+    site = Device(source, folder, hardware, seeded_noise, tell, budget)
     try:
         model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
     except KeyboardInterrupt:

@@ -40,6 +40,10 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     validation = f" (validation {summary['validation_accuracy']:.1%})" if "validation_accuracy" in summary else ""
     took = duration(time.monotonic() - began)
     result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
+    scaled = f", at temperature {summary['temperature']:.2f}" if "temperature" in summary else ""
+    result("NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary) + f"{scaled}.")
+    spent = "ε {epsilon:.3f} spent, at δ {delta:g}. ".format_map(summary["privacy"]) if "privacy" in summary else ""
+    result(spent + summary["privacy_note"])
     if summary["dropped_updates"]:
         result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
     if (energy := summary.get("energy")) and energy["microjoules"] != energy["ann_microjoules"]:
@@ -112,10 +116,11 @@ class ProgressView:
         self._statuses = statuses
 
     def _line(self, record: dict[str, Any]) -> str:
-        parts = [
-            f"round {self.done:>{len(str(self.rounds))}}/{self.rounds}",
-            f"loss {record['loss']:.3f}" if "loss" in record else "no client answered",
-        ]
+        parts = [f"round {self.done:>{len(str(self.rounds))}}/{self.rounds}"]
+        if "epsilon" in record:
+            parts.append(f"ε spent {record['epsilon']:.3f}")
+        else:
+            parts.append(f"loss {record['loss']:.3f}" if "loss" in record else "no client answered")
         for key in ("validation_accuracy", "accuracy"):
             if key in record:
                 parts.append(f"{key.replace('_', ' ')} {record[key]:6.1%}")

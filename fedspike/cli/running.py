@@ -91,7 +91,7 @@ def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -
     flags = ["--inline"] if inline else ["--ray-address", address] if address else []
     work = _work(job, workers, inline, address)
     summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
-    _suggest(folder, summary["rounds"])
+    _suggest(folder, summary)
 
 
 def _work(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
@@ -120,12 +120,13 @@ def _work(job: Job, workers: int | None, inline: bool, address: str | None) -> C
     return work
 
 
-def _suggest(folder: str, rounds: int) -> None:
-    config = os.path.join(folder, "config.yaml")
+def _suggest(folder: str, summary: dict[str, Any]) -> None:
+    config, longer = os.path.join(folder, "config.yaml"), f"federation.rounds={2 * summary['rounds']}"
     result("\nTry next:")
     for what, arguments in (
         ("score the model", ["evaluate", folder]),
-        ("train it further", ["resume", folder, f"federation.rounds={2 * rounds}"]),
+        ("label your images", ["predict", folder, "IMAGE_OR_FOLDER"]),
+        *([] if "privacy" in summary else [("train it further", ["resume", folder, longer])]),
         ("skew the shards more", ["run", config, "partition.alpha=0.1"]),
         ("use your own images", ["run", config, "data.source=FOLDER"]),
         ("try real nodes", ["testbed"]),

@@ -1,81 +1,50 @@
-"""The report's figures. Each is small enough to read on a phone, and to fit one column of a paper."""
+"""The report's figures of learning, clients, classes and layers."""
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from fedspike.server.report import certainty
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, new_axes, shortened
 from fedspike.server.results import Run
 
-BLUE, ORANGE, GREY = "#2a6fb0", "#d9730d", "#8a8f98"
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "text.parse_math": False,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "fedspike",
-    "pdf.fonttype": 42,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
 MOST_NAMES = 25  # on one axis
 MOST_BANDS = 100
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-class Plot(NamedTuple):
-    name: str  # of its file
-    title: str
-    caption: str
-    figure: Figure
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub("\ufffd", text)
-
-
-def _label(text: str, most: int = 16) -> str:
-    return printable(text if len(text) <= most else text[: most - 1] + "…")
-
-
-def _axes(x: str, y: str, height: float = 2.9, x_whole: bool = False) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(4.2, height), layout="constrained")
-    axes = figure.add_subplot(xlabel=x, ylabel=y)
-    if x_whole:
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    return figure, axes
 
 
 def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
     def series(run: Run, key: str) -> list[tuple[int, float]]:
         if key == "upload_bytes":
-            return list(enumerate(np.cumsum([line[key] for line in run.metrics]).tolist(), start=1))
+            sent = [line[key] for line in run.metrics if line[key] is not None]
+            return list(enumerate(np.cumsum(sent).tolist(), start=1))
         return [(line["round"], line[key]) for line in run.metrics if key in line]
 
     for key, title, unit, caption in (
         ("accuracy", "Test accuracy", "accuracy", "Of the global model."),
         ("validation_accuracy", "Validation accuracy", "accuracy", "Of the global model."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
+        ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
     ):
         found = {name: points for name, run in zip(names, runs, strict=True) if (points := series(run, key))}
         if not found:
             continue
-        figure, axes = _axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
+        figure, axes = new_axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
         lines = []
         for name, points in found.items():
             index = names.index(name)
             look: dict[str, Any] = {"color": f"C{index % 10}", "linestyle": ["-", "--", ":", "-."][index // 10 % 4]}
             lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 15 else "", **look)
-        if key != "loss":
+        if key not in ("loss", "epsilon"):
             axes.yaxis.set_major_formatter(EngFormatter("B") if key == "upload_bytes" else PercentFormatter(1))
         axes.grid(alpha=0.3)
         if len(runs) > 1:
-            figure.legend(lines, [_label(name, 50) for name in found], loc="outside lower left")
+            figure.legend(lines, [shortened(name, 50) for name in found], loc="outside lower left")
         yield Plot(key.replace("_", "-"), title, caption, figure)
 
 
@@ -84,13 +53,16 @@ def details(run: Run) -> Iterator[Plot]:
     if run.class_counts:
         counts = np.array(run.class_counts)
         yield _holdings(counts, summary.get("classes") or [str(label) for label in range(counts.shape[1])])
-    if run.metrics:
+    if run.metrics and run.metrics[0]["clients"] is not None:
         yield _participation(run)
+    if any(line.get("kept") for line in run.metrics):
+        yield _kept(run)
     if by_class := summary.get("class_accuracy"):
         accuracy = np.array(by_class, float)
         yield _by_class(accuracy, summary["classes"])
         if run.class_counts and len(run.class_counts) > 1:
             yield _by_client(accuracy, np.array(run.class_counts))
+    yield from certainty.plots(summary)
     if energy := summary.get("energy"):
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
             yield _rates(firing)
@@ -98,12 +70,12 @@ def details(run: Run) -> Iterator[Plot]:
 
 
 def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:
-    figure, axes = _axes("client", "", 1.2 + 0.17 * min(len(classes), MOST_NAMES), x_whole=True)
+    figure, axes = new_axes("client", "", 1.2 + 0.17 * min(len(classes), MOST_NAMES), x_whole=True)
     shown = counts[:MOST_BANDS]
     image = axes.imshow(shown.T, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
     figure.colorbar(image, label="samples", ticks=MaxNLocator(5, integer=True))
     if len(classes) <= MOST_NAMES:
-        axes.set_yticks(range(len(classes)), [_label(name, 12) for name in classes])
+        axes.set_yticks(range(len(classes)), [shortened(name, 12) for name in classes])
     else:
         axes.set_ylabel("class")
     sizes, which = counts.sum(1), f"The first {len(shown)} of {len(counts):,} clients. " * (len(shown) < len(counts))
@@ -113,7 +85,7 @@ def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:
 
 
 def _participation(run: Run) -> Plot:
-    figure, axes = _axes("round", "client", x_whole=True)
+    figure, axes = new_axes("round", "client", x_whole=True)
     axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     took_part = [(line["round"], client) for line in run.metrics for client in line["clients"]]
     dropped = [(line["round"], entry["client"]) for line in run.metrics for entry in line["dropped"]]
@@ -130,9 +102,41 @@ def _participation(run: Run) -> Plot:
     return Plot("participation", "Who took part when", caption, figure)
 
 
+def _kept(run: Run) -> Plot:
+    rule = run.config.aggregation.rule
+    rows = [
+        (line["round"], client, share, client in line.get("attackers", ()))
+        for line in run.metrics
+        for client, share in zip(line["clients"], line.get("kept", ()), strict=False)
+    ]
+    rounds, clients, shares, hostile = map(np.array, zip(*rows, strict=True))
+    figure, axes = new_axes("round", "client", 3.1, x_whole=True)
+    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    size = np.clip(150 / max(len(run.metrics), run.config.federation.clients), 1.5, 6) ** 2
+    colours = ScalarMappable(
+        Normalize(0, shares.max() or 1), LinearSegmentedColormap.from_list("", [ORANGE, GREY, BLUE])
+    )
+    look: dict[str, Any] = {"marker": "s", "linewidths": 0, "rasterized": len(rows) > 3000}
+    axes.scatter(rounds, clients, size, colours.to_rgba(shares), **look)
+    figure.colorbar(colours, ax=axes, label="kept", format=PercentFormatter(1, 0))
+    if "krum" in rule:
+        caption = f"{rule} rejected {(shares == 0).sum():,} of {len(rows):,} updates."
+    elif rule == "norm-bound":
+        caption = f"The norm bound shortened {(shares < 1).sum():,} of {len(rows):,} updates, to this share."
+    else:
+        caption = f"The share of each update's values that {rule} used."
+    if hostile.any():
+        attackers = np.unique(clients[hostile])
+        axes.scatter(0 * attackers, attackers, 14, "black", marker=">", label="simulated attacker")
+        figure.legend(loc="outside upper right")
+        caption += f" On average it kept {shares[hostile].mean():.0%} of an attacker's"
+        caption += "." if hostile.all() else f", and {shares[~hostile].mean():.0%} of another's."
+    return Plot("kept", "Updates rejected or cut", caption, figure)
+
+
 def _bars(names: Sequence[str], values: Sequence[float], unit: str) -> Figure:
-    figure, axes = _axes(unit, "", 0.9 + 0.2 * len(names))
-    bars = axes.barh(range(len(names)), values, color=BLUE, tick_label=[_label(name) for name in names])
+    figure, axes = new_axes(unit, "", 0.9 + 0.2 * len(names))
+    bars = axes.barh(range(len(names)), values, color=BLUE, tick_label=[shortened(name) for name in names])
     axes.bar_label(bars, [f"{value:.0%}" for value in values], padding=2)
     axes.margins(x=0.12, y=0.02)
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
@@ -156,7 +160,7 @@ def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
     counts = counts[:, ~np.isnan(accuracy)]
     counts = counts[counts.any(1)]
     expected = counts @ accuracy[~np.isnan(accuracy)] / counts.sum(1)
-    figure, axes = _axes("accuracy", "clients")
+    figure, axes = new_axes("accuracy", "clients")
     axes.hist(expected, np.linspace(0, 1, 26).tolist(), color=BLUE, edgecolor="white")
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
@@ -175,14 +179,14 @@ def _rates(layers: list[dict[str, Any]]) -> Plot:
 
 def _energy(energy: dict[str, Any]) -> Plot:
     layers = energy["layers"]
-    figure, axes = _axes("µJ for one image", "", 1.2 + 0.26 * len(layers))
+    figure, axes = new_axes("µJ for one image", "", 1.2 + 0.26 * len(layers))
     rows = np.arange(len(layers))
     for offset, key, color, label in (
         (-0.2, "microjoules", BLUE, "this model"),
         (0.2, "ann_microjoules", GREY, "as an ANN"),
     ):
         axes.barh(rows + offset, [layer[key] for layer in layers], 0.4, color=color, label=label)
-    axes.set_yticks(rows, [_label(layer["name"]) for layer in layers])
+    axes.set_yticks(rows, [shortened(layer["name"]) for layer in layers])
     axes.invert_yaxis()
     figure.legend(loc="outside upper right", ncols=2)
     caption = (

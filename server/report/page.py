@@ -16,6 +16,7 @@ from fedspike.common.config.loading import to_yaml
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.files import write_atomically
 from fedspike.server.report import figures
+from fedspike.server.report.canvas import STYLE, Plot, printable
 from fedspike.server.results import Run
 
 MOST_RUNS, MOST_IN_DETAIL = 40, 8
@@ -28,13 +29,13 @@ def write_report(runs: Sequence[Run], path: Path, export: Path | None = None, ki
     names = _names(runs)
     try:
         # A glyph that matplotlib's font lacks is drawn by the browser's.
-        with matplotlib.style.context(["default", figures.STYLE]), warnings.catch_warnings(action="ignore"):
+        with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings(action="ignore"):
             overview = [_shown(plot, "", export, kind) for plot in figures.curves(runs, names)]
             sections = []
             for number, (name, run) in enumerate(zip(names, runs, strict=True), start=1):
                 plots = figures.details(run) if len(runs) <= MOST_IN_DETAIL else ()
                 shown = [_shown(plot, f"{number}-" * (len(runs) > 1), export, kind) for plot in plots]
-                config = "\n".join(map(figures.printable, to_yaml(run.config).splitlines()))
+                config = "\n".join(map(printable, to_yaml(run.config).splitlines()))
                 sections.append({"name": name, "run": run, "plots": shown, "config": config})
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
@@ -50,7 +51,7 @@ def write_report(runs: Sequence[Run], path: Path, export: Path | None = None, ki
 def _names(runs: Sequence[Run]) -> list[str]:
     folders = [os.path.abspath(run.folder) for run in runs]
     parent = os.path.commonpath([os.path.dirname(folder) for folder in folders])
-    return [figures.printable(os.path.relpath(folder, parent)) for folder in folders]
+    return [printable(os.path.relpath(folder, parent)) for folder in folders]
 
 
 def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
@@ -59,7 +60,7 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
     return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
 
 
-def _shown(plot: figures.Plot, prefix: str, export: Path | None, kind: str) -> dict[str, str]:
+def _shown(plot: Plot, prefix: str, export: Path | None, kind: str) -> dict[str, str]:
     svg = io.BytesIO()
     plot.figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
     if export:

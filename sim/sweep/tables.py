@@ -25,7 +25,7 @@ def write_tables(sweep: Sweep, out: Path) -> str:
     """Returns the Markdown."""
     axes = list(sweep.cells[0].labels)
     runs: list[list[Any]] = [
-        [*axes, "seed", "status", *MEASURES, "microjoules", "published_accuracy", "folder", "error"]
+        [*axes, "seed", "status", *MEASURES, "microjoules", "published_accuracy", "folder", "error", "epsilon"]
     ]
     classes: list[list[Any]] = [[*axes, "seed", "class", "accuracy"]]
     finished: list[Summaries] = []
@@ -37,7 +37,9 @@ def write_tables(sweep: Sweep, out: Path) -> str:
             error = None if summary else why_not(folder)
             numbers = [*map(summary.get, MEASURES), (summary.get("energy") or {}).get("microjoules"), cell.published]
             status = "done" if summary else "failed" if error else "unfinished"
-            runs.append([*place, status, *numbers, f"runs/{folder.name}", error])
+            runs.append(
+                [*place, status, *numbers, f"runs/{folder.name}", error, summary.get("privacy", {}).get("epsilon")]
+            )
             if summary:
                 finished[-1][config.seed] = summary
                 classes += [[*place, *pair] for pair in zip(summary["classes"], summary["class_accuracy"], strict=True)]

@@ -1,0 +1,44 @@
+"""What the report's figures share. Each is small enough to read on a phone, and to fit one column of a paper."""
+
+import re
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+BLUE, ORANGE, GREY = "#2a6fb0", "#d9730d", "#8a8f98"
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedspike",
+    "pdf.fonttype": 42,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+class Plot(NamedTuple):
+    name: str  # of its file
+    title: str
+    caption: str
+    figure: Figure
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def shortened(text: str, most: int = 16) -> str:
+    return printable(text if len(text) <= most else text[: most - 1] + "…")
+
+
+def new_axes(x: str, y: str, height: float = 2.9, x_whole: bool = False) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.2, height), layout="constrained")
+    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    if x_whole:
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    return figure, axes
