@@ -34,6 +34,7 @@ def answer(
     faults = task.attack.faults if task.attack and client in task.attack.attackers(task.seed) else None
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
+    model = privacy.past_warm_up(model) if task.privacy else model
     update = train_locally(task, model, shard, client, hardware, check)
     if task.privacy:
         rng: Draws = draws("privacy") if seeded and task.privacy.simulated else SecretDraws()

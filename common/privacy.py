@@ -61,6 +61,12 @@ def _noised(arrays: Arrays, deviation: float, rng: Draws) -> Arrays:
     }
 
 
+def past_warm_up(model: ModelState) -> ModelState:
+    """Counters are withheld, so they stay at 0. `changes` needs every norm to run at its lasting momentum."""
+    counters = {name: array + round(1 / MOMENTUM) for name, array in model.statistics.items() if name.endswith(COUNTER)}
+    return ModelState(model.weights, model.statistics | counters)
+
+
 @np.errstate(all="ignore")
 def changes(local: Arrays, received: Arrays) -> Arrays:
     """How a client's own statistics differ from those it received: means in deviations, variances as a log ratio.

@@ -66,7 +66,7 @@ class BNTT(nn.Module):
     running_mean: Tensor
     running_var: Tensor
     num_batches_tracked: Tensor
-    shared = False
+    shared, momentum = False, MOMENTUM
 
     def __init__(self, steps: int, channels: int, shift: float | None) -> None:
         super().__init__()
@@ -108,6 +108,7 @@ class SharedNorm:
     running_var: Tensor
     num_batches_tracked: Tensor
     training: bool
+    momentum: float = MOMENTUM
     shared = True
 
     @property

@@ -31,12 +31,46 @@ class Membrane(nn.Module):
         return torch.stack(potentials[1:])
 
 
+class BatchNorm(nn.Module):
+    """Over all steps together. Its running statistics are a plain mean of the first ten batches.
+
+    From the usual start, a variance of 1, the network would stay silent in eval mode for its first rounds.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+    num_batches_tracked: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(channels)), nn.Parameter(torch.zeros(channels))
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+        self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+    @property
+    def momentum(self) -> float:
+        return max(MOMENTUM, 1 / (1 + int(self.num_batches_tracked))) if self.training else 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        """x is [T or 1, B, C, H, W]."""
+        from_batch = self.training and x[0].numel() > x.shape[2]  # a single value has no variance
+        settings = self.running_mean, self.running_var, self.weight, self.bias, from_batch, self.momentum, EPS
+        self.num_batches_tracked += from_batch
+        return F.batch_norm(x.flatten(0, 1), *settings).unflatten(0, x.shape[:2])
+
+    def scaled(self, k: Tensor, steps: int) -> SharedNorm:
+        weight, bias = ((k * part).expand(steps, -1) for part in (self.weight, self.bias))
+        statistics = self.running_mean[None], self.running_var[None], self.num_batches_tracked
+        return SharedNorm(weight, bias, *statistics, self.training, self.momentum)
+
+
 class PLIFNet(Network):
     def build(self) -> int:
         self.layout = self.spec.layout
         for number, conv in enumerate(self.layout.convs, start=1):
             self.add_module(f"conv{number}", Conv(conv.inputs, conv.outputs))
-            self.add_module(f"bn{number}", nn.BatchNorm2d(conv.outputs, EPS, MOMENTUM))
+            self.add_module(f"bn{number}", BatchNorm(conv.outputs))
             self.add_module(f"plif{number}", Membrane())
         self.fc1, self.plif_fc, self.readout = Dense(self.layout.flat, self.layout.hidden), Membrane(), Membrane()
         return self.layout.hidden
@@ -52,17 +86,14 @@ class PLIFNet(Network):
         potentials = self.readout.integrate(super().read_out(z))
         return potentials.mean(0, keepdim=True) if mean else potentials
 
-    def _fire(self, norm: nn.BatchNorm2d | None, membrane: Membrane, x: Spikes, synapse: Synapse) -> Spikes:
+    def _fire(self, norm: BatchNorm | None, membrane: Membrane, x: Spikes, synapse: Synapse) -> Spikes:
         k, arch = membrane.w.sigmoid(), self.spec.architecture
         neuron = Neuron(1 - k, True, arch.surrogate_height, "arctan")
         if fast := fast_layer(x, synapse, self.engine, self.low_memory):
-            return fast(_scaled(norm, k, arch.steps, self.layout.hidden), neuron, False)
+            scaled = norm.scaled(k, arch.steps) if norm else _without_norm(k, arch.steps, self.layout.hidden)
+            return fast(scaled, neuron, False)
         currents = reference.currents_of(dense(x), synapse).to(k.dtype)
-        if norm is not None:
-            alone = currents[0].numel() == currents.shape[2]  # a single value has no variance
-            settings = norm.running_mean, norm.running_var, norm.weight, norm.bias, False, MOMENTUM, EPS
-            flat = currents.flatten(0, 1)
-            currents = (F.batch_norm(flat, *settings) if alone else norm(flat)).unflatten(0, currents.shape[:2])
+        currents = currents if norm is None else norm(currents)
         v, outputs = currents.new_zeros(()), []
         for step in range(arch.steps):
             spikes, v = lif_step(k * currents[step % len(currents)], v, neuron)
@@ -70,13 +101,9 @@ class PLIFNet(Network):
         return torch.stack(outputs)
 
 
-def _scaled(norm: nn.BatchNorm2d | None, k: Tensor, steps: int, features: int) -> SharedNorm:
-    if norm is None:  # statistics that change nothing
-        mean, var = k.new_zeros(1, features), k.new_full((1, features), 1 - EPS)
-        return SharedNorm(k.expand(steps, features), None, mean, var, k.new_zeros(()), training=False)
-    weight, bias = ((k * part).expand(steps, -1) for part in (norm.weight, norm.bias))
-    mean, var, count = norm.buffers()
-    return SharedNorm(weight, bias, mean[None], var[None], count, norm.training)
+def _without_norm(k: Tensor, steps: int, features: int) -> SharedNorm:
+    mean, var = k.new_zeros(1, features), k.new_full((1, features), 1 - EPS)  # these change nothing
+    return SharedNorm(k.expand(steps, features), None, mean, var, k.new_zeros(()), training=False)
 
 
 def max_pool(x: Spikes) -> Spikes:

@@ -9,7 +9,7 @@ from numpy import ndarray
 from fedspike.common.snn.fused.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE
 from fedspike.common.snn.fused.simd import LANES
 from fedspike.common.snn.fused.support import groups_of, zeros
-from fedspike.common.snn.layers import EPS, MOMENTUM, Norm
+from fedspike.common.snn.layers import EPS, Norm
 
 
 class Normaliser:
@@ -25,8 +25,8 @@ class Normaliser:
                 moments, count = moments.sum(0, keepdims=True), count * len(moments)
             mean, mean_square = (moments[:, row, : self.channels] / count for row in range(2))
             var = np.maximum(mean_square - mean**2, 0)
-            running_mean += MOMENTUM * (mean - running_mean)
-            running_var += MOMENTUM * (var * (count / (count - 1)) - running_var)
+            running_mean += norm.momentum * (mean - running_mean)
+            running_var += norm.momentum * (var * (count / (count - 1)) - running_var)
             norm.num_batches_tracked.numpy()[...] += 1
         self.inverse_std = 1 / np.sqrt(var + EPS)
         self.table = zeros(norm.steps, 5, LANES * groups_of(self.channels))

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from fedspike.common.snn.gpu import kernels
 from fedspike.common.snn.gpu.kernels import CHANNELS, ROWS
-from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Norm, Synapse
+from fedspike.common.snn.layers import EPS, Conv, Norm, Synapse
 from fedspike.common.snn.neuron import Neuron
 
 
@@ -49,8 +49,8 @@ class _NormAndFire(torch.autograd.Function):
         if ctx.from_batch:
             values = x.flatten(0, 1)[None] if norm.shared else x
             (var, mean), count = torch.var_mean(values.float(), 1, correction=0), values.shape[1]
-            norm.running_mean.lerp_(mean, MOMENTUM)
-            norm.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(var * (count / (count - 1)), norm.momentum)
             norm.num_batches_tracked += 1
         mean, inverse_std = (part.expand_as(gamma).contiguous() for part in (mean, (var + EPS).rsqrt()))
         scale, keep = gamma * inverse_std, any(ctx.needs_input_grad)
