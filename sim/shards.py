@@ -35,5 +35,7 @@ def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...])
 
 def uncapped(config: Config, owners: np.ndarray) -> Config:
     """These shards are our own, so no honest one is capped, however uneven they are."""
+    if config.privacy.epsilon:  # all weigh the same, and the largest size is not for the server to know
+        return config
     largest = int(np.bincount(owners[owners != VALIDATION]).max())
     return with_settings(config, {"network.max_samples": config.network.max_samples or largest})

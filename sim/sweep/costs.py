@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fedspike.common import machine
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import Observer
@@ -51,6 +52,7 @@ class Costs:
         held = config.data.validation * data.train
         samples = (data.train - held) * federation.per_round / federation.clients * (1 - config.faults.dropout)
         scored = data.test + (held or data.test) * (rounds // every if every else 0)
+        scored += min(config.evaluation.shift_samples, data.test) * len(CORRUPTIONS) * len(SEVERITIES)
         return START_SECONDS + training * samples * config.train.epochs * rounds + scoring * scored
 
     def _read(self, config: DataConfig) -> Data:
