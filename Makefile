@@ -3,12 +3,14 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: quickstart test test-full lint
+.PHONY: quickstart test test-full quick-tests lint
 
 quickstart: .venv/.sim
 	$(BIN)/fedspike run
 
-test: lint
+test: lint quick-tests
+
+quick-tests: .venv/.dev
 	$(BIN)/pytest -n 2
 
 # Also the slow faults and the tests in network and mount namespaces, which need root, iproute2,

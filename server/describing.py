@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from fedspike.common.config.schema import PREDICTIONS, Config
 from fedspike.common.learner import HEAD
 from fedspike.server import private
 from fedspike.server.evaluation import Evaluator
 from fedspike.server.state import ServerState
 from fedspike.server.tasks import attack_of
+
+SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try loss.error=ce, or aot-quickstart's Adam."
 
 
 def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
@@ -36,7 +39,12 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
         *_protections(state),
+        *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
     ]
+
+
+def _mse_with_sgd(config: Config) -> bool:
+    return config.loss.name in PREDICTIONS and config.loss.error == "mse" and config.train.optimiser == "sgd"
 
 
 def _protections(state: ServerState) -> Iterator[str]:

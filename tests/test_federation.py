@@ -80,6 +80,29 @@ def test_a_server_without_data_scores_on_the_devices_whose_noise_it_cannot_deriv
 
 
 @pytest.mark.full
+def test_every_stage_gives_the_inline_weights_on_nodes(launcher, small_npz, train, tmp_path):
+    words = ["federation.clients=3", "model.name=plif-mnist", "loss.name=aot", "model.dropout=0.2"]
+    words += ["privacy.epsilon=1e5", "privacy.noise_by=client", "compression.name=int4", "compression.download=float16"]
+    words += ["faults.attack=sign-flip", "faults.attackers=0.3", "aggregation.rule=median"]
+    status, _, err = launcher.run("testbed", "quickstart", *settings(small_npz, *words), "--out", "run")
+    assert status == 0, err
+    assert untimed(tmp_path / "run") == untimed(train(*words))
+    np.testing.assert_equal(weights(tmp_path / "run"), weights(train(*words)))
+
+
+@pytest.mark.full
+def test_a_device_stops_at_its_own_budget_and_the_run_goes_on(small_npz, tmp_path):
+    with Lab(tmp_path, settings(small_npz, *PAIR, "privacy.epsilon=8", "privacy.noise_by=client")) as lab:
+        server, careful = lab.serve(), lab.join("device-1", "--epsilon", "6", "--ledger", "ledger.json")
+        assert [process.status() for process in (lab.join("device-2"), server, careful)] == [0] * 3, server.output
+    assert [line["clients"] for line in records(lab.run)] == [[0, 1], [1]]
+    assert "its own privacy budget" in records(lab.run)[1]["dropped"][0]["reason"]
+    assert json.loads((tmp_path / "ledger.json").read_text())["releases"] == 1
+    assert ("device-1 joined." in server.output, summary(lab.run)["privacy"]["simulation"]) == (True, False)
+    assert "ε spent" in (lab.run / "report.html").read_text()
+
+
+@pytest.mark.full
 def test_a_quorum_that_is_never_met_ends_with_the_cause(small_npz, tmp_path):
     with Lab(tmp_path, settings(small_npz, *PAIR, "network.deadline=0.3", "train.epochs=100000")) as lab:
         server, devices = lab.serve(), [lab.join(name) for name in lab.names]

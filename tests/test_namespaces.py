@@ -107,6 +107,13 @@ def test_a_two_node_cluster(cluster, two_hosts, launcher, small_npz, train, tmp_
         assert model_bytes(tmp_path / out) == model_bytes(train(LONG))
         wait_for(lambda: workers_on_each_node() == [0, 0], seconds=60)
 
+    (tmp_path / "grid.yaml").write_text("grid: {loss.name: [sdfil]}")
+    words = [*settings(small_npz), "--ray-address", f"{HEAD}:6390", "--out", "sweep"]
+    status, _, err = launcher.run("sweep", "grid.yaml", *words, prefix=cluster)
+    assert status == 0, err
+    assert [model_bytes(folder) == model_bytes(train()) for folder in tmp_path.glob("sweep/runs/*/")] == [True]
+    wait_for(lambda: workers_on_each_node() == [0, 0], seconds=60)
+
     process = start("lost")
     wait_for_rounds(process, tmp_path / "lost", 1)
     on_other_node = processes_in(two_hosts[1])

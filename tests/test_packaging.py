@@ -78,5 +78,8 @@ def test_every_import_is_a_declared_dependency():
     brought_by_those |= {"triton"}  # with torch's builds for CUDA; without it, a GPU gets the reference engine
     brought_by_those |= {"google", "httpx", "starlette", "uvicorn"}  # what Flower's own interfaces are made of
     owners = importlib.metadata.packages_distributions()
-    needed = {owners[name][0].lower() for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}}
+    needed = {
+        owners[name][0].lower().replace("_", "-")
+        for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}
+    }
     assert needed == {re.match(r"[\w-]+", requirement)[0] for requirement in declared}

@@ -21,6 +21,7 @@ RUN = (
     "train.flip=true",
     "train.max_shift=1",
 )
+PRIVATE = ("privacy.epsilon=100", "compression.name=int8", "faults.dropout=0.5", "model.dropout=0.1")
 WORKER = "ray::ClientAppActor"
 
 
@@ -40,10 +41,10 @@ def under_way(launcher, command, tmp_path):
 def test_one_worker_and_a_long_tmpdir_give_the_inline_weights(launcher, command, train, tmp_path):
     tmpdir = launcher.tmpdir / ("d" * (89 - len(str(launcher.tmpdir))))
     tmpdir.mkdir()
-    status, _, err = launcher.run(*command, "--workers", "1", TMPDIR=str(tmpdir))
+    status, _, err = launcher.run(*command, *PRIVATE, "--workers", "1", TMPDIR=str(tmpdir))
     assert (len(str(tmpdir)), status) == (90, 0), err
     assert "Flower on Ray: 1 worker on this machine" in err
-    assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN))
+    assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN, *PRIVATE))
     assert launcher.alive() == []
 
 

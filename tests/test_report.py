@@ -9,7 +9,7 @@ from helpers import DATA, records, settings, small_arrays, summary
 
 NAMES = ["<b>x</b>", "=1+1", "$a_$", "</pre><h1>", "猫\x01", *"fghij"]
 FIGURES = {"accuracy", "loss", "upload-bytes", "classes", "participation", "class-accuracy", "client-accuracy"}
-FIGURES |= {"spike-rates", "energy"}
+FIGURES |= {"spike-rates", "energy", "reliability", "coverage"}
 
 
 def figures(page):
@@ -56,6 +56,16 @@ def test_an_unfinished_run_and_bad_input(cli, train, tmp_path):
     assert cli("report", "run").status == 0
     assert "Unfinished: 2 of 3 rounds" in (tmp_path / "run/report.html").read_text()
     assert [cli("report", *words).status for words in (["."], ["run", "--out", "run/config.yaml"])] == [2, 2]
+
+
+def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, small_npz, tmp_path):
+    words = ["privacy.epsilon=1e4", "privacy.noise_by=client", "aggregation.rule=krum", "evaluation.shift_samples=4"]
+    words += ["faults.attack=noise", "faults.attackers=0.2"]
+    assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
+    page, drawn = (tmp_path / "run/report.html").read_text(), figures(tmp_path / "run/report.html")
+    assert drawn.keys() - FIGURES == {"epsilon", "kept", "shift-accuracy", "shift-ece"}
+    assert FIGURES - drawn.keys() == {"loss", "classes", "client-accuracy"}
+    assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
 
 
 def test_tensorboard_gets_each_round(train):

@@ -1,4 +1,4 @@
-# Every simulated attack against every rule, with a fifth of 50 clients hostile. Each run takes about 20 seconds.
+# Every simulated attack against every rule, with a fifth of 50 clients hostile. Each run takes about half a minute.
 extends: aot-quickstart
 seeds: [0, 1, 2]
 federation: {clients: 50, per_round: 10, rounds: 25}

@@ -6,7 +6,6 @@ grid:
   codec:
     float32: {}
     int8: {compression.name: int8}
-    int4: {compression.name: int4}
     int4 and float16 down: {compression.name: int4, compression.download: float16}
 baseline:
   codec: float32

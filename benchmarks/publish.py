@@ -1,0 +1,183 @@
+"""Write the docs' tables and plots from the results in benchmarks/results/.
+
+A table stands between `<!-- table NAME -->` and `<!-- end -->`. A sweep's results are its results.csv, copied here.
+"""
+
+import csv
+import re
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, STYLE
+from fedspike.sim.sweep.intervals import mean_and_margin
+
+RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
+BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
+DIVERGED = 0.1  # such a run has no model, and counts as a blind guess
+
+Rows = list[dict[str, str]]
+Table = list[list[str]]
+
+
+def read(name: str) -> Rows:
+    with (RESULTS / f"{name}.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row.get("status") != "unfinished"]
+    return [row | {"accuracy": str(DIVERGED)} if "diverged" in row.get("error", "") else row for row in rows]
+
+
+def by(rows: Rows, key: str) -> dict[str, Rows]:
+    return {label: [row for row in rows if row[key] == label] for label in dict.fromkeys(row[key] for row in rows)}
+
+
+def values(rows: Rows, key: str = "accuracy") -> list[float]:
+    return [float(row[key]) for row in rows]
+
+
+def spread(rows: Rows, key: str = "accuracy") -> str:
+    """The mean, and the standard deviation over seeds."""
+    scale, form = FORMS[key.removeprefix("shifted_")]
+    found = [scale * value for value in values(rows, key)]
+    text = format(statistics.mean(found), form) + (f" ± {statistics.stdev(found):{form}}" if found[1:] else "")
+    return text + "†" * sum(row.get("status") == "failed" for row in rows)
+
+
+def paired(rows: Rows, baseline: Rows) -> str:
+    """The mean difference in points, with its 95% interval."""
+    others = {row["seed"]: float(row["accuracy"]) for row in baseline}
+    mean, margin = mean_and_margin(
+        [100 * (float(r["accuracy"]) - others[r["seed"]]) for r in rows if r["seed"] in others]
+    )
+    return f"{mean:+.1f}" + ("" if margin is None else f" ± {margin:.1f}")
+
+
+def privacy() -> Table:
+    table = [["Noise added by, and ε", "Accuracy (%)", "ECE"]]
+    return table + [[name, spread(rows), spread(rows, "ece")] for name, rows in by(read("privacy"), "budget").items()]
+
+
+def attacks() -> Table:
+    rows = read("attacks")
+    table = [["Rule", *by(rows, "attack"), "Worst loss"]]
+    clean = statistics.mean(values(by(by(rows, "rule")["weighted-mean"], "attack")["clean"]))
+    for rule, own in by(rows, "rule").items():
+        cells = by(own, "attack").values()
+        worst = clean - min(statistics.mean(values(cell)) for cell in cells)
+        table.append([f"`{rule}`", *map(spread, cells), f"{100 * worst:.1f}"])
+    return table
+
+
+def compression() -> Table:
+    cells = by(read("compression"), "codec")
+    table = [["Codec", "Accuracy (%)", "Against float32", "Payloads smaller by"]]
+    for name, rows in cells.items():
+        ratio = statistics.mean(values(cells["float32"], "upload_bytes")) / statistics.mean(
+            values(rows, "upload_bytes")
+        )
+        table.append([name, spread(rows), paired(rows, cells["float32"]) * (name != "float32"), f"{ratio:.1f}×"])
+    return table
+
+
+def wire() -> Table:
+    rows = read("wire")
+    table = [["Codec", "Payload (kB)", "Sent (kB)", "Smaller by", "Received (kB)"]]
+    for row in rows:
+        payload, sent, received = (f"{int(row[key]) / 1000:,.0f}" for key in ("payload", "sent", "received"))
+        table.append([row["codec"], payload, sent, f"{int(rows[0]['sent']) / int(row['sent']):.1f}×", received])
+    return table
+
+
+def uncertainty(prefix: str = "") -> Table:
+    table = [["Setting", "Method", "Accuracy (%)", "NLL", "Brier", "ECE", *["Passes", "ms", "µJ"] * (not prefix)]]
+    for setting, own in by(read("uncertainty"), "setting").items():
+        for method, rows in by(own, "method").items():
+            costs = [f"{statistics.mean(values(rows, key)):.2g}" for key in ("passes", "milliseconds", "microjoules")]
+            table.append([setting, method, *(spread(rows, prefix + key) for key in FORMS), *costs * (not prefix)])
+    return table
+
+
+def priors() -> Table:
+    rows = read("priors")
+    methods = [method for method in by(rows, "method") if method != "ce"]
+    table = [["Setting", "Seeds", "CE (%)", *(f"`{method}`" for method in methods)]]
+    for setting, own in by(rows, "setting").items():
+        cells = by(own, "method")
+        table.append(
+            [setting, str(len(cells["ce"])), spread(cells["ce"]), *(paired(cells[m], cells["ce"]) for m in methods)]
+        )
+    return table
+
+
+TABLES: dict[str, Callable[[], Table]] = {
+    **{table.__name__: table for table in (privacy, attacks, compression, wire, priors)},
+    "uncertainty": uncertainty,
+    "uncertainty-shifted": lambda: uncertainty("shifted_"),
+}
+
+
+def with_tables(page: str) -> str:
+    def filled(match: re.Match[str]) -> str:
+        head, *body = (f"| {' | '.join(row)} |\n" for row in TABLES[match[2]]())
+        return match[1] + head + "|---" * (head.count("|") - 1) + "|\n" + "".join(body) + match[3]
+
+    return BLOCK.sub(filled, page)
+
+
+def _dots(axes: Any, places: Sequence[float], cells: Sequence[Rows], **look: Any) -> None:
+    """The mean of the seeds, with a bar from the worst to the best."""
+    means = [statistics.mean(values(cell)) for cell in cells]
+    reach = [[abs(end(values(cell)) - mean) for cell, mean in zip(cells, means, strict=True)] for end in (min, max)]
+    axes.errorbar(places, means, reach, **{"marker": "o", "markersize": 4, "linestyle": ""} | look)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.set_ylabel("test accuracy")
+    axes.grid(axis="y", alpha=0.3)
+
+
+def draw_privacy(axes: Any) -> None:
+    cells = by(read("privacy"), "budget")
+    for side, colour in (("server", BLUE), ("client", ORANGE)):
+        own = {float(name.split()[1]): rows for name, rows in cells.items() if name.startswith(side)}
+        _dots(axes, list(own), list(own.values()), color=colour, linestyle="-", label=f"noise added by the {side}")
+    axes.axhline(statistics.mean(values(cells["no privacy"])), color=GREY, linestyle=":", label="no privacy")
+    axes.set_xscale("log")
+    axes.set_xticks([1, 2, 4, 8], ["1", "2", "4", "8"])
+    axes.minorticks_off()
+    axes.set_xlabel("ε, at δ = 1e-5")
+
+
+def draw_attacks(axes: Any) -> None:
+    for index, (rule, rows) in enumerate(by(read("attacks"), "rule").items()):
+        cells = by(rows, "attack")
+        places = [place + 0.12 * (index - 2.5) for place in range(len(cells))]
+        _dots(axes, places, list(cells.values()), marker="osD^vP"[index], label=rule)
+        axes.set_xticks(range(len(cells)), list(cells))
+
+
+def draw_compression(axes: Any) -> None:
+    sent = {row["codec"]: int(row["sent"]) / 1000 for row in read("wire")}
+    for name, rows in by(read("compression"), "codec").items():
+        _dots(axes, [sent[name]], [rows], label=name)
+    axes.set_xlim(left=0)
+    axes.set_xlabel("kB that a node sends in a round")
+
+
+def main() -> None:
+    for page in DOCS.glob("*.md"):
+        page.write_text(with_tables(page.read_text()))
+    (DOCS / "figures").mkdir(exist_ok=True)
+    with matplotlib.style.context(["default", STYLE]):
+        for draw in (draw_privacy, draw_attacks, draw_compression):
+            figure = Figure(figsize=(6.4, 3.2), layout="constrained")
+            draw(figure.add_subplot())
+            figure.legend(loc="outside upper center", ncols=4 if draw is draw_compression else 3)
+            figure.savefig(DOCS / "figures" / f"{draw.__name__.removeprefix('draw_')}.svg", metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()
