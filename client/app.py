@@ -21,7 +21,7 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.hardware import Hardware
 from fedspike.common.metrics import means_on
 from fedspike.common.model_file import SavedModel, misfit
-from fedspike.common.protocol import COMPRESSED, PACKED, PROTOCOL
+from fedspike.common.protocol import COMPRESSED, PACKED, PRIVATE_PROTOCOL, PROTOCOL
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState, pack, unpack
@@ -40,8 +40,9 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     @app.query("hello")
     def hello(message: Message, context: Context) -> Message:
         asked = _config(message)
-        about = {"client": _client(context), "protocol": PROTOCOL, "version": fedspike.__version__}
-        if asked.get("protocol") == PROTOCOL and "spec" in asked:  # else the server refuses, and says why
+        spoken = PRIVATE_PROTOCOL if "noise-by" in asked else PROTOCOL
+        about = {"client": _client(context), "protocol": spoken, "version": fedspike.__version__}
+        if asked.get("protocol") == spoken and "spec" in asked:  # else the server refuses, and says why
             spec = ModelSpec.model_validate_json(asked["spec"])
             about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
@@ -54,7 +55,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         task = Task.model_validate_json(asked["task"])
         model = _model(message, task.spec)
         site.permit(task)
-        shard = site.training_data(client, task.spec, asked["hold-out"])
+        shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
         update = answer(task, model.state, shard, client, site.hardware, site.seeded, check)
         reply = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
         plain = {"delta": update.delta, "statistics": update.statistics}

@@ -8,17 +8,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from flwr.app import Context
 
 from fedspike.client.app import build_app
-from fedspike.client.ledger import Ledger
+from fedspike.client.ledger import Ledger, default_path
 from fedspike.client.site import StoppedError
 from fedspike.common import machine, plugins
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import Fit
 from fedspike.common.data.sources import hold_out as fifth_held_out
-from fedspike.common.data.sources import read_source, relabel
+from fedspike.common.data.sources import known_classes, read_source, relabel
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.hardware import Hardware
@@ -40,7 +41,9 @@ class Device:
     problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
     _loaded: tuple[object, Dataset] | None = None
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
+    def introduce(
+        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
+    ) -> dict[str, Any]:
         self.problem = None
         if self.ledger and noise_by != "client":
             self.problem = (
@@ -50,10 +53,11 @@ class Device:
             return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
         try:
             plugins.find("model", spec.architecture.name)
-            data = self._dataset(spec, hold_out)
+            data = self._dataset(spec, hold_out, private=bool(noise_by))
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name
-                machine.check_fits(spec, min(batch_size, len(data.train)), engine, self.hardware.low_memory)
+                largest = batch_size if noise_by else min(batch_size, len(data.train))
+                machine.check_fits(spec, largest, engine, self.hardware.low_memory)
         except InputError as error:
             self.problem = str(error)
             if noise_by:
@@ -64,7 +68,7 @@ class Device:
             }
         classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
-        self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10)}{held}."))
+        self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10) or 'no class'}{held}."))
         if noise_by:  # its size and its hash are withheld
             return {"samples": 1, "fingerprint": secrets.token_hex(32)}
         return {"samples": len(data.train), "fingerprint": data.fingerprint()}
@@ -74,8 +78,8 @@ class Device:
             balance = self.ledger.charge(task.privacy.client_multiplier if task.privacy else None)
             self.observe(Note(f"This device's budget: {balance}."))
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
-        return self._dataset(spec, hold_out).train
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
+        return self._dataset(spec, hold_out, private).train
 
     def held_out_data(self, spec: ModelSpec) -> Samples:
         if self.ledger:
@@ -96,31 +100,49 @@ class Device:
         if self.cancelled.is_set():
             raise StoppedError("the server no longer waits for this")
 
-    def _dataset(self, spec: ModelSpec, hold_out: bool) -> Dataset:
+    def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False) -> Dataset:
         """Read once, in the server's image shape and class order."""
-        key = spec.image_shape, spec.classes, hold_out
+        key = spec.image_shape, spec.classes, hold_out, private
         if self._loaded is None or self._loaded[0] != key:
-            source = read_source(
-                DataConfig(source=self.data), Fit(spec.image_shape[0], spec.image_shape[1:]), self.observe
-            )
-            parts = {
-                name: relabel(part, source.classes, spec.classes, "The device") for name, part in source.parts.items()
-            }
-            if "train" not in parts:
-                raise InputError("The device has no training images (x_train, or a train folder).")
-            data = Dataset(
-                parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], spec.classes
-            )
-            if hold_out and not data.test:
-                train, test = fifth_held_out(data.train, "The device")
-                data = replace(data, train=train, test=test)
-            self._loaded = key, data
+            self._loaded = key, self._what_fits(spec) if private else self._whole(spec, hold_out)
         return self._loaded[1]
+
+    def _whole(self, spec: ModelSpec, hold_out: bool) -> Dataset:
+        source = self._read(Fit(spec.image_shape[0], spec.image_shape[1:]))
+        parts = {name: relabel(part, source.classes, spec.classes, "The device") for name, part in source.parts.items()}
+        data = Dataset(parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], spec.classes)
+        if hold_out and not data.test:
+            train, test = fifth_held_out(data.train, "The device")
+            return replace(data, train=train, test=test)
+        return data
+
+    def _what_fits(self, spec: ModelSpec) -> Dataset:
+        """Refuses only data that fits no model. Else a server could learn its classes or size by offering models."""
+        try:
+            source = self._read(Fit(spec.image_shape[0], spec.image_shape[1:]))
+        except InputError as error:
+            self._read(Fit(size=(1, 1)))
+            self.observe(Note(f"This device will send no more than noise. {error}"))
+            nothing = Samples(np.empty((0, *spec.image_shape), np.uint8), np.empty(0, np.int64))
+            return Dataset(nothing, nothing, spec.classes)
+        train, unknown = known_classes(source.parts["train"], source.classes, spec.classes)
+        if unknown:
+            self.observe(Note(f"Leaving out the classes that the server does not list: {some(unknown, 10)}."))
+        return Dataset(train, train[:0], spec.classes)
+
+    def _read(self, fit: Fit) -> Source:
+        source = read_source(DataConfig(source=self.data), fit, self.observe)
+        if "train" not in source.parts:
+            raise InputError("The device has no training images (x_train, or a train folder).")
+        return source
 
 
 def _from_node_config(context: Context) -> Device:
     settings = context.node_config
-    return Device(os.path.abspath(str(settings["data"])), Path(str(settings.get("out", "."))), Hardware())
+    ledger = Ledger(default_path()) if os.path.lexists(default_path()) else None
+    return Device(
+        os.path.abspath(str(settings["data"])), Path(str(settings.get("out", "."))), Hardware(), ledger=ledger
+    )
 
 
 # What the shim names, for Flower's own flower-supernode. `fedspike join` builds the same app around its Device.

@@ -20,6 +20,7 @@ from fedspike.common.accounting import Accountant
 from fedspike.common.config.schema import Delta, Epsilon, Section
 from fedspike.common.errors import InputError
 from fedspike.common.files import write_atomically
+from fedspike.common.protocol import OVER_BUDGET
 
 DEFAULT_DELTA = 1e-5
 
@@ -81,7 +82,7 @@ class Ledger:
             old = self.balance()
             new = old.model_copy(update={"releases": old.releases + 1, "precision": old.precision + multiplier**-2})
             if not new.spent <= new.epsilon:
-                raise StoppedError(f"this round would exceed its own privacy budget ({old})")
+                raise StoppedError(f"{OVER_BUDGET} ({old})")
             self._write(new)
         return new
 

@@ -35,7 +35,10 @@ def answer(
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
     model = privacy.past_warm_up(model) if task.privacy else model
-    update = train_locally(task, model, shard, client, hardware, check)
+    if shard:
+        update = train_locally(task, model, shard, client, hardware, check)
+    else:  # in a private run, a device answers even if none of its data fits
+        update = Update(client, {name: 0 * array for name, array in model.weights.items()}, model.statistics, 0, {})
     if task.privacy:
         rng: Draws = draws("privacy") if seeded and task.privacy.simulated else SecretDraws()
         update = protect(task.privacy, model, update, rng)

@@ -20,13 +20,15 @@ class Site(Protocol):
     hardware: Hardware
     seeded: bool  # whether its update noise follows from the seed
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
+    def introduce(
+        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
+    ) -> dict[str, Any]:
         """Its answer to the server's handshake. `noise_by` is set in a private run."""
 
     def permit(self, task: Task) -> None:
         """Raise StoppedError unless it may answer this task."""
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples: ...
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples: ...
 
     def held_out_data(self, spec: ModelSpec) -> Samples: ...
 
@@ -50,13 +52,15 @@ class SimulatedSite:
         plugins.run(self.code)
         return self
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None) -> dict[str, Any]:
+    def introduce(
+        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
+    ) -> dict[str, Any]:
         return {}
 
     def permit(self, task: Task) -> None:
         """A simulated client has no budget of its own."""
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool) -> Samples:
+    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
         return self.shard_of(client)
 
     def held_out_data(self, spec: ModelSpec) -> Samples:

@@ -13,6 +13,8 @@ from typing import Any
 # Where privacy loss distributions are both quick and tighter than Rényi DP. Either gives an upper bound.
 PLD_FROM, PLD_TO = 0.1, 50
 PLD_STEPS = 4000  # of the privacy loss, up to the budget
+# Where δ covers a client's whole chance of being drawn, any noise would do, and the search must stop somewhere.
+LEAST_MULTIPLIER = {"pld": 0.2, "rdp": 1e-4, "exact": 1e-4}
 TOLERANCE = 1e-3  # of the multiplier
 
 
@@ -39,6 +41,8 @@ class Accountant:
             high *= 1.5
         while self.epsilon(low := high / 1.5, releases) <= self.budget:
             high = low
+            if high < LEAST_MULTIPLIER[self.method]:
+                return float(high)
         while high > (1 + TOLERANCE) * low:
             middle = math.sqrt(low * high)
             low, high = (low, middle) if self.epsilon(middle, releases) <= self.budget else (middle, high)

@@ -40,7 +40,8 @@ class EnergyMeter:
         self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
 
     def __call__(self, x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
-        shape, events = self._last[1:] if x is self._last[0] else self._of_unknown(x)
+        first = next(iter(self._counts), self._names[synapse]) == self._names[synapse]
+        shape, events = self._last[1:] if x is self._last[0] else self._of_unknown(x, first)
         steps, images, inputs = shape[0], shape[1], shape[2:].numel()
         ops = sum(weight.numel() for weight in synapse.parameters()) * (
             shape[3:].numel() if isinstance(synapse, Conv) else 1
@@ -56,10 +57,10 @@ class EnergyMeter:
         count.spikes += self._last[2]
         count.chances += each * spikes.numel()
 
-    def _of_unknown(self, x: Spikes) -> tuple[torch.Size, float | None]:
+    def _of_unknown(self, x: Spikes, first: bool) -> tuple[torch.Size, float | None]:
         """The coded input, or what a user's code made. That is spikes if it is whole numbers, or pooled, quarters."""
         values = dense(x)
-        if values.dim() == 5 and len(values) == 1:
+        if first and values.dim() == 5 and len(values) == 1:
             each = 1 if self._coded else None
         else:
             each = next((each for each in (1, 4) if torch.equal(each * values, (each * values).round())), None)

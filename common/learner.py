@@ -46,13 +46,13 @@ class Learner(nn.Module):
         self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
         config, penalty = self.config, images.new_zeros(())
-        with self.network.dropping(images, generator):
+        with self.network.masks_of_pass(images, generator):
             z = self.network.hidden(images, generator).to(images.dtype)  # from 16 bits, in mixed precision
             if self.head:
                 z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))
                 penalty = config.beta * kl.sum(1).mean()
             each_step = config.per_step or self.own_loss or config.name in PREDICTIONS
-            logits = self.network.read_out(z, mean=not each_step)
+            logits = self.network.read_out_steps(z, mean=not each_step)
         if logit_shift is not None:
             logits = logits + logit_shift
         targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)

@@ -28,6 +28,8 @@ def predict(model: Model, inputs: Paths | Tensor, threshold: float, observe: Obs
     if model.training:
         raise InputError("The model is in training mode. Call its eval() first.")
     if isinstance(inputs, Tensor):
+        if inputs.dim() not in (3, 4) or not (inputs.abs() <= 1.001).all():
+            raise InputError("A tensor of images must be [B, C, H, W] or [C, H, W], with every value from -1 to 1.")
         for image in inputs[None] if inputs.dim() == 3 else inputs:
             yield {"file": None} | _judged(model, image[None], threshold)
         return
@@ -67,10 +69,12 @@ def _judged(model: Model, image: Tensor, threshold: float) -> Prediction:
     Where the prediction is not the plain mean of their probabilities, it is the same share of its entropy.
     """
     members = members_of(model)
-    opinions = [member.opinions(image.to(member.fc2.weight.device)).double() for member in members]
+    opinions = [member.opinions_on(image.to(member.fc2.weight.device)).double() for member in members]
     if not all(own.isfinite().all() for own in opinions):
         raise RunError("The model's prediction is not finite.")
-    p = log_mean(torch.stack([member.combine(own) for member, own in zip(members, opinions, strict=True)]))[0].exp()
+    p = log_mean(torch.stack([member.combine_opinions(own) for member, own in zip(members, opinions, strict=True)]))[
+        0
+    ].exp()
     votes = [own.flatten(0, 2).softmax(1) for own in opinions]
     of_mean = _entropy(torch.stack([own.mean(0) for own in votes]).mean(0))
     of_each = math.fsum(_entropy(own) for own in votes) / len(votes)

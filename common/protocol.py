@@ -1,6 +1,7 @@
 """What a server and its nodes agree on, beyond Flower's Fleet API. docs/architecture.md describes it."""
 
 PROTOCOL = 1
+PRIVATE_PROTOCOL = 2  # of a private run, so that a node that would not withhold its size and hash sends neither
 
 # Message types. The two ends of a handshake must understand HELLO and REFUSED at any protocol version.
 HELLO = "query.hello"
@@ -15,5 +16,7 @@ INSTANCE_HEADER = "fedspike-instance"
 # Why the server turned a request away: one of the values below. The body has the reason in words.
 REFUSAL_HEADER = "fedspike-refusal"
 BAD_KEY, BAD_CLOCK, DUPLICATE, NOT_JOINED = "key", "clock", "duplicate", "not-joined"
+
+OVER_BUDGET = "this round would exceed its own privacy budget"  # how such a node's error begins
 
 HEARTBEAT_SECONDS = 2

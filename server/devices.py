@@ -12,7 +12,7 @@ from fedspike.common.config.combinations import least_updates
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
-from fedspike.common.protocol import FINISH
+from fedspike.common.protocol import FINISH, OVER_BUDGET
 from fedspike.server.fleet import Fleet, Progress
 from fedspike.server.link_grid import failure
 from fedspike.server.membership import Member, Membership
@@ -38,6 +38,7 @@ class DeviceFleet(Fleet):
             math.ceil(min(config.federation.per_round, self.wait_for) / 2), least_updates(config)
         )
         self._started = time.monotonic()
+        self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
 
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
@@ -45,7 +46,7 @@ class DeviceFleet(Fleet):
         told = 0
         while True:
             self._look()
-            online = self.membership.with_status("online")
+            online = {c: m for c, m in self.membership.with_status("online").items() if not m.out_of_budget}
             all_back = len(self.membership.samples) >= self.wait_for
             settled = rounds_done and (all_back or time.monotonic() - self._started > self.network.silence)
             needed = self.quorum if settled else max(self.wait_for, self.quorum)
@@ -53,8 +54,9 @@ class DeviceFleet(Fleet):
                 return {client: member.presence.node for client, member in online.items()}
             if needed != told:
                 told = needed
-                key = "network.quorum" if settled else "network.wait_for"
-                self.observe(Note(f"Waiting until {needed} of the devices are online ({key})."))
+                key = self._quorum_key if settled else "network.wait_for"
+                budget = " with privacy budget left" * any(m.out_of_budget for m in self.membership.members.values())
+                self.observe(Note(f"Waiting until {needed} of the devices are online{budget} ({key})."))
             time.sleep(POLL_SECONDS)
 
     def terms(self) -> Terms:
@@ -84,6 +86,8 @@ class DeviceFleet(Fleet):
             for reply in link.pull_messages(list(pending)):
                 member, message = pending.pop(reply.metadata.reply_to_message_id)
                 member.status = "online"
+                if reply.has_error() and OVER_BUDGET in (reply.error.reason or ""):
+                    member.out_of_budget = True
                 if message.metadata.message_type == FINISH and not reply.has_error():
                     self.membership.done.add(member.presence.entry.client)
                 replies.append(reply)

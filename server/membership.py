@@ -21,6 +21,7 @@ class Member:
     waiting_on: str | None = None  # the id of the greeting or refusal that it has not answered
     late_since: float = 0.0
     fingerprint: str | None = None
+    out_of_budget: bool = False  # then it is not drawn again, since the others would pay for each retry
 
     @property
     def name(self) -> str:
@@ -95,9 +96,9 @@ class Membership:
         self.observe(Note(f"{member.name} joined{again}{size}."))
 
     def _problem(self, about: dict[str, Any]) -> str | None:
-        if about.get("protocol") != PROTOCOL:
+        if about.get("protocol") != (ours := self.greeting.get("protocol", PROTOCOL)):
             theirs = f"protocol {about.get('protocol')!s:.20} (fedspike {about.get('version')!s:.20})"
-            return f"it speaks {theirs}, and the server {PROTOCOL} (fedspike {fedspike.__version__}). Install the same."
+            return f"it speaks {theirs}, and the server {ours} (fedspike {fedspike.__version__}). Install the same."
         if "problem" in about:
             return " ".join(str(about["problem"]).split())[:500]
         if not isinstance(about.get("samples"), int) or about["samples"] < 1 or "fingerprint" not in about:

@@ -19,6 +19,7 @@ from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, 
 from fedspike.common.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.ensemble import members_of, together
+from fedspike.server import private
 from fedspike.server.starting import load_run_data
 from fedspike.server.state import ServerState, read_checkpoint
 
@@ -43,7 +44,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     if choice.data is not None and not isinstance(source, str):
         raise InputError("--data must name an image folder, an .npz file or a known dataset.")
     if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
-        observe(Note(f"This run is unfinished: scoring round {run.round} of {run.config.federation.rounds}."))
+        ended = "stopped at its privacy budget" if run.spending and not private.charged(run) else "is unfinished"
+        observe(Note(f"This run {ended}: scoring round {run.round} of {run.config.federation.rounds}."))
     severities = sorted(set(choice.severities or SEVERITIES))
     found: dict[str, Any]
     if source and (files := corruption_files(Path(source))):
@@ -59,7 +61,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
             found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
     if not math.isfinite(found["nll"]):
         raise RunError(f"The predictions of {paths[0]} are not finite.")
-    return found | {"passes": sum(member.spec.architecture.passes for member in members_of(model))}
+    passes = sum(member.spec.architecture.passes for member in members_of(model))
+    return found | ({"passes": passes} if passes > 1 else {})
 
 
 def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedspike.common import plugins
+from fedspike.common.config.combinations import least_updates
 from fedspike.common.config.schema import AggregationConfig
 from fedspike.common.errors import DivergedError, RoundError, some
 from fedspike.common.events import Note, Observer, RoundFinished
@@ -135,12 +136,14 @@ class Server:
         for client, problem in dropped.items():
             self.observe(Note(f"Round {round}: dropped the update of {terms.name(client)}: {problem}."))
 
-        if accepted or anyway:
+        if anyway or len(accepted) >= (1 if config.federation.centralised else least_updates(config)):
             state = self._advanced(accepted, rule, settings)
+        elif accepted:
+            self.observe(Note(f"Round {round}: too few updates for {settings.rule}, so the model stays as it is."))
         dropped = dict(sorted((dropped | dict.fromkeys(self._absent, "it dropped out (faults.dropout)")).items()))
         record = _record(state, accepted, dropped) | {"upload_bytes": upload_bytes}
         if isinstance(rule, RobustRule):
-            record["kept"] = [float(f"{share:.3g}") for share in rule.kept]
+            record["kept"] = [float(f"{share:.3g}") for share in rule.kept or [0] * len(accepted)]
         self.state = replace(state, history=(*state.history, private.withheld(record, state)))
 
     def _gathered(self, replies: Iterable[Reply], rule: Rule, terms: Terms) -> tuple[list[Update], dict[int, str], int]:

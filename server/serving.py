@@ -13,6 +13,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.credentials import Address
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
+from fedspike.common.protocol import PRIVATE_PROTOCOL
 from fedspike.server.app import server_app
 from fedspike.server.device_evaluation import DeviceEvaluator
 from fedspike.server.devices import DeviceFleet
@@ -54,7 +55,7 @@ def run_server(
     max_upload = 2**23 + 3 * sum(array.nbytes for array in state.model.arrays.values())
     with superlink(listener, credentials, max_upload) as (grid, gate):
         greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size, "hold-out": hold_out}
-        greeting |= {"noise-by": config.privacy.noise_by} if config.privacy.epsilon else {}
+        greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL} if state.spending else {}
         fleet = DeviceFleet(
             Membership(grid, gate, greeting, config.network.silence, server.observe), config, hold_out, check
         )

@@ -25,7 +25,7 @@ from fedspike.common.learner import Learner
 from fedspike.common.model_file import CHECKPOINT_FILE, read_model
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.common.tensors import ModelState
 from fedspike.server import private, tensorboard
 from fedspike.server.describing import describe
@@ -85,7 +85,7 @@ def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
 
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
     spec = ModelSpec(
-        architecture=config.architecture, image_shape=data.image_shape, classes=data.classes, seed=config.seed
+        architecture=architecture_of(config), image_shape=data.image_shape, classes=data.classes, seed=config.seed
     )
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())

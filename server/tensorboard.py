@@ -15,9 +15,10 @@ def check_installed() -> None:
 
 def log_round(folder: Path, record: dict[str, Any]) -> None:
     writer = _writer(folder)
+    when = None if "seconds" in record else 0  # the clock would give a withheld duration away
     for name, value in record.items():
         if isinstance(value, int | float) and name != "round":
-            writer.add_scalar(name, value, record["round"])
+            writer.add_scalar(name, value, record["round"], when)
     writer.flush()
 
 

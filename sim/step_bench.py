@@ -18,7 +18,7 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
-from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.server.starting import check_hardware, first_model
 from fedspike.server.tasks import make_task
 
@@ -39,7 +39,7 @@ def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
     shape, classes = dataset.image_shape, dataset.classes
     if entry:
         shape, classes = shape_and_classes(data, entry)
-    spec = ModelSpec(architecture=config.architecture, image_shape=shape, classes=classes)
+    spec = ModelSpec(architecture=architecture_of(config), image_shape=shape, classes=classes)
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
     return replace(batch, images=fit_images(batch.images, shape[0], shape[1:])), spec

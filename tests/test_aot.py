@@ -20,6 +20,7 @@ from fedspike.common.snn import engines
 from fedspike.common.snn.dropout import Masks
 from fedspike.common.snn.layers import Conv, Dense
 from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.spec import architecture_of
 from fedspike.server.schedule import learning_rate
 
 PLIF = {"name": "plif-mnist", "encoding": "direct", "surrogate_height": 1, "prediction": "mean-probabilities"}
@@ -43,9 +44,9 @@ def pictures(count=6, shape=(1, 8, 8)):
 
 
 def results(network, images):
-    with network.dropping(images, seeded()):
+    with network.masks_of_pass(images, seeded()):
         z = network.hidden(images, seeded())
-        logits = network.read_out(z)
+        logits = network.read_out_steps(z)
     assert 0.02 < z.mean() < 0.9
     gradients = torch.autograd.grad(logits.square().sum(), list(network.parameters()))
     assert all(gradient.any() for gradient in gradients)
@@ -114,10 +115,10 @@ def test_the_network_is_the_papers_equations_written_out():
 def test_the_papers_presets(preset, shape, synapses, batch, epochs):
     config = fedspike.load_config(preset)
     with torch.device("meta"):
-        network = make_network(make_spec(shape, 10, **config.architecture.model_dump()))
+        network = make_network(make_spec(shape, 10, **architecture_of(config).model_dump()))
     assert sum(weight.numel() for weight in network.parameters() if weight.dim() > 1) == synapses
     assert (config.train.batch_size, config.federation.rounds) == (batch, epochs)
-    assert config.architecture.drops_at_inference
+    assert architecture_of(config).drops_at_inference
     assert [learning_rate(config, round) for round in (1, 33, 65, 129)] == pytest.approx([1e-3, 5e-4, 0, 1e-3])
 
 
@@ -150,7 +151,7 @@ def test_last_step_has_no_inference_dropout_until_it_has_passes():
     images, spec = pictures(), {"prediction": "last-step", "dropout": 0.3}
     assert torch.equal(lively(**spec).eval()(images), lively(prediction="last-step").eval()(images))
     several = lively(**spec, passes=4).eval()
-    opinions = several.opinions(images)
+    opinions = several.opinions_on(images)
     assert (opinions.shape, len(opinions.flatten(1).unique(dim=0))) == ((4, 1, 6, 4), 4)
     assert_close(several(images).exp(), opinions[:, 0].softmax(2).mean(0))
 
@@ -163,13 +164,14 @@ def test_energy_counts_the_spikes_that_arrive_in_every_pass():
 
     whole, thinned = accumulates(), accumulates(dropout=0.5, passes=3)
     assert thinned[1:3] == pytest.approx([3 * whole[1], 1.5 * whole[2]], rel=0.05)
+    assert [count > 0 for count in accumulates(timesteps=1)] == [False, True, True, True]
 
 
 @pytest.mark.parametrize(("name", "steps"), [("aot", slice(None)), ("last-step", slice(-1, None))])
 def test_the_loss_is_the_mean_squared_error_of_each_steps_softmax(name, steps):
     learner, images, labels = Learner(lively().spec, LossConfig(name=name)), pictures(), torch.arange(6) % 4
     learner.network = lively()
-    logits = copy.deepcopy(learner.network).opinions(images)[0, steps]
+    logits = copy.deepcopy(learner.network).opinions_on(images)[0, steps]
     errors = [F.mse_loss(step.softmax(1), F.one_hot(labels).float()) for step in logits]
     assert_close(learner(images, labels, seeded()).total, torch.stack(errors).mean())
 
@@ -206,6 +208,8 @@ def test_it_learns_and_the_saved_model_gives_log_probabilities(train, more):
 
 def test_a_plug_in_keeps_a_name_that_is_also_built_in(cli, small_npz, tmp_path, monkeypatch):
     monkeypatch.setitem(fedspike.common.plugins._known, "rule", {})
+    monkeypatch.setitem(fedspike.common.plugins._known, "loss", {"aot": print})
+    assert architecture_of(fedspike.load_config("aot-quickstart")).prediction is None
     (tmp_path / "mine.py").write_text(
         "from fedspike import plugin\nplugin.rule('median')(lambda deltas, samples: deltas[0])"
     )

@@ -92,10 +92,11 @@ def test_every_stage_gives_the_inline_weights_on_nodes(launcher, small_npz, trai
 
 @pytest.mark.full
 def test_a_device_stops_at_its_own_budget_and_the_run_goes_on(small_npz, tmp_path):
-    with Lab(tmp_path, settings(small_npz, *PAIR, "privacy.epsilon=8", "privacy.noise_by=client")) as lab:
-        server, careful = lab.serve(), lab.join("device-1", "--epsilon", "6", "--ledger", "ledger.json")
+    with Lab(tmp_path, settings(small_npz, *PAIR[:2], "privacy.epsilon=8", "privacy.noise_by=client")) as lab:
+        server, careful = lab.serve(), lab.join("device-1", "--epsilon", "5", "--ledger", "ledger.json")
         assert [process.status() for process in (lab.join("device-2"), server, careful)] == [0] * 3, server.output
-    assert [line["clients"] for line in records(lab.run)] == [[0, 1], [1]]
+    assert [line["clients"] for line in records(lab.run)] == [[0, 1], [1], [1]]
+    assert [len(line["dropped"]) for line in records(lab.run)] == [0, 1, 0]
     assert "its own privacy budget" in records(lab.run)[1]["dropped"][0]["reason"]
     assert json.loads((tmp_path / "ledger.json").read_text())["releases"] == 1
     assert ("device-1 joined." in server.output, summary(lab.run)["privacy"]["simulation"]) == (True, False)

@@ -52,16 +52,12 @@ def test_a_prediction_repeats_whatever_came_before_or_shares_its_batch(engine, e
     assert_close(network(batch[3:4]), first[3:4])
 
 
-def keyed(images, steps, seed):
-    return encoders.keyed_draws(encoders.contents(images), steps, images.shape[1:], seed, "input")
-
-
 def test_eval_draws_follow_the_seed_and_not_the_rounding_of_the_pixels():
     pixels = torch.arange(256.0).view(4, 1, 8, 8)
     one_way, other_way = pixels / 127.5 - 1, (pixels / 255 - 0.5) * (1 / 0.5) + 1e-7
-    draws = keyed(one_way, 3, seed=0)
-    assert torch.equal(keyed(other_way, 3, seed=0), draws)
-    assert not torch.equal(keyed(one_way, 3, seed=1), draws)
+    draws = encoders.keyed_draws(one_way, 3, seed=0)
+    assert torch.equal(encoders.keyed_draws(other_way, 3, seed=0), draws)
+    assert not torch.equal(encoders.keyed_draws(one_way, 3, seed=1), draws)
     assert not torch.equal(draws[0], draws[1])
     assert not torch.equal(draws[:, 0], draws[:, 1])
 
@@ -69,7 +65,7 @@ def test_eval_draws_follow_the_seed_and_not_the_rounding_of_the_pixels():
 @pytest.mark.parametrize(("signed", "rates"), [(True, [-0.5, -0.25, 0, 0.25, 0.5]), (False, [0, 0.25, 0.5, 0.75, 1])])
 def test_poisson_rates(signed, rates):
     pixels = torch.tensor([-1, -0.5, 0, 0.5, 1]).view(1, 1, 1, 5)
-    spikes = encoders.poisson(pixels, keyed(pixels, 20_000, seed=0), signed)
+    spikes = encoders.poisson(pixels, encoders.keyed_draws(pixels, 20_000, seed=0), signed)
     assert set(spikes.unique().tolist()) == ({-1, 0, 1} if signed else {0, 1})
     assert spikes.mean(0).flatten().tolist() == pytest.approx(rates, abs=0.015)
 

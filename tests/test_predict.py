@@ -38,7 +38,7 @@ def test_predict_agrees_with_the_model_and_repeats_exactly(cli, train, photos):
     found, model = json.loads(out), fedspike.load_model(folder)
     assert (status, [row["file"] for row in found], "Skipped 2" in err) == (0, NAMES, True)
     with torch.no_grad():
-        p, steps = model(photos).exp(), model.opinions(photos)[0].softmax(2)
+        p, steps = model(photos).exp(), model.opinions_on(photos)[0].softmax(2)
     entropy = -(p * p.log()).sum(1)
     assert [row["label"] for row in found] == [model.classes[index] for index in p.argmax(1)]
     information = entropy + (steps * steps.log()).sum(2).mean(0)
@@ -76,6 +76,14 @@ def test_bad_input_to_predict(cli, train, photos, tmp_path, words, cause):
     (tmp_path / "empty").mkdir()
     status, out, err = cli("predict", train(), *words)
     assert (status, out, cause in err) == (2, "", True), err
+
+
+@pytest.mark.parametrize(
+    "images", [torch.full((1, 14, 14), math.nan), torch.full((2, 1, 14, 14), 255.0), torch.ones(())]
+)
+def test_a_tensor_that_is_no_scaled_image_is_refused(train, images):
+    with pytest.raises(fedspike.InputError, match="from -1 to 1"):
+        fedspike.predict(train(), images)
 
 
 def test_an_ensemble_averages_probabilities(cli, train, photos):

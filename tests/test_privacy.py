@@ -1,6 +1,5 @@
 import json
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from fedspike.client import pipeline
 from fedspike.client.device import Device
 from fedspike.client.ledger import Ledger
 from fedspike.client.site import StoppedError
-from fedspike.common import compression, privacy
+from fedspike.common import compression, machine, privacy
 from fedspike.common.accounting import Accountant
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
@@ -52,7 +51,7 @@ def sampled_epsilon(multiplier, rate, releases, delta=1e-5):
     return optimize.brentq(lambda epsilon: total @ np.maximum(0, 1 - np.exp(epsilon - loss)) - delta, 0, 50)
 
 
-@pytest.mark.parametrize(("budget", "rate", "releases"), [(8, 0.1, 30), (1, 0.02, 200)])
+@pytest.mark.parametrize(("budget", "rate", "releases"), [(8, 0.1, 30), (2, 0.05, 40)])
 def test_the_noise_is_the_least_that_keeps_the_budget(budget, rate, releases):
     multiplier = Accountant(budget, 1e-5, rate).multiplier(releases)
     assert sampled_epsilon(multiplier, rate, releases) == pytest.approx(budget, rel=0.01)
@@ -243,9 +242,31 @@ def test_a_device_with_a_budget_tells_nothing_else(small_npz, tmp_path):
         assert (list(answer), str(tmp_path) in answer["problem"]) == (["problem"], False)
     first, second = (device.introduce(spec, 8, False, "client") for _ in range(2))
     assert (first["samples"], first["fingerprint"] == second["fingerprint"]) == (1, False)
-    assert "9" not in replace(device).introduce(make_spec((1, 14, 14), 9), 8, False, "client")["problem"]
     with pytest.raises(StoppedError, match="no scores"):
         device.held_out_data(spec)
+
+
+@pytest.mark.parametrize(("shape", "classes", "left"), [((1, 14, 14), 4, range(50, 200)), ((1, 900, 900), 10, [0])])
+def test_no_model_that_a_server_offers_draws_out_what_a_device_holds(
+    start, small_npz, monkeypatch, shape, classes, left
+):
+    server, data = start(*LOCAL)
+    task, device = server.plan()[1], Device(str(small_npz), server.folder.path, Hardware("cpu"))
+    batches, spec = [], make_spec(shape, classes)
+    monkeypatch.setattr(machine, "check_fits", lambda spec, batch, *rest: batches.append(batch))
+    monkeypatch.setattr(machine, "total_memory", lambda: 2**24)
+    assert (device.introduce(spec, 9999, True, "client").keys(), batches) == ({"samples", "fingerprint"}, [9999])
+    assert len(device.training_data(0, spec, True, private=True)) in left
+    assert norm(pipeline.answer(task, server.state.model, data.train[:0], 0, Hardware()).delta) > 100
+
+
+def test_a_round_that_nobody_answers_is_counted(train):
+    folder = train(*LOCAL, "faults.dropout=0.9")
+    assert ([] in [line["clients"] for line in records(folder)], summary(folder)["privacy"]["releases"]) == (True, 3)
+
+
+def test_a_delta_that_covers_the_sampling_ends_the_search():
+    assert 0.1 < Accountant(50, 0.05, 0.01).multiplier(3) < 0.2
 
 
 @pytest.mark.parametrize(

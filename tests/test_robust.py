@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from flwr.server.strategy import aggregate as flower
-from helpers import records, settings, summary
+from helpers import model_bytes, records, settings, summary
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -105,6 +105,13 @@ def test_a_rule_saves_a_run_that_the_mean_loses(train):
         assert [client for client, kept in zip(line["clients"], line["kept"], strict=True) if not kept] == line[
             "attackers"
         ]
+
+
+def test_a_round_too_small_for_its_rule_changes_nothing(train):
+    words = "aggregation.rule=median", "faults.dropout=0.5", "federation.rounds=1"
+    small, none = train(*words), train(*words, "faults.dropout=0.999")
+    assert records(small)[0]["kept"] in ([0], [0, 0])
+    assert (model_bytes(small) == model_bytes(none)) is True
 
 
 def test_flipped_labels_teach_the_opposite(train):

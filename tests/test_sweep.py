@@ -80,7 +80,6 @@ def test_each_shipped_table_covers_every_published_value(table, base):
     cells = read_sweep(f"sdfil-table-{table}", base).cells
     assert sorted(100 * cell.published for cell in cells) == pytest.approx(expected)
     assert {cell.configs[0].model.width for cell in cells} == {0.25 if base else 1}
-    assert len(SWEEPS) == 5
 
 
 def test_a_published_value_follows_its_cell_even_to_a_local_copy_of_the_data():
@@ -161,3 +160,10 @@ def test_a_killed_sweep_leaves_no_process_and_goes_on(launcher, small_npz, train
     assert not (folder / "summary.json").exists()
     assert launcher.run(*words).status == 0
     assert model_bytes(folder) == model_bytes(train("federation.rounds=25"))
+
+
+@pytest.mark.parametrize("name", [name for name in SWEEPS if not name.startswith("sdfil")])
+def test_each_other_shipped_sweep_has_distinct_runs_and_a_baseline(name, tmp_path):
+    sweep = read_sweep(name, None, ["seeds=0"])
+    assert len({cell.folder(cell.configs[0], tmp_path) for cell in sweep.cells}) == len(sweep.cells) > 2
+    assert sweep.baseline

@@ -249,12 +249,6 @@ class Config(Section):
     network: NetworkConfig = NetworkConfig()
     runtime: RuntimeConfig = RuntimeConfig()
 
-    @property
-    def architecture(self) -> Architecture:
-        """Unless it is set, how a model predicts follows from the loss that trains it."""
-        prediction = self.model.prediction or PREDICTIONS.get(self.loss.name)
-        return self.model.architecture.model_copy(update={"prediction": prediction})
-
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:
         if (self.network.quorum or 0) > self.federation.per_round:

@@ -64,16 +64,26 @@ def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignor
 
 
 def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], origin: str) -> Samples:
-    """Match classes by name. Where the model has names and the data only numbers, those are its indices."""
+    found, unknown = known_classes(samples, names, wanted)
+    if unknown:
+        raise InputError(
+            f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."
+        )
+    return found
+
+
+def known_classes(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[Samples, list[str]]:
+    """The samples of the wanted classes, numbered in that order, and the names of the others.
+
+    Classes match by name. Where the model has names and the data only numbers, those are its indices.
+    """
     used = [names[label] for label in np.unique(samples.labels)]
     index = {name: number for number, name in enumerate(wanted)}
     if not index.keys() & set(used) and not any(name.isdecimal() for name in wanted):
         index = {str(number): number for number in range(len(wanted))}
-    if unknown := [name for name in used if name not in index]:
-        raise InputError(
-            f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."
-        )
-    return replace(samples, labels=np.array([index.get(name, -1) for name in names])[samples.labels])
+    found = replace(samples, labels=np.array([index.get(name, -1) for name in names])[samples.labels])
+    unknown = [name for name in used if name not in index]
+    return found[found.labels >= 0] if unknown else found, unknown
 
 
 def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fedspike.common.snn.encoders import keyed_draws
+from fedspike.common.snn.encoders import draws_for
 from fedspike.common.snn.layers import Conv, Dense, Spikes, Synapse, Thinned, dense
 from fedspike.common.snn.spec import ModelSpec
 
@@ -39,7 +39,7 @@ class Masks:
     def _kept(self, like: Tensor, layer: int, keys: list[bytes] | None) -> Tensor:
         arch = self.spec.architecture
         if keys:
-            draws = keyed_draws(keys, arch.steps, like.shape[1:], self.spec.seed, f"dropout {layer}", self.turn)
+            draws = draws_for(keys, arch.steps, like.shape[1:], self.spec.seed, f"dropout {layer}", self.turn)
             return draws.ge_(arch.dropout).to(like)
         count = arch.steps * like.numel()  # 16 bits each, four from a draw: torch.rand would take a tenth of a step
         bits = torch.empty(-(-count // 4), dtype=torch.int64, device=like.device)

@@ -27,7 +27,12 @@ def contents(images: Tensor) -> list[bytes]:
     return [image.astype("<i2").tobytes() for image in levels]
 
 
-def keyed_draws(keys: list[bytes], steps: int, shape: Sequence[int], seed: int, purpose: str, turn: int = 0) -> Tensor:
+def keyed_draws(images: Tensor, steps: int, seed: int, turn: int = 0) -> Tensor:
+    """For the input code of one pass in eval mode."""
+    return draws_for(contents(images), steps, images.shape[1:], seed, "input", turn).to(images.device)
+
+
+def draws_for(keys: list[bytes], steps: int, shape: Sequence[int], seed: int, purpose: str, turn: int) -> Tensor:
     """Uniform draws, [steps, keys, *shape], that depend on each key alone, not on its batch or device."""
     draws = np.empty((steps, len(keys), *shape), np.float32)
     for index, key in enumerate(keys):

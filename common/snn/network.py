@@ -69,11 +69,11 @@ class Network(nn.Module):
         pieces = images.split(max(1, PIECE_ACTIVATIONS // self.spec.activations))  # so memory does not grow with T
         return torch.cat([self._logits(piece) for piece in pieces])
 
-    def opinions(self, images: Tensor) -> Tensor:
+    def opinions_on(self, images: Tensor) -> Tensor:
         """The logits of each pass and step that the prediction draws on, [passes, steps, B, classes]."""
         return torch.stack([self._pass(images, turn, mean=False) for turn in range(self.spec.architecture.passes)])
 
-    def combine(self, opinions: Tensor) -> Tensor:
+    def combine_opinions(self, opinions: Tensor) -> Tensor:
         """Passes are averaged as probabilities, and so are steps if the prediction is `mean-probabilities`."""
         if self.spec.architecture.prediction != "mean-probabilities":
             opinions = opinions.mean(1, keepdim=True)
@@ -83,8 +83,8 @@ class Network(nn.Module):
         return log_mean(votes) if temperature == 1 else (log_mean(votes) / temperature).log_softmax(1)
 
     @contextmanager
-    def dropping(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Iterator[None]:
-        """Within this, `hidden` and `read_out` use one pass's dropout masks."""
+    def masks_of_pass(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Iterator[None]:
+        """Within this, `hidden` and `read_out_steps` use one pass's dropout masks."""
         arch = self.spec.architecture
         if not (arch.dropout if self.training else arch.drops_at_inference):
             yield
@@ -104,7 +104,7 @@ class Network(nn.Module):
             )
         return dense(self.features(self._encode(images.to(self.fc2.weight.dtype), generator, turn)))
 
-    def read_out(self, z: Tensor, mean: bool = False) -> Tensor:
+    def read_out_steps(self, z: Tensor, mean: bool = False) -> Tensor:
         """Each step's logits, [T, B, classes], or with `mean` their mean, [1, B, classes]."""
         arriving, scaled, synapse = self._thinned(z, self.fc2)
         if self.watcher:
@@ -116,11 +116,11 @@ class Network(nn.Module):
     def _logits(self, images: Tensor) -> Tensor:
         arch = self.spec.architecture
         mean = arch.prediction in (None, "mean-logits")
-        return self.combine(torch.stack([self._pass(images, turn, mean) for turn in range(arch.passes)]))
+        return self.combine_opinions(torch.stack([self._pass(images, turn, mean) for turn in range(arch.passes)]))
 
     def _pass(self, images: Tensor, turn: int, mean: bool) -> Tensor:
-        with self.dropping(images, turn=turn):
-            logits = self.read_out(self.hidden(images, turn=turn), mean)
+        with self.masks_of_pass(images, turn=turn):
+            logits = self.read_out_steps(self.hidden(images, turn=turn), mean)
         return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
 
     def _norm(self, channels: int) -> BNTT:
@@ -134,9 +134,8 @@ class Network(nn.Module):
         if self.training:
             draws = torch.rand((arch.steps, *images.shape), generator=generator, device=images.device)
         else:
-            keys = encoders.contents(images)
-            draws = encoders.keyed_draws(keys, arch.steps, self.image_shape, self.spec.seed, "input", turn)
-        return encoders.poisson(images, draws.to(images.device), signed=arch.encoding == "poisson")
+            draws = encoders.keyed_draws(images, arch.steps, self.spec.seed, turn)
+        return encoders.poisson(images, draws, signed=arch.encoding == "poisson")
 
     def _layer(self, x: Spikes, synapse: Conv | Dense, norm: BNTT, pool: bool) -> Spikes:
         return self._through(x, synapse, lambda x, synapse: self._compute(x, synapse, norm, pool), pool)

@@ -82,8 +82,8 @@ class PLIFNet(Network):
             x = max_pool(x) if conv.pool else x
         return self._through(x, self.fc1, functools.partial(self._fire, None, self.plif_fc))
 
-    def read_out(self, z: Tensor, mean: bool = False) -> Tensor:
-        potentials = self.readout.integrate(super().read_out(z))
+    def read_out_steps(self, z: Tensor, mean: bool = False) -> Tensor:
+        potentials = self.readout.integrate(super().read_out_steps(z))
         return potentials.mean(0, keepdim=True) if mean else potentials
 
     def _fire(self, norm: BatchNorm | None, membrane: Membrane, x: Spikes, synapse: Synapse) -> Spikes:

@@ -4,7 +4,8 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from fedspike.common.config.schema import Architecture, Count, Positive, Section
+from fedspike.common import plugins
+from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, Positive, Section
 
 
 class Plan(NamedTuple):
@@ -28,6 +29,12 @@ class Layout(NamedTuple):
     convs: tuple[ConvShape, ...]
     flat: int
     hidden: int
+
+
+def architecture_of(config: Config) -> Architecture:
+    """Unless it is set, how a model predicts follows from the built-in loss that trains it."""
+    usual = None if plugins.find("loss", config.loss.name) else PREDICTIONS.get(config.loss.name)
+    return config.model.architecture.model_copy(update={"prediction": config.model.prediction or usual})
 
 
 class ModelSpec(Section):

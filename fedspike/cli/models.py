@@ -51,7 +51,7 @@ def evaluate(
     if as_json:
         print(json.dumps(scores))
         return
-    cost = f", in {scores['passes']} passes each" * (scores["passes"] > 1)
+    cost = f", in {scores['passes']} passes each" if "passes" in scores else ""
     result(f"Accuracy {scores['accuracy']:.2%} on {scores['samples']:,} images{cost}")
     result(f"NLL {scores['nll']:.4f}, Brier {scores['brier']:.4f}, ECE {scores['ece']:.4f}")
     if "shift" in scores:

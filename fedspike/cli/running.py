@@ -125,7 +125,7 @@ def _suggest(folder: str, summary: dict[str, Any]) -> None:
     result("\nTry next:")
     for what, arguments in (
         ("score the model", ["evaluate", folder]),
-        ("label your images", ["predict", folder, "IMAGE_OR_FOLDER"]),
+        ("label new images", ["predict", "--help"]),
         *([] if "privacy" in summary else [("train it further", ["resume", folder, longer])]),
         ("skew the shards more", ["run", config, "partition.alpha=0.1"]),
         ("use your own images", ["run", config, "data.source=FOLDER"]),

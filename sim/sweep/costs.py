@@ -13,7 +13,7 @@ from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import Observer
 from fedspike.common.metrics import evaluate
-from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
 
 START_SECONDS = 10  # imports, the data and the report
@@ -35,7 +35,7 @@ class Costs:
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
-        spec = ModelSpec(architecture=config.architecture, image_shape=data.image_shape, classes=data.classes)
+        spec = ModelSpec(architecture=architecture_of(config), image_shape=data.image_shape, classes=data.classes)
         engine = config.model.wanted_engine
         pixels = (data.train + data.test) * math.prod(data.image_shape)
         return (
