@@ -10,13 +10,17 @@ import statistics
 import numpy as np
 
 from fedspike.common.config.schema import AggregationConfig
+from fedspike.common.privacy import changes
 from fedspike.common.tensors import Arrays, ModelState, norm
 from fedspike.common.update import Update
 
+FAR = 10  # times the median change of the running statistics; an update's are left out beyond it
+
 
 class RobustRule:
-    def __init__(self, config: AggregationConfig) -> None:
-        self._config = config
+    def __init__(self, config: AggregationConfig, received: Arrays | None = None) -> None:
+        """`received` are the running statistics that the clients started from, unless they send changes."""
+        self._config, self._received = config, received
         self._updates: list[Update] = []
         self.kept: list[float] = []  # from 0 to 1, in the order of the clients; known after `result`
 
@@ -41,7 +45,14 @@ class RobustRule:
             chosen = krum_order(deltas, hostile)[: 1 if rule == "krum" else count - hostile]
             self.kept = [float(index in chosen) for index in range(count)]
             delta = _combined(deltas, np.array(self.kept) / len(chosen))
-        return ModelState(delta, trimmed_mean([update.statistics for update in updates], trim)[0])
+        near = self._near([update.statistics for update in updates])
+        return ModelState(delta, trimmed_mean(near, min(trim, (len(near) - 1) // 2))[0])
+
+    def _near(self, claims: list[Arrays]) -> list[Arrays]:
+        """A median fails in a round that is half hostile, and the model then predicts by its result for many rounds."""
+        lengths = [norm(changes(claim, self._received) if self._received else claim) for claim in claims]
+        limit = FAR * statistics.median_low(lengths)
+        return [claim for claim, length in zip(claims, lengths, strict=True) if not length > limit]
 
 
 def trimmed_mean(vectors: list[Arrays], trim: int) -> tuple[Arrays, list[float]]:

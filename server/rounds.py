@@ -189,7 +189,9 @@ def _rule(state: ServerState, settings: AggregationConfig) -> Rule:
         return private.NoisySum(state)
     if plugins.find("rule", settings.rule):
         return OwnRule(state.model, settings.rule)
-    return WeightedMean(state.model) if settings.rule == "weighted-mean" else RobustRule(settings)
+    if settings.rule == "weighted-mean":
+        return WeightedMean(state.model)
+    return RobustRule(settings, None if state.spending else state.model.statistics)
 
 
 def _record(state: ServerState, accepted: list[Update], dropped: dict[int, str]) -> dict[str, Any]:

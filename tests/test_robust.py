@@ -74,6 +74,15 @@ def test_no_rule_is_moved_far_by_a_minority_whatever_it_claims(rule, count, atta
     assert attack == "statistics" or kept[0] < 0.01
 
 
+@pytest.mark.parametrize("rule", ROBUST_RULES)
+def test_the_statistics_outlast_a_round_that_is_half_hostile(rule):
+    updates = updates_of(11)
+    found = RobustRule(AggregationConfig(rule=rule), updates.pop().statistics)
+    for update in updates:
+        found.add(poison(FaultsConfig(attack="statistics"), False, update, None) if update.client % 2 else update)
+    assert found.result().statistics["n.running_var"].max() <= 2
+
+
 def test_what_each_attack_sends():
     (update,) = updates_of(1)
 

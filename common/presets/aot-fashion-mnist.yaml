@@ -1,4 +1,4 @@
-# A calibrated model from 100 skewed clients, on all of Fashion-MNIST. About 20 minutes on two cores.
+# A calibrated model from 100 skewed clients, on all of Fashion-MNIST. About 45 minutes on one slow core.
 extends: aot-quickstart
 data:
   source: fashion-mnist

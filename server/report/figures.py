@@ -32,7 +32,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
     ):
         found = {name: points for name, run in zip(names, runs, strict=True) if (points := series(run, key))}
-        if not found:
+        if not found or (len(runs) == 1 < len(runs[0].metrics) and len(found[names[0]]) == 1):  # a dot is no curve
             continue
         figure, axes = new_axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
         lines = []
