@@ -20,7 +20,6 @@ from fedspike.sim.sweep.intervals import mean_and_margin
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
-DIVERGED = 0.1  # such a run has no model, and counts as a blind guess
 
 Rows = list[dict[str, str]]
 Table = list[list[str]]
@@ -28,8 +27,7 @@ Table = list[list[str]]
 
 def read(name: str) -> Rows:
     with (RESULTS / f"{name}.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row.get("status") != "unfinished"]
-    return [row | {"accuracy": str(DIVERGED)} if "diverged" in row.get("error", "") else row for row in rows]
+        return [row for row in csv.DictReader(file) if row.get("status", "done") == "done"]
 
 
 def by(rows: Rows, key: str) -> dict[str, Rows]:
@@ -44,8 +42,7 @@ def spread(rows: Rows, key: str = "accuracy") -> str:
     """The mean, and the standard deviation over seeds."""
     scale, form = FORMS[key.removeprefix("shifted_")]
     found = [scale * value for value in values(rows, key)]
-    text = format(statistics.mean(found), form) + (f" ± {statistics.stdev(found):{form}}" if found[1:] else "")
-    return text + "†" * sum(row.get("status") == "failed" for row in rows)
+    return format(statistics.mean(found), form) + (f" ± {statistics.stdev(found):{form}}" if found[1:] else "")
 
 
 def paired(rows: Rows, baseline: Rows) -> str:
@@ -54,7 +51,7 @@ def paired(rows: Rows, baseline: Rows) -> str:
     mean, margin = mean_and_margin(
         [100 * (float(r["accuracy"]) - others[r["seed"]]) for r in rows if r["seed"] in others]
     )
-    return f"{mean:+.1f}" + ("" if margin is None else f" ± {margin:.1f}")
+    return f"{mean:+z.1f}" + ("" if margin is None else f" ± {margin:.1f}")
 
 
 def privacy() -> Table:
@@ -102,20 +99,8 @@ def uncertainty(prefix: str = "") -> Table:
     return table
 
 
-def priors() -> Table:
-    rows = read("priors")
-    methods = [method for method in by(rows, "method") if method != "ce"]
-    table = [["Setting", "Seeds", "CE (%)", *(f"`{method}`" for method in methods)]]
-    for setting, own in by(rows, "setting").items():
-        cells = by(own, "method")
-        table.append(
-            [setting, str(len(cells["ce"])), spread(cells["ce"]), *(paired(cells[m], cells["ce"]) for m in methods)]
-        )
-    return table
-
-
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (privacy, attacks, compression, wire, priors)},
+    **{table.__name__: table for table in (privacy, attacks, compression, wire)},
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }
