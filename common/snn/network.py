@@ -127,7 +127,7 @@ class Network(nn.Module):
         arch = self.spec.architecture
         return BNTT(arch.steps, channels, (FIRST_SHIFT if arch.shift else None) if arch.spiking else 0.0)
 
-    def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int) -> Tensor:
+    def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int = 0) -> Tensor:
         arch = self.spec.architecture
         if not arch.spiking or arch.encoding == "direct":
             return images.unsqueeze(0)

@@ -1,0 +1,13 @@
+import publish
+import pytest
+
+PAGES = [page for page in sorted(publish.DOCS.glob("*.md")) if publish.BLOCK.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_tables_are_those_of_the_stored_results(page):
+    assert publish.with_tables(page.read_text()) == page.read_text(), "run benchmarks/publish.py"
+
+
+def test_every_table_is_on_a_page():
+    assert {match[2] for page in PAGES for match in publish.BLOCK.finditer(page.read_text())} == publish.TABLES.keys()
