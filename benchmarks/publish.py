@@ -119,7 +119,7 @@ def _dots(axes: Any, places: Sequence[float], cells: Sequence[Rows], **look: Any
     means = [statistics.mean(values(cell)) for cell in cells]
     reach = [[abs(end(values(cell)) - mean) for cell, mean in zip(cells, means, strict=True)] for end in (min, max)]
     axes.errorbar(places, means, reach, **{"marker": "o", "markersize": 4, "linestyle": ""} | look)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylabel("test accuracy")
     axes.grid(axis="y", alpha=0.3)
 

@@ -61,7 +61,7 @@ def _shift(shift: dict[str, Any], score: str, title: str, unit: str) -> Plot:
     rows = shift["by_severity"]
     axes.plot([0, *_column(rows, "severity")], _column([shift["clean"], *rows], score), "k.-", lw=2, label="mean")
     if score == "accuracy":
-        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     figure.legend(loc="outside lower center", ncols=3)
     caption = f"On {shift['results'][0]['samples']:,} test images, under {shift['source']}, which are not CIFAR-10-C's."
