@@ -29,7 +29,15 @@ class Run(NamedTuple):
 
 def run(workers: int, *settings: str, watch: bool = False) -> Run:
     with tempfile.TemporaryDirectory() as folder:
-        command = ["run", "fast-cifar10", *settings, "--workers", str(workers), "--out", folder]
+        command = [
+            "run",
+            str(Path(__file__).with_name("simulation.yaml")),
+            *settings,
+            "--workers",
+            str(workers),
+            "--out",
+            folder,
+        ]
         process = psutil.Popen([sys.executable, "-m", "fedspike", *command], stdout=sys.stderr)
         everyone = server = 0
         while watch and process.poll() is None:

@@ -2,7 +2,7 @@
 
     python benchmarks/stock_flower.py WORKERS [key=value ...]
 
-It has fast-cifar10's network, shards and optimiser, and prints each round's seconds and samples as JSON.
+It has simulation.yaml's network, shards and optimiser, and prints each round's seconds and samples as JSON.
 """
 
 import functools
@@ -33,7 +33,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 from torch.nn import functional as F
 
-from fedspike.client.training import batches
+from fedspike.client.epochs import batches
 from fedspike.common import machine
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import normalise
@@ -63,7 +63,7 @@ def train(config: Config, spec: ModelSpec, stored: list, message: Message, conte
 
 
 def main() -> None:
-    config = fedspike.load_config("fast-cifar10", "model.shift=false", *sys.argv[2:])
+    config = fedspike.load_config(Path(__file__).with_name("simulation.yaml"), "model.shift=false", *sys.argv[2:])
     data, federation = load_dataset(config.data), config.federation
     state, ends, samples = first_state(config, data, ignore), [], []
     server, client = ServerApp(), ClientApp()

@@ -3,6 +3,7 @@
 It calls torch's functional forms, because its classes import the compiler: two seconds in each new process.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.optim.sgd import sgd
 from fedspike.common.config.schema import TrainConfig
 
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
+QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Muon's (Jordan et al. 2024)
 
 
 class Optimiser:
@@ -33,3 +35,39 @@ class Optimiser:
         else:
             settings = {"momentum": self.config.momentum, "dampening": 0.0, "nesterov": False}
             sgd(self.parameters, gradients, self.momenta, **settings, **self.shared)
+
+
+class Muon:
+    """Convolutions step along their orthogonalised Nesterov momentum, and the rest with Adam. Only `decaying` decay.
+
+    torch's own Muon takes matrices alone, and computes in bfloat16, which many CPUs can only emulate.
+    """
+
+    def __init__(self, parameters: list[Tensor], config: TrainConfig, lr: float, decaying: Sequence[Tensor]) -> None:
+        self.parameters, self.config, self.lr, self.decaying = parameters, config, lr, decaying
+        self.momenta = {index: torch.zeros_like(weight) for index, weight in enumerate(parameters) if weight.dim() == 4}
+        plain = TrainConfig(optimiser="adam", weight_decay=0)
+        self.adam = Optimiser(self._others(parameters), plain, lr * config.adam_share)
+
+    @torch.no_grad()
+    def step(self, gradients: list[Tensor]) -> None:
+        self.adam.step(self._others(gradients))
+        for index, momentum in self.momenta.items():
+            momentum.mul_(self.config.momentum).add_(gradients[index])
+            direction = orthogonalised(gradients[index].add(momentum, alpha=self.config.momentum).flatten(1))
+            self.parameters[index].sub_(direction.view_as(momentum), alpha=self.lr)
+        for weight in self.decaying:
+            weight.mul_(1 - self.lr * self.config.weight_decay)
+
+    def _others(self, tensors: list[Tensor]) -> list[Tensor]:
+        return [tensor for index, tensor in enumerate(tensors) if index not in self.momenta]
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with all but the tiniest singular values brought to between 0.6 and 1.3."""
+    linear, cubic, quintic = QUINTIC
+    matrix = matrix / (torch.linalg.matrix_norm(matrix) + 1e-12)
+    for _ in range(ITERATIONS):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix

@@ -4,13 +4,15 @@ import itertools
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fedspike.client.augment import augment
-from fedspike.client.optimiser import Optimiser
+from fedspike.client.epochs import balanced_batches, batches, showings
+from fedspike.client.optimiser import Muon, Optimiser
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
@@ -34,12 +36,22 @@ class Trainer:
         self.learner.to(self.device).train()
         self.parameters: list[Tensor] = [weight for weight in self.learner.parameters() if weight.requires_grad]
         self.received = [weight.detach().clone() for weight in self.parameters if task.train.proximal]
-        self.optimiser = Optimiser(self.parameters, task.train, task.lr)
+        self.optimiser = self._optimiser()
+        self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
         self.logit_shift = None
         if task.loss.label_shift:
-            self.logit_shift = label_share_shift(torch.tensor(shard.labels), len(task.spec.classes)).to(self.device)
+            labels, shown = torch.tensor(shard.labels), None if self.shown is None else torch.tensor(self.shown).float()
+            self.logit_shift = label_share_shift(labels, len(task.spec.classes), shown).to(self.device)
+
+    def _optimiser(self) -> Optimiser | Muon:
+        if self.task.train.optimiser != "muon":
+            return Optimiser(self.parameters, self.task.train, self.task.lr)
+        network = self.learner.network
+        hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
+        decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
+        return Muon(self.parameters, self.task.train, self.task.lr, decaying)
 
     def step(self, batch: Samples) -> Loss:
         train = self.task.train
@@ -55,11 +67,6 @@ class Trainer:
         return Loss(loss.total.detach(), loss.cross_entropy.detach())
 
 
-def batches(count: int, size: int, rng: np.random.Generator, used: int | None = None) -> list[np.ndarray]:
-    """An epoch's shuffled indices, or the first `used`. A single sample left over joins the batch before it."""
-    return np.split(rng.permutation(count)[:used], range(size, (used or count) - 1, size))
-
-
 def train_locally(
     task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
 ) -> Update:
@@ -69,7 +76,8 @@ def train_locally(
     shuffling = generator(task.seed, "shuffle", task.round, client)
     total = cross_entropy = 0.0
     used = math.ceil(task.share * len(shard))
-    epochs = (batches(len(shard), task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
+    epoch = partial(batches, len(shard)) if trainer.shown is None else partial(balanced_batches, trainer.shown)
+    epochs = (epoch(task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
     for chosen in itertools.chain.from_iterable(epochs):
         check()
         loss = trainer.step(shard[chosen])

@@ -74,6 +74,9 @@ def soft_labels(labels: Tensor, classes: int, noise: float, generator: torch.Gen
     return targets
 
 
-def label_share_shift(labels: Tensor, classes: int) -> Tensor:
-    """log((count_c + 0.1)/n): with a client's skew added to the logits, the weights need not learn it."""
-    return ((torch.bincount(labels, minlength=classes) + 0.1) / len(labels)).log()
+def label_share_shift(labels: Tensor, classes: int, shown: Tensor | None = None) -> Tensor:
+    """log((count_c + 0.1)/n): with a client's skew added to the logits, the weights need not learn it.
+
+    A sample counts as often as an epoch shows it.
+    """
+    return ((torch.bincount(labels, shown, minlength=classes) + 0.1) / len(labels)).log()

@@ -25,6 +25,7 @@ from fedspike.common.learner import Learner
 from fedspike.common.model_file import CHECKPOINT_FILE, read_model
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.common.tensors import ModelState
 from fedspike.server import private, tensorboard
@@ -118,7 +119,7 @@ def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
 
 def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
     learner = Learner(spec, config.loss)
-    learner.network.initialise(config.model.init_gain, torch.Generator().manual_seed(derive_seed(config.seed, "init")))
+    initialise(learner.network, config.model, torch.Generator().manual_seed(derive_seed(config.seed, "init")))
     fresh = learner.export()
     if config.model.init is None:
         return fresh

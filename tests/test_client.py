@@ -5,9 +5,10 @@ from helpers import make_spec
 
 from fedspike import load_config
 from fedspike.client.augment import augment
+from fedspike.client.epochs import batches
 from fedspike.client.noise import GaussianNoise
 from fedspike.client.pipeline import answer
-from fedspike.client.training import Trainer, batches
+from fedspike.client.training import Trainer
 from fedspike.common.config.schema import NoiseConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.events import ignore

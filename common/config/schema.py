@@ -10,6 +10,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 CONFIG_VERSION = 1
+FIRST_SHIFT = 0.2
 PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
 ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "norm-bound")
 
@@ -119,6 +120,9 @@ class Architecture(Section):
 
 class ModelConfig(Architecture):
     init_gain: Positive = 2.0
+    init_filters: Literal["random", "structured"] = "random"
+    init_scale: Annotated[float, Field(gt=0, le=100)] = 1.0
+    init_shift: Annotated[float, Field(ge=-100, le=100)] = FIRST_SHIFT
     init: Text | None = None
     engine: Literal["auto", "reference"] = "auto"
 
@@ -152,8 +156,10 @@ class LossConfig(Section):
 class TrainConfig(Section):
     epochs: Count = 5
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
-    optimiser: Literal["sgd", "adam"] = "sgd"
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.0
+    optimiser: Literal["sgd", "adam", "muon"] = "sgd"
     lr: Positive = 0.1
+    adam_share: Annotated[float, Field(gt=0, le=100)] = 0.02
     momentum: BelowOne = 0.95
     weight_decay: NonNegative = 5e-4
     schedule: Literal["step", "cosine", "constant"] = "step"

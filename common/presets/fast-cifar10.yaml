@@ -1,4 +1,4 @@
-# The paper's federation on CIFAR-10, with a narrow network and our recipe. About an hour on two cores.
+# The paper's federation on CIFAR-10, with a narrow network and our recipe. Under an hour on two cores.
 extends: quickstart
 data:
   source: cifar10
@@ -8,12 +8,22 @@ federation:
   rounds: 100
 model:
   width: 0.25
+  init_filters: structured
+  init_scale: 0.5
+  init_shift: 0.6
+loss:
+  prior: log-normal
+  per_step: false
 train:
-  epochs: 5
-  batch_size: 32
+  epochs: 3
+  batch_size: 64
+  balance: 0.7
+  optimiser: muon
   lr: 0.05
+  momentum: 0.6
+  weight_decay: 0.04
   flip: true
-  max_shift: 2
+  max_shift: 1
 noise:
   strength: 0
 aggregation:

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
+from fedspike.common.config.schema import FIRST_SHIFT
 from fedspike.common.errors import InputError
 from fedspike.common.snn import encoders
 from fedspike.common.snn.dropout import Masks
@@ -16,7 +17,6 @@ from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
-FIRST_SHIFT = 0.2
 PIECE_ACTIVATIONS = 2**28  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
 
 Watcher = Callable[[Spikes, nn.Module, bool, Spikes], None]  # a layer's input, synapse, pool and output

@@ -48,7 +48,8 @@ class Costs:
         data, federation, every = self._data(config.data), config.federation, config.evaluation.every
         kept = {"data", "model", "runtime", "plugins"}
         alike = Config(**config.model_dump(include=kept))
-        training, scoring = self._pace(with_settings(alike, {"train.batch_size": config.train.batch_size}))
+        step = {"train.batch_size": config.train.batch_size, "train.optimiser": config.train.optimiser}
+        training, scoring = self._pace(with_settings(alike, step))
         held = config.data.validation * data.train
         samples = (data.train - held) * federation.per_round / federation.clients * (1 - config.faults.dropout)
         scored = data.test + (held or data.test) * (rounds // every if every else 0)
