@@ -1,6 +1,7 @@
 """Write the docs' tables and plots from the results in benchmarks/results/.
 
 A table stands between `<!-- table NAME -->` and `<!-- end -->`. A sweep's results are its results.csv, copied here.
+The CIFAR runs' are those that recipe.py keeps.
 """
 
 import csv
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.style
+import recipe
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -21,7 +23,7 @@ RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
 
-Rows = list[dict[str, str]]
+Rows = list[dict[str, Any]]
 Table = list[list[str]]
 
 
@@ -99,8 +101,36 @@ def uncertainty(prefix: str = "") -> Table:
     return table
 
 
+def cifar() -> Table:
+    table = [["Clients/a round, split", "Paper (%)", "`fast-cifar10` (%)", "`short-cifar10` (%)"]]
+    for name, row in recipe.SETTINGS.items():
+        cells = (spread(runs) if (runs := recipe.stored(name + end)) else "not run" for end in ("", "-short"))
+        table.append([row.title, f"{100 * (row.published or 0):.2f}", *cells])
+    return table
+
+
+def headline() -> Table:
+    table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "µJ an image", "µJ as an ANN"]]
+    for name in ("headline", "headline-short"):
+        for run in recipe.stored(name):
+            energy = (f"{value:.1f}" for value in run["energy"].values())
+            figures = f"{100 * run['accuracy']:.2f}", f"{run['seconds'] / 60:.1f}", str(run["workers"])
+            table.append([f"`{recipe.ROWS[name].preset}`", str(run["seed"]), *figures, *energy])
+    return table
+
+
+def priors() -> Table:
+    rows = read("priors")
+    table = [["Setting", "Plain CE (%)", *(f"`{prior}`" for prior in by(rows, "method") if prior != "ce")]]
+    for setting, own in by(rows, "setting").items():
+        cells = by(own, "method")
+        plain = cells.pop("ce")
+        table.append([setting, spread(plain), *(paired(cell, plain) for cell in cells.values())])
+    return table
+
+
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (privacy, attacks, compression, wire)},
+    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline)},
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }

@@ -1,5 +1,6 @@
 import publish
 import pytest
+import recipe
 
 PAGES = [page for page in sorted(publish.DOCS.glob("*.md")) if publish.BLOCK.search(page.read_text())]
 
@@ -11,3 +12,12 @@ def test_the_docs_tables_are_those_of_the_stored_results(page):
 
 def test_every_table_is_on_a_page():
     assert {match[2] for page in PAGES for match in publish.BLOCK.finditer(page.read_text())} == publish.TABLES.keys()
+
+
+@pytest.mark.parametrize("name", recipe.ROWS)
+def test_the_stored_runs_are_those_of_todays_recipe(name):
+    row = recipe.ROWS[name]
+    assert row.published
+    for run in recipe.stored(name):
+        assert run["config"] == recipe.changed(row.config(run["seed"])), "delete it, and run benchmarks/recipe.py"
+        assert (run["train_samples"], run["rounds"]) == (50_000, 100)

@@ -79,7 +79,7 @@ def test_each_shipped_table_covers_every_published_value(table, base):
     expected = sorted(float(row["accuracy"]) for row in rows(published.FILE) if row["table"] == table)
     cells = read_sweep(f"sdfil-table-{table}", base).cells
     assert sorted(100 * cell.published for cell in cells) == pytest.approx(expected)
-    assert {cell.configs[0].model.width for cell in cells} == {0.25 if base else 1}
+    assert {cell.configs[0].model.width for cell in cells} == {0.5 if base else 1}
 
 
 def test_a_published_value_follows_its_cell_even_to_a_local_copy_of_the_data():

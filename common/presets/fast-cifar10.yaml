@@ -1,4 +1,4 @@
-# The paper's federation on CIFAR-10, with a narrow network and our recipe. Under an hour on two cores.
+# The paper's federation on CIFAR-10, at half width and with our recipe. About half an hour on two cores.
 extends: quickstart
 data:
   source: cifar10
@@ -7,7 +7,7 @@ federation:
   per_round: 10
   rounds: 100
 model:
-  width: 0.25
+  width: 0.5
   init_filters: structured
   init_scale: 0.5
   init_shift: 0.6
@@ -15,7 +15,7 @@ loss:
   prior: log-normal
   per_step: false
 train:
-  epochs: 3
+  epochs: 2
   batch_size: 64
   balance: 0.7
   optimiser: muon

@@ -1,0 +1,6 @@
+# fast-cifar10 at a sixth of the cost: a narrower network, and one local epoch. Minutes on two cores.
+extends: fast-cifar10
+model:
+  width: 0.25
+train:
+  epochs: 1
