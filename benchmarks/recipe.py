@@ -2,7 +2,8 @@
 
     python benchmarks/recipe.py [NAME ...] [--seed N] [--workers N] [--cifar10 PATH] [--cifar100 PATH]
 
-A run whose summary is there already is left out. Its time is that of the whole `fedspike run` command.
+A run whose summary is there already is left out. Its time is that of the whole `fedspike run` command. Its
+folder, with the model and the report, stays in runs/.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from fedspike.common.config.checking import flatten
 from fedspike.common.config.schema import Config
 from fedspike.sim.sweep import published
 
-SUMMARIES = Path(__file__).parent / "results/recipe"
+SUMMARIES, RUNS = Path(__file__).parent / "results/recipe", Path("runs")
 
 
 class Row(NamedTuple):
@@ -69,16 +70,18 @@ def processor() -> str:
     return "{2}, family {0}, model {1}".format(*found) if found[2:] else platform.machine()
 
 
-def train(row: Row, seed: int, sources: dict[str, str], workers: int) -> dict[str, Any]:
+def train(name: str, seed: int, sources: dict[str, str], workers: int) -> dict[str, Any]:
+    row = ROWS[name]
     config = row.config(seed)
     settings = [setting for setting in row.settings if not setting.startswith("data.source=")]
     settings += [f"seed={seed}", f"data.source={sources[str(config.data.source)]}"]
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["run", row.preset, *settings, "--out", folder]
-        command += ["--workers", str(workers)] if workers > 1 else ["--inline"]
-        began = time.monotonic()
-        subprocess.run([sys.executable, "-m", "fedspike", *command], check=True)
-        seconds, run = round(time.monotonic() - began), fedspike.load_run(folder)
+    RUNS.mkdir(exist_ok=True)
+    folder = tempfile.mkdtemp(prefix=f"{name}_seed{seed}_", dir=RUNS)
+    command = ["run", row.preset, *settings, "--out", folder]
+    command += ["--workers", str(workers)] if workers > 1 else ["--inline"]
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-m", "fedspike", *command], check=True)
+    seconds, run = round(time.monotonic() - began), fedspike.load_run(folder)
     summary = run.summary or {}
     return {
         **{key: summary[key] for key in ("accuracy", "nll", "brier", "ece", "train_samples", "rounds", "versions")},
@@ -105,7 +108,7 @@ def main() -> None:
     for name in options.names or ROWS:
         for seed in ROWS[name].seeds if options.seed is None else [options.seed]:
             if not (path := SUMMARIES / f"{name}_seed{seed}.json").exists():
-                path.write_text(json.dumps(train(ROWS[name], seed, vars(options), options.workers), indent=1) + "\n")
+                path.write_text(json.dumps(train(name, seed, vars(options), options.workers), indent=1) + "\n")
 
 
 if __name__ == "__main__":
