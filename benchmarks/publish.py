@@ -22,6 +22,10 @@ from fedspike.sim.sweep.intervals import mean_and_margin
 RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
+PROCESSORS = {
+    "AMD EPYC, family 25, model 17": "EPYC (Zen 4), 2.6 GHz",
+    "Intel(R) Xeon(R) Processor @ 2.80GHz, family 6, model 106": "Xeon (Ice Lake), 2.8 GHz",
+}
 
 Rows = list[dict[str, Any]]
 Table = list[list[str]]
@@ -110,12 +114,13 @@ def cifar() -> Table:
 
 
 def headline() -> Table:
-    table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "µJ an image", "µJ as an ANN"]]
+    table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "CPU", "µJ an image", "µJ as an ANN"]]
     for name in ("headline", "headline-short"):
         for run in recipe.stored(name):
             energy = (f"{value:.1f}" for value in run["energy"].values())
             figures = f"{100 * run['accuracy']:.2f}", f"{run['seconds'] / 60:.1f}", str(run["workers"])
-            table.append([f"`{recipe.ROWS[name].preset}`", str(run["seed"]), *figures, *energy])
+            processor = PROCESSORS.get(run["processor"], run["processor"])
+            table.append([f"`{recipe.ROWS[name].preset}`", str(run["seed"]), *figures, processor, *energy])
     return table
 
 
