@@ -108,7 +108,8 @@ def uncertainty(prefix: str = "") -> Table:
 def cifar() -> Table:
     table = [["Clients/a round, split", "Paper (%)", "`fast-cifar10` (%)", "`short-cifar10` (%)"]]
     for name, row in recipe.SETTINGS.items():
-        cells = (spread(runs) if (runs := recipe.stored(name + end)) else "not run" for end in ("", "-short"))
+        found = (recipe.stored(name + end) for end in ("", "-short"))
+        cells = (f"{spread(runs)} ({len(runs)})" if runs else "not run" for runs in found)
         table.append([row.title, f"{100 * (row.published or 0):.2f}", *cells])
     return table
 
