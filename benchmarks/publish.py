@@ -136,7 +136,7 @@ def priors() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline)},
+    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors)},
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }
