@@ -27,6 +27,12 @@ def test_triton_layer_equals_the_reference(**case):
         check_random_layer(layer.spiking_layer, **case, device=DEVICE)
 
 
+def test_the_variance_of_many_values_far_from_zero_keeps_its_digits():
+    x = 1000 + torch.randn(2, 2500, 3, generator=torch.Generator().manual_seed(0))
+    found = [value.cpu().double() for value in layer._var_mean(x.to(DEVICE))]
+    torch.testing.assert_close(found, list(torch.var_mean(x.double(), 1, correction=0)), rtol=1e-5, atol=0)
+
+
 def test_mixed_precision_stays_close_to_the_reference():
     found, x = [], torch.randn(3, 4, 3, 6, 6, generator=torch.Generator().manual_seed(0)).to(DEVICE)
     for engine in (layer, reference):
@@ -56,12 +62,13 @@ import triton
 from triton.backends.compiler import GPUTarget
 from fedspike.common.snn.gpu import kernels
 
-for kernel in (kernels.fire, kernels.through_neurons):
-    for kind, switch in (("*fp32", False), ("*bf16", True)):
-        kinds = dict.fromkeys(["x", "spikes", "grad"], kind) | {"height": "fp32"}
-        kinds |= dict.fromkeys(["x_step", "steps", "rows", "channels"], "i32")
-        constants = {name: getattr(kernels, name, switch) for name in kernel.arg_names if name.isupper()}
-        constants |= {"steps": 1, "rows": 1, "channels": 1} if switch else {}  # Triton makes a constant of any 1
+for kernel in (kernels.moments, kernels.fire, kernels.through_neurons):
+    for kind, switch, side, sums in (("*fp32", False, 1, 3), ("*bf16", True, 2, 0)):
+        kinds = dict.fromkeys(["x", "spikes", "grad"], kind) | {"surrogate_height": "fp32"}
+        kinds |= dict.fromkeys([*kernels.SIZES, "rows", "channels"], "i32")
+        block = vars(kernels) | {"SIDE": side, "WINDOWS": kernels.PIXELS // side**2, "SUMS": sums}
+        constants = {name: block.get(name, switch) for name in kernel.arg_names if name.isupper()}
+        constants |= {"channels": 1} if switch else {}  # Triton makes a constant of any 1
         signature = {name: "constexpr" if name in constants else kinds.get(name, "*fp32") for name in kernel.arg_names}
         source = triton.compiler.ASTSource(kernel, signature, constants)
         assert triton.compile(source, target=GPUTarget("cuda", 80, 32)).asm["cubin"]
