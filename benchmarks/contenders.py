@@ -1,8 +1,12 @@
-"""Who is timed in speed.py. Each makes a training step and an inference pass for one model and one batch."""
+"""Who is timed in speed.py and gpu.py. Each makes a training step and an inference pass for one model and one batch.
+
+The config names the device and the precision.
+"""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -26,9 +30,12 @@ class Work(NamedTuple):
 
 def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = False) -> Work:
     """A client's real step, with the SDFIL loss, which costs a little more than the peers' cross-entropy."""
-    trainer = Trainer(make_task(config, model.spec, 1), model.state, batch, 0, Hardware("cpu", low_memory=low_memory))
-    network = model.network()
-    return Work(lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.images))))
+    hardware = replace(Hardware.of(config), low_memory=low_memory)
+    trainer = Trainer(make_task(config, model.spec, 1), model.state, batch, 0, hardware)
+    network = model.network().to(trainer.device)
+    return Work(
+        lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.images).to(trainer.device)))
+    )
 
 
 def peer(
@@ -40,20 +47,21 @@ def peer(
 ) -> Work:
     """It gets the allocator setting of fedspike's clients, without which it is much slower."""
     machine.keep_freed_memory()
-    network, train = build(cast(VGG9, model.network())), config.train
+    device, bfloat16 = config.runtime.device, bfloat16 or config.runtime.precision == "mixed"
+    network, train = build(cast(VGG9, model.network())).to(device), config.train
     optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
 
     def logits() -> Tensor:
-        x = normalise(batch.images)[None]
+        x = normalise(batch.images)[None].to(device)
         if config.model.encoding != "direct":
-            x = poisson(x[0], torch.rand(config.model.timesteps, *x.shape[1:]), signed=True)
-        with torch.autocast("cpu", torch.bfloat16, bfloat16):
+            x = poisson(x[0], torch.rand(config.model.timesteps, *x.shape[1:], device=device), signed=True)
+        with torch.autocast(device, torch.bfloat16, bfloat16):
             return network(x).float()
 
     def step() -> None:
         network.train()
         optimiser.zero_grad()
-        F.cross_entropy(logits(), torch.tensor(batch.labels)).backward()
+        F.cross_entropy(logits(), torch.tensor(batch.labels, device=device)).backward()
         optimiser.step()
 
     @torch.no_grad()
@@ -67,16 +75,21 @@ def peer(
 def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
     """torch's dense convolutions and linear layer alone, on tensors that are made beforehand."""
     machine.keep_freed_memory()
-    network, images = model.network(), len(batch) * config.model.timesteps
+    kind: dict[str, Any] = {
+        "device": config.runtime.device,
+        "dtype": torch.bfloat16 if config.runtime.precision == "mixed" else None,
+    }
+    network, images = model.network().to(**kind), len(batch) * config.model.timesteps
+    rand = functools.partial(torch.rand, **kind)
     layers = []
     for number, conv in enumerate(model.spec.layout.convs, start=1):
         count = len(batch) if number == 1 and config.model.encoding == "direct" else images
         side = round(conv.pixels**0.5)
-        x, grad = (torch.rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
+        x, grad = (rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
         synapse = getattr(network, f"conv{number}").to(memory_format=torch.channels_last)
         layers.append((synapse, x.requires_grad_(number > 1), grad))
-    flat = torch.rand(images, model.spec.layout.flat, requires_grad=True)
-    layers.append((network.fc1, flat, torch.rand(images, model.spec.layout.hidden)))
+    flat = rand(images, model.spec.layout.flat, requires_grad=True)
+    layers.append((network.fc1, flat, rand(images, model.spec.layout.hidden)))
 
     def step() -> None:
         for synapse, x, grad in layers:
