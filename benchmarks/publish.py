@@ -135,8 +135,20 @@ def priors() -> Table:
     return table
 
 
+def paper() -> Table:
+    rows = read("paper")
+    return [["Round", *by(rows, "round")], ["Accuracy (%)", *(spread([row]) for row in rows)]]
+
+
+def gpu() -> Table:
+    table = [["", "Paper size, float32", "Paper size, mixed", "Narrow, float32", "Narrow, mixed"]]
+    for name, rows in by(read("gpu"), "contender").items():
+        table.append([name, *(f"{float(row['milliseconds']):.1f} ({int(row['peak_mb']):,})" for row in rows)])
+    return table
+
+
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors)},
+    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, paper, gpu)},
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }
