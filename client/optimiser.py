@@ -37,6 +37,21 @@ class Optimiser:
             sgd(self.parameters, gradients, self.momenta, **settings, **self.shared)
 
 
+class Sparing:
+    """The same optimiser, but without weight decay on the `spared` parameters."""
+
+    def __init__(self, parameters: list[Tensor], config: TrainConfig, lr: float, spared: set[Tensor]) -> None:
+        plain = config.model_copy(update={"weight_decay": 0.0})
+        self.groups: list[tuple[list[int], Optimiser]] = []
+        for wanted, settings in ((False, config), (True, plain)):
+            if chosen := [index for index, weight in enumerate(parameters) if (weight in spared) == wanted]:
+                self.groups.append((chosen, Optimiser([parameters[index] for index in chosen], settings, lr)))
+
+    def step(self, gradients: list[Tensor]) -> None:
+        for chosen, optimiser in self.groups:
+            optimiser.step([gradients[index] for index in chosen])
+
+
 class Muon:
     """Convolutions step along their orthogonalised Nesterov momentum, and the rest with Adam. Only `decaying` decay.
 

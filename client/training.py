@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,15 +13,18 @@ from torch import Tensor, nn
 
 from fedspike.client.augment import augment
 from fedspike.client.epochs import balanced_batches, batches, showings
-from fedspike.client.optimiser import Muon, Optimiser
+from fedspike.client.optimiser import Muon, Sparing
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
 from fedspike.common.learner import Learner, Loss, label_share_shift
 from fedspike.common.seeds import derive_seed, generator
 from fedspike.common.snn.engines import choose_device, has_mixed_precision
+from fedspike.common.snn.layers import BNTT, Spikes, spike_rate
 from fedspike.common.tensors import ModelState
-from fedspike.common.update import Task, Update
+from fedspike.common.update import RATE, Task, Update
+
+NORMS = BNTT, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 
 
 class Trainer:
@@ -45,10 +49,11 @@ class Trainer:
             labels, shown = torch.tensor(shard.labels), None if self.shown is None else torch.tensor(self.shown).float()
             self.logit_shift = label_share_shift(labels, len(task.spec.classes), shown).to(self.device)
 
-    def _optimiser(self) -> Optimiser | Muon:
-        if self.task.train.optimiser != "muon":
-            return Optimiser(self.parameters, self.task.train, self.task.lr)
-        network = self.learner.network
+    def _optimiser(self) -> Sparing | Muon:
+        train, network = self.task.train, self.learner.network
+        if train.optimiser != "muon":
+            norms = () if train.decay_norms else (m for m in network.modules() if isinstance(m, NORMS))
+            return Sparing(self.parameters, train, self.task.lr, {p for norm in norms for p in norm.parameters()})
         hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
         decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
         return Muon(self.parameters, self.task.train, self.task.lr, decaying)
@@ -64,7 +69,22 @@ class Trainer:
         for index, received in enumerate(self.received):  # FedProx: the gradient of μ/2·‖w − received‖²
             gradients[index] = gradients[index].add(self.parameters[index].detach() - received, alpha=train.proximal)
         self.optimiser.step(gradients)
-        return Loss(loss.total.detach(), loss.cross_entropy.detach())
+        return Loss(*(part.detach() for part in loss))
+
+    def watched_step(self, batch: Samples) -> tuple[Loss, dict[str, float]]:
+        """A step, and each layer's spike rate in it."""
+        network, rates = self.learner.network, {}
+        names: dict[Any, str] = network.hidden_synapses() if network.spec.architecture.spiking else {}
+
+        def watch(x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
+            if synapse in names:
+                rates[RATE + names[synapse]] = spike_rate(out)
+
+        network.watcher = watch
+        try:
+            return self.step(batch), rates
+        finally:
+            network.watcher = None
 
 
 def train_locally(
@@ -74,19 +94,23 @@ def train_locally(
     trainer = Trainer(task, model, shard, client, hardware)
     began = time.monotonic()
     shuffling = generator(task.seed, "shuffle", task.round, client)
-    total = cross_entropy = 0.0
+    means = dict.fromkeys(["loss", "cross_entropy", *["kl"] * task.loss.has_bottleneck], 0.0)  # in the order of Loss
+    rates: dict[str, float] = {}
     used = math.ceil(task.share * len(shard))
     epoch = partial(batches, len(shard)) if trainer.shown is None else partial(balanced_batches, trainer.shown)
     epochs = (epoch(task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
-    for chosen in itertools.chain.from_iterable(epochs):
+    for index, chosen in enumerate(itertools.chain.from_iterable(epochs)):
         check()
-        loss = trainer.step(shard[chosen])
+        if index:
+            loss = trainer.step(shard[chosen])
+        else:
+            loss, rates = trainer.watched_step(shard[chosen])
         share = len(chosen) / (used * task.train.epochs)
-        total += share * loss.total.item()
-        cross_entropy += share * loss.cross_entropy.item()
-        if not math.isfinite(total):
+        for name, part in zip(means, loss, strict=False):
+            means[name] += share * part.item()
+        if not math.isfinite(means["loss"]):
             break  # the server will drop this update, and say why
-    metrics = {"loss": total, "cross_entropy": cross_entropy, "seconds": time.monotonic() - began}
+    metrics = means | rates | {"seconds": time.monotonic() - began}
     local = trainer.learner.export()
     with np.errstate(all="ignore"):
         delta = {name: weight - model.weights[name] for name, weight in local.weights.items()}

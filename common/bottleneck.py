@@ -1,20 +1,27 @@
-"""SDFIL's information bottleneck on the last hidden layer. It exists only in training.
+"""SDFIL's information bottleneck on the last hidden layer, or on every one. It exists only in training.
 
-With s_t the layer's spikes, r their mean over time, h = a·r + b, and one η ~ N(0, 1) for each sample
+With s_t a layer's spikes, r their mean over time, h = a·r + b, and one η ~ N(0, 1) for each sample
 and feature:
 
     gaussian      z_t = s_t + σ·η         σ = softplus(h) + 0.001      KL = ½(r² + σ² − 1) − log σ
     log-uniform   z_t = s_t·exp(α·η)      α = 0.001 + 0.7·sigmoid(h)   KL = −log(α/0.701)
     log-normal    the same z_t and α      KL = (α² + μ₀²)/2σ₀² − log(α/σ₀) − ½
 
-Under the last two priors a silent feature (r = 0) costs nothing.
+Under the last two priors a silent feature (r = 0) costs nothing. The pixels of a convolution's channel share
+its a and b, and their KL is averaged, so that a channel weighs as much as one feature of a linear layer.
 """
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedspike.common.config.schema import LossConfig
+from fedspike.common.snn.layers import Spikes, dense
+from fedspike.common.snn.network import Network
 
 FLOOR = 0.001
 ALPHA_SPAN = 0.7
@@ -28,9 +35,10 @@ class Bottleneck(nn.Module):
         self.b = nn.Parameter(torch.full((features,), -1.0))
 
     def forward(self, spikes: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
-        """Spikes [T, B, F] and η [B, F] give z [T, B, F] and each feature's KL [B, F]."""
+        """Spikes [T, B, F, ...] and η [B, F, ...] give z like the spikes, and each neuron's KL like η."""
         rate = spikes.mean(0)
-        h = self.a * rate + self.b
+        shape = -1, *[1] * (rate.dim() - 2)
+        h = self.a.view(shape) * rate + self.b.view(shape)
         if self.config.prior == "gaussian":
             sigma = F.softplus(h) + FLOOR
             return spikes + sigma * eta, (rate**2 + sigma**2 - 1) / 2 - sigma.log()
@@ -41,3 +49,36 @@ class Bottleneck(nn.Module):
             mean, std = self.config.prior_mean, self.config.prior_std
             kl = (alpha**2 + mean**2) / (2 * std**2) - (alpha / std).log() - 0.5
         return spikes * (alpha * eta).exp(), kl * (rate > 0)
+
+    def sample(self, spikes: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """z, and the KL of a sample, on average."""
+        z, kl = self(spikes, torch.randn(spikes.shape[1:], generator=generator, device=spikes.device))
+        return z, kl.sum(1).mean()
+
+
+class Head(Bottleneck):
+    """The last hidden layer's bottleneck. With `loss.layers=all` it also holds those of the layers before it."""
+
+    def __init__(self, network: Network, config: LossConfig) -> None:
+        super().__init__(network.fc2.in_features, config)
+        self._synapses = list(network.hidden_synapses())[:-1] if config.layers == "all" else []
+        self.earlier = nn.ModuleList(Bottleneck(len(synapse.weight), config) for synapse in self._synapses)
+
+    @contextmanager
+    def inside(self, network: Network, generator: torch.Generator) -> Iterator[list[Tensor]]:
+        """Within this, the earlier layers hand on z in place of their spikes. The list collects their KL."""
+        bottlenecks: dict[nn.Module, Any] = dict(zip(self._synapses, self.earlier, strict=True))
+        found: list[Tensor] = []
+
+        def squeeze(synapse: nn.Module, spikes: Spikes) -> Spikes:
+            if synapse not in bottlenecks:
+                return spikes
+            z, kl = bottlenecks[synapse].sample(dense(spikes).to(self.a.dtype), generator)
+            found.append(kl)
+            return z
+
+        network.after_layer = squeeze
+        try:
+            yield found
+        finally:
+            network.after_layer = None

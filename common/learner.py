@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedspike.common import plugins
-from fedspike.common.bottleneck import Bottleneck
+from fedspike.common.bottleneck import Head
 from fedspike.common.config.schema import PREDICTIONS, LossConfig
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
@@ -22,6 +22,7 @@ HEAD = "bottleneck."
 class Loss(NamedTuple):
     total: Tensor
     cross_entropy: Tensor
+    kl: Tensor  # before β; zero without a bottleneck
 
 
 class Learner(nn.Module):
@@ -29,7 +30,7 @@ class Learner(nn.Module):
         super().__init__()
         self.config = config
         self.network = make_network(spec, engine, low_memory)
-        self.head = Bottleneck(self.network.fc2.in_features, config) if config.has_bottleneck else None
+        self.head = Head(self.network, config) if config.has_bottleneck else None
         self.own_loss = plugins.find("loss", config.name)
 
     def export(self) -> ModelState:
@@ -45,12 +46,9 @@ class Learner(nn.Module):
     def forward(
         self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
-        config, penalty = self.config, images.new_zeros(())
+        config = self.config
         with self.network.masks_of_pass(images, generator):
-            z = self.network.hidden(images, generator).to(images.dtype)  # from 16 bits, in mixed precision
-            if self.head:
-                z, kl = self.head(z, torch.randn(z.shape[1:], generator=generator, device=z.device))
-                penalty = config.beta * kl.sum(1).mean()
+            z, kl = self._hidden(images, generator)
             each_step = config.per_step or self.own_loss or config.name in PREDICTIONS
             logits = self.network.read_out_steps(z, mean=not each_step)
         if logit_shift is not None:
@@ -58,11 +56,21 @@ class Learner(nn.Module):
         targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)
         log_p = (logits[-1:] if config.name == "last-step" else logits).log_softmax(2)
         cross_entropy = -(targets * log_p).sum(2).mean()
+        penalty = config.beta * kl
         if self.own_loss:
-            return Loss(self.own_loss(logits, labels, z) + penalty, cross_entropy)
+            return Loss(self.own_loss(logits, labels, z) + penalty, cross_entropy, kl)
         if config.name in PREDICTIONS and config.error == "mse":  # a mean over classes, so β is shared out alike
-            return Loss((log_p.exp() - targets).square().mean() + penalty / logits.shape[2], cross_entropy)
-        return Loss(cross_entropy + penalty, cross_entropy)
+            return Loss((log_p.exp() - targets).square().mean() + penalty / logits.shape[2], cross_entropy, kl)
+        return Loss(cross_entropy + penalty, cross_entropy, kl)
+
+    def _hidden(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """What the readout gets, back from 16 bits in mixed precision; and the KL of all bottlenecks."""
+        if not self.head:
+            return self.network.hidden(images, generator).to(images.dtype), images.new_zeros(())
+        with self.head.inside(self.network, generator) as earlier:
+            spikes = self.network.hidden(images, generator).to(images.dtype)
+        z, kl = self.head.sample(spikes, generator)
+        return z, sum(earlier, kl)
 
 
 def soft_labels(labels: Tensor, classes: int, noise: float, generator: torch.Generator) -> Tensor:

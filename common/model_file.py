@@ -14,7 +14,9 @@ import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
+from fedspike.common.bottleneck import Head
 from fedspike.common.config.checking import build_without_plugins
+from fedspike.common.config.schema import LossConfig
 from fedspike.common.errors import InputError
 from fedspike.common.files import write_atomically
 from fedspike.common.learner import HEAD
@@ -117,9 +119,10 @@ def misfit(arrays: Arrays, spec: ModelSpec) -> str | None:
     """Why these are not the tensors of that network, with or without a bottleneck head. Allocates nothing."""
     with torch.device("meta"):
         network = make_network(spec)
-    shapes = {name: tuple(value.shape) for name, value in network.state_dict().items()}
-    if any(name.startswith(HEAD) for name in arrays):
-        shapes |= {HEAD + name: (network.fc2.in_features,) for name in "ab"}
+        tensors = network.state_dict()
+        if heads := sum(name.startswith(HEAD) for name in arrays):
+            tensors |= Head(network, LossConfig(layers="all" if heads > 2 else "last")).state_dict(prefix=HEAD)
+    shapes = {name: tuple(value.shape) for name, value in tensors.items()}
     counters = {name for name in shapes if name.endswith(".num_batches_tracked")}
     zeros = {name: np.broadcast_to((np.int64 if name in counters else np.float32)(0), shapes[name]) for name in shapes}
     return mismatch(arrays, zeros)

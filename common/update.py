@@ -1,15 +1,24 @@
 """What crosses between server and client in a round: a Task down, and an Update back."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedspike.common.attack import Attack
 from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNegative, Section, TrainConfig
 from fedspike.common.privacy import Mechanism
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays
+
+RATE = "spike_rate."  # how the name of a metric begins that holds a layer's rate
+
+
+class Survey(Section):
+    """Asks for the statistics that one batch norm meets, in place of training."""
+
+    norm: Annotated[str, Field(max_length=1000)]  # the module's name
+    samples: Count
 
 
 class Task(Section):
@@ -26,6 +35,13 @@ class Task(Section):
     privacy: Mechanism | None = None
     attack: Attack | None = None
     compression: Literal["int8", "int4"] | None = None
+    survey: Survey | None = None
+
+    @model_validator(mode="after")
+    def _no_private_survey(self) -> Self:
+        if self.survey and self.privacy:
+            raise ValueError("no privacy noise covers a survey")
+        return self
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def test_steps_are_those_of_torchs_sgd():
     task, model, shard = setting(8, "loss.name=ce")
     trainer, twin = Trainer(task, model, shard, 0, CPU), Learner(task.spec, task.loss)
     twin.restore(model)
-    optimiser = torch.optim.SGD(twin.parameters(), lr=0.1, momentum=0.95, weight_decay=5e-4)
+    optimiser = torch.optim.SGD(twin.parameters(), lr=0.1, momentum=0.95, weight_decay=1e-4)
     for _ in range(3):
         trainer.step(shard)
         optimiser.zero_grad()
@@ -101,3 +101,15 @@ def test_flips_and_shifts():
 def test_mixed_precision_on_a_cpu_says_that_it_is_float32():
     line = describe_hardware(Hardware("cpu", low_memory=True, precision="mixed"), True, print)
     assert line == "Device: cpu, engine: fused, float32 (mixed needs a GPU with bfloat16), low memory"
+
+
+@pytest.mark.parametrize("optimiser", ["sgd", "adam"])
+def test_without_decay_norms_only_the_norms_step_as_if_there_were_no_decay(optimiser):
+    def delta(*overrides):
+        return answer(*setting(10, f"train.optimiser={optimiser}", *overrides), 0, CPU).delta
+
+    decayed, spared = delta("train.weight_decay=0.1"), delta("train.weight_decay=0.1", "train.decay_norms=false")
+    plain = delta("train.weight_decay=0")
+    for name in spared.keys() - {"bottleneck.a"}:  # which starts at 0
+        assert not np.array_equal(decayed[name], plain[name])
+        np.testing.assert_array_equal(spared[name], (plain if name.startswith("bntt") else decayed)[name])

@@ -3,13 +3,16 @@ import math
 import pytest
 import torch
 from helpers import make_spec
+from safetensors.numpy import load_file
 from torch.distributions import LogNormal, Normal, kl_divergence
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from fedspike import load_model
 from fedspike.common.bottleneck import Bottleneck
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.learner import Learner, label_share_shift, soft_labels
+from fedspike.common.snn import reference
 
 
 def seeded():
@@ -73,7 +76,7 @@ def test_sdfil_is_ce_on_noisy_spikes_plus_beta_kl_summed_over_features():
     z = spikes + sigma * torch.randn(6, 64, generator=seeded())
     cross_entropy = F.cross_entropy(learner.network.fc2(z).mean(0), labels)
     kl = kl_divergence(Normal(spikes.mean(0), sigma), Normal(0.0, 1.0)).sum() / 6
-    assert_close(tuple(learner(images, labels, seeded())), (cross_entropy + 0.5 * kl, cross_entropy))
+    assert_close(tuple(learner(images, labels, seeded())), (cross_entropy + 0.5 * kl, cross_entropy, kl))
 
 
 def test_plain_ce_has_no_head():
@@ -95,3 +98,32 @@ def test_label_noise_makes_the_zeros_small_and_positive():
     assert_close(targets.sum(1), torch.ones(5000))
     assert (targets > 0).all()
     assert (targets[:, 1:] / targets[:, :1]).mean().item() == pytest.approx(0.01 * math.sqrt(2 / math.pi), rel=0.03)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_on_all_layers_each_hands_on_its_sample_and_adds_its_kl(engine):
+    learner = Learner(make_spec(encoding="direct"), LossConfig(layers="all"), engine)
+    network, (_, images, labels) = learner.network, learner_and_batch()
+    network.initialise(2, seeded())
+    loss = learner(images, labels, seeded())
+
+    x, draws, kl, sigma = images[None], seeded(), 0, math.log1p(math.exp(-1)) + 0.001
+    layers = [(f"conv{n}", f"bntt{n}", n in (2, 4, 7)) for n in range(1, 8)] + [("fc1", "bntt_fc", False)]
+    for synapse, norm, pool in layers:
+        spikes = reference.spiking_layer(x, getattr(network, synapse), getattr(network, norm), network.neuron, pool)
+        each = kl_divergence(Normal(spikes.mean(0), sigma), Normal(0.0, 1.0))
+        kl += each.view(*each.shape[:2], -1).mean(2).sum(1).mean()  # pixels are averaged, and channels summed
+        x = spikes + sigma * torch.randn(spikes.shape[1:], generator=draws)
+    expected = F.cross_entropy(network.fc2(x.mean(0)), labels) + 0.003 * kl
+    assert_close((loss.kl, loss.total), (kl, expected))
+    wrt = [network.conv1.weight, network.bntt4.weight]
+    assert_close(torch.autograd.grad(loss.total, wrt), torch.autograd.grad(expected, wrt), atol=1e-5, rtol=1e-3)
+    assert network.after_layer is None
+
+
+@pytest.mark.parametrize("model", ["vgg9-bntt", "plif-mnist"])
+def test_every_layers_bottleneck_is_federated_and_none_is_deployed(train, model):
+    folder = train(f"model.name={model}", "loss.layers=all", "train.weight_decay=0", "noise.strength=0")
+    offsets = [array for name, array in load_file(folder / "model.safetensors").items() if name.endswith(".b")]
+    assert [(array != -1).all() for array in offsets] == [True] * (8 if model == "vgg9-bntt" else 3)
+    assert not any("bottleneck" in name for name in load_model(folder).state_dict())

@@ -76,3 +76,15 @@ def test_validation_samples_belong_to_no_client():
     assert (owners == VALIDATION).sum() == 5000
     assert np.array_equal(owners, assign_owners(LABELS, load_config("quickstart", "data.validation=0.1")))
     assert not np.array_equal(owners, assign_owners(LABELS, load_config("quickstart", "data.validation=0.1", "seed=1")))
+
+
+def test_without_self_balancing_the_last_class_is_spread_like_the_first():
+    labels = np.arange(50_000) % 100
+
+    def holders(owners):
+        return [np.mean([len(set(owners[labels == label])) for label in part]) for part in (range(3), range(97, 100))]
+
+    first, last = holders(deal(labels, 100))
+    assert last < 0.6 * first
+    first, last = holders(deal(labels, 100, self_balancing=False))
+    assert last == pytest.approx(first, rel=0.1)

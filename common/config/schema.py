@@ -55,6 +55,7 @@ class DataConfig(Section):
 class PartitionConfig(Section):
     scheme: Literal["dirichlet", "iid", "classes", "owner"] = "dirichlet"
     alpha: Positive = 0.5
+    self_balancing: bool = True
     min_samples: Count = 10
     classes_per_client: Count = 2
 
@@ -139,6 +140,7 @@ class ModelConfig(Architecture):
 class LossConfig(Section):
     name: Name = "sdfil"
     beta: NonNegative = 0.003
+    layers: Literal["last", "all"] = "last"
     prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"
     prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0
     prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
@@ -162,6 +164,7 @@ class TrainConfig(Section):
     adam_share: Annotated[float, Field(gt=0, le=100)] = 0.02
     momentum: BelowOne = 0.95
     weight_decay: NonNegative = 5e-4
+    decay_norms: bool = True
     schedule: Literal["step", "cosine", "constant"] = "step"
     cosine_rounds: Count | None = None
     drop_after: tuple[Count, ...] = (40, 60, 80)
@@ -216,6 +219,7 @@ class FaultsConfig(Section):
 
 class EvaluationConfig(Section):
     every: Annotated[int, Field(ge=0)] = 1
+    settle_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     temperature: bool = False
     shift_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
 

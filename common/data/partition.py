@@ -42,7 +42,7 @@ def split(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.ran
         return rng.permutation(len(labels)) % clients
     if config.scheme == "classes":
         return _by_classes(labels, clients, config, rng)
-    return _top_up(_dirichlet(labels, clients, config.alpha, rng), labels, clients, config.min_samples)
+    return _top_up(_dirichlet(labels, clients, config, rng), labels, clients, config.min_samples)
 
 
 def _by_owner(names: np.ndarray | None, config: Config) -> np.ndarray:
@@ -86,13 +86,13 @@ def _by_classes(labels: np.ndarray, clients: int, config: PartitionConfig, rng: 
     return owners
 
 
-def _dirichlet(labels: np.ndarray, clients: int, alpha: float, rng: np.random.Generator) -> np.ndarray:
-    """Deal out each class in shares ~ Dir(α), among the clients that hold fewer than N/K so far."""
-    owners = np.empty(len(labels), np.int64)
+def _dirichlet(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.random.Generator) -> np.ndarray:
+    """Deal out each class in shares ~ Dir(α). With `self_balancing`, clients that hold N/K already are left out."""
+    owners, alpha = np.empty(len(labels), np.int64), config.alpha
     sizes = np.zeros(clients, np.int64)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))
-        takers = np.flatnonzero(sizes * clients < len(labels))
+        takers = np.flatnonzero(sizes * clients < len(labels)) if config.self_balancing else np.arange(clients)
         # Gamma(α) = Gamma(α + 1)·U^(1/α), in logarithms: at small α the plain draws all underflow to 0.
         logs = np.log(rng.gamma(alpha + 1, size=len(takers))) - rng.exponential(size=len(takers)) / max(alpha, 1e-100)
         shares = np.exp(logs - logs.max())

@@ -16,6 +16,8 @@ class Packed(Protocol):
 
     def tensor(self) -> Tensor: ...
 
+    def rate(self) -> float: ...
+
 
 Spikes = Tensor | Packed
 
@@ -23,6 +25,11 @@ Spikes = Tensor | Packed
 def dense(x: Spikes) -> Tensor:
     """As an ordinary tensor, [T, B, ...]."""
     return x if isinstance(x, Tensor) else x.tensor()
+
+
+def spike_rate(x: Spikes) -> float:
+    """The share of a layer's neurons that fire in a step. An average pool does not change it."""
+    return x.detach().mean(dtype=torch.float32).item() if isinstance(x, Tensor) else x.rate()
 
 
 class Conv(nn.Conv2d):

@@ -39,6 +39,7 @@ class Network(nn.Module):
         self.classes, self.image_shape, self.width = list(spec.classes), spec.image_shape, arch.width
         self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height)
         self.watcher: Watcher | None = None
+        self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
         self.fc2 = Dense(self.build(), len(spec.classes))
 
     def build(self) -> int:
@@ -56,6 +57,11 @@ class Network(nn.Module):
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         """The same with a linear map, which flattens its input."""
         return _Layer(Dense(inputs, outputs), self._norm(outputs), False, self._layer)
+
+    def hidden_synapses(self) -> dict[Conv | Dense, str]:
+        """Those of all layers but the readout, in the order in which they were made, with the layers' names."""
+        named = ((module, name.removesuffix(".synapse")) for name, module in self.named_modules())
+        return {module: name for module, name in named if isinstance(module, Conv | Dense) and module is not self.fc2}
 
     def initialise(self, gain: float, generator: torch.Generator) -> None:
         for module in self.modules():
@@ -143,12 +149,12 @@ class Network(nn.Module):
     def _through(
         self, x: Spikes, synapse: Conv | Dense, fire: Callable[[Spikes, Synapse], Spikes], pool: bool = False
     ) -> Spikes:
-        """Dropout, the layer itself, and the watcher."""
+        """Dropout, the layer itself, the watcher, and what comes after a layer."""
         arriving, scaled, used = self._thinned(x, synapse)
         out = fire(scaled, used)
         if self.watcher:
             self.watcher(arriving, synapse, pool, out)
-        return out
+        return self.after_layer(synapse, out) if self.after_layer else out
 
     def _thinned(self, x: Spikes, synapse: Conv | Dense) -> tuple[Spikes, Spikes, Synapse]:
         masks = _masks.get() if self.spec.architecture.dropout else None

@@ -51,6 +51,12 @@ class Input(NamedTuple):
         in_threads(lambda first, last: _unpack(first, last, *self[:3], images), len(images), out.size)
         return out
 
+    def rate(self) -> float:
+        """Of spikes: the share that is set, over the pixels that a pool reads."""
+        height, width = (side << self.pool for side in self.handle.shape[2:4])
+        bits = self.bits[:, :height, :width]
+        return int.from_bytes(bits.tobytes()).bit_count() / (len(bits) * height * width * self.channels)
+
     def tensor(self) -> Tensor:
         """[T, B, C, H, W], with channels last in memory."""
         padded = _Unpack.apply(self.handle, self)
