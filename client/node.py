@@ -114,7 +114,8 @@ class Node:
             config = message.content.config_records["config"]
             if isinstance(seconds := config.get("seconds"), float):
                 config["seconds"] = seconds - download_seconds
-            round = f"Round {Task.model_validate_json(str(config['task'])).round}" if kind == "train" else None
+            task = Task.model_validate_json(str(config["task"])) if kind == "train" else None
+            round = f"Round {task.round}" if task and not task.survey else None
             if round:
                 self._say(f"{round}: training.")
             reply = self._app(message, self._context)

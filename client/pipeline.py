@@ -8,6 +8,7 @@ import numpy as np
 
 from fedspike.client import attacks
 from fedspike.client.noise import GaussianNoise
+from fedspike.client.survey import survey
 from fedspike.client.training import train_locally
 from fedspike.common import compression, privacy
 from fedspike.common.data.dataset import Samples
@@ -30,6 +31,8 @@ def answer(
 
     The stages after the privacy stage see only its output, so they cannot weaken it.
     """
+    if task.survey:
+        return survey(task, model, shard, client, hardware, check)
     draws = functools.partial(generator, task.seed, round=task.round, client=client)
     faults = task.attack.faults if task.attack and client in task.attack.attackers(task.seed) else None
     if faults and faults.attack == "label-flip":

@@ -1,7 +1,7 @@
 # What do SDFIL's three priors gain over plain cross-entropy, on the quickstart's data?
 extends: quickstart
 seeds: [0, 1, 2, 3, 4]
-evaluation.every: 0
+evaluation: {every: 0, settle_samples: 0}
 grid:
   setting:
     no noise: {noise.strength: 0}

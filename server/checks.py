@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fedspike.common import compression
 from fedspike.common.tensors import ModelState, mismatch
-from fedspike.common.update import Update
+from fedspike.common.update import RATE, Update
 
 METRICS = ("loss", "cross_entropy")
 MAX_SAMPLES = 2**40
@@ -23,6 +23,13 @@ def opened(update: Update, model: ModelState, codec: str | None, private: bool) 
         problem = mismatch(update.delta, model.weights) or mismatch(update.statistics, model.statistics)
         return problem or replace(update, samples=1, metrics={})
     return fault(update, model) or update
+
+
+def spike_rates(update: Update, model: ModelState) -> dict[str, float]:
+    """By layer. They only inform, so one that is no rate, or not of this model, is just left out."""
+    rates = {name.removeprefix(RATE): rate for name, rate in update.metrics.items() if name.startswith(RATE)}
+    known = {name.removesuffix(".weight").removesuffix(".synapse") for name in model.weights}
+    return {layer: rate for layer, rate in rates.items() if layer in known and 0 <= rate <= 1}
 
 
 def fault(update: Update, model: ModelState) -> str | None:

@@ -6,6 +6,7 @@ from fedspike.common.config.schema import PREDICTIONS, Config
 from fedspike.common.learner import HEAD
 from fedspike.server import private
 from fedspike.server.evaluation import Evaluator
+from fedspike.server.settling import objection
 from fedspike.server.state import ServerState
 from fedspike.server.tasks import attack_of
 
@@ -15,7 +16,8 @@ SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try los
 def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
     config, spec = state.config, state.spec
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
-    splits = {"dirichlet": f"Dirichlet {config.partition.alpha:g}", "iid": "IID", "owner": "one for each owner"}
+    dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
+    splits = {"dirichlet": dirichlet, "iid": "IID", "owner": "one for each owner"}
     split = splits.get(config.partition.scheme, f"{config.partition.classes_per_client} classes each")
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
     if state.spending:
@@ -55,6 +57,8 @@ def _protections(state: ServerState) -> Iterator[str]:
             f"Privacy: ε {privacy.epsilon:g} at δ {privacy.delta:g}, noise added by the {privacy.noise_by}, "
             f"multiplier {state.spending.multiplier:.3g}. {private.for_summary(state)['privacy_note']}"
         )
+    if config.evaluation.settle_samples and (why := objection(config)):
+        yield f"evaluation.settle_samples is left aside: {why}."
     if attack := attack_of(config):
         count = len(attack.attackers(config.seed))
         yield f"Attack: {faults.attack}, by {count:,} of the clients, against {config.aggregation.rule}"

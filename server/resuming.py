@@ -13,6 +13,7 @@ from fedspike.common.events import Note, Observer
 SAFE_KEYS = (
     "federation.rounds",
     "evaluation.every",
+    "evaluation.settle_samples",
     "evaluation.temperature",
     "evaluation.shift_samples",
     "data.source",

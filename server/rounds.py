@@ -16,14 +16,16 @@ from fedspike.common.privacy import moved
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.update import Reply, Task, Unreadable, Update, largest_first
 from fedspike.server import private, report
-from fedspike.server.checks import MAX_SAMPLES, METRICS, opened
+from fedspike.server.checks import MAX_SAMPLES, METRICS, opened, spike_rates
 from fedspike.server.evaluation import Evaluator
+from fedspike.server.health import Health
 from fedspike.server.optimiser import step
 from fedspike.server.own_rule import OwnRule
 from fedspike.server.robust import RobustRule
 from fedspike.server.run_folder import RunFolder
 from fedspike.server.sampling import dropouts, poisson_cohort, sample_cohort
 from fedspike.server.schedule import learning_rate
+from fedspike.server.settling import Ask, settled
 from fedspike.server.state import ServerState
 from fedspike.server.tasks import attack_of, make_task
 from fedspike.server.weighted_mean import WeightedMean
@@ -53,20 +55,22 @@ class Server:
     def __init__(self, state: ServerState, evaluator: Evaluator, folder: RunFolder, observe: Observer) -> None:
         self.state, self.evaluator, self.folder, self.observe = state, evaluator, folder, observe
         self._absent: list[int] = []  # from the planned round
+        self._terms, self._health = Terms(), Health(state.config, state.history)
 
     @property
     def rounds_left(self) -> int:
         return self.state.config.federation.rounds - self.state.round
 
-    def run(self, play_round: Callable[[], None]) -> dict[str, Any]:
+    def run(self, play_round: Callable[[], None], ask: Ask) -> dict[str, Any]:
         """Play the remaining rounds, and return the summary.
 
-        `play_round` is the transport: it takes `plan()` to the clients and their replies to `absorb()`.
+        `play_round` is the transport: it takes `plan()` to the clients and their replies to `absorb()`. `ask` carries
+        the surveys that settle the running statistics after the last round.
         """
         self.state = replace(self.state, spec=self.state.spec.model_copy(update={"temperature": 1.0}))
         try:
             while self.rounds_left:
-                self._play(play_round)
+                self._play(play_round, ask)
         except BudgetSpentError as error:
             self.observe(Note(str(error)))
         self.state, scores = self.evaluator.final(self.state)
@@ -77,9 +81,11 @@ class Server:
             self.observe(Note(f"The report could not be written ({error}). `fedspike report` tries again."))
         return summary
 
-    def _play(self, play_round: Callable[[], None]) -> None:
+    def _play(self, play_round: Callable[[], None], ask: Ask) -> None:
         began = time.monotonic()
         play_round()
+        if not self.rounds_left:
+            self.state = settled(self.state, ask, self.observe, self._terms.max_samples)
         played = time.monotonic()
         scores = self.evaluator.after_round(self.state)
         if not all(map(math.isfinite, scores.values())):
@@ -90,6 +96,8 @@ class Server:
         self.state = replace(self.state, history=(*earlier, private.withheld(record, self.state)))
         self.folder.save_round(self.state)
         self.observe(RoundFinished(record))
+        for warning in self._health.check(record):
+            self.observe(Note(warning))
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
         """The next round's cohort, and its task. The largest shards come first, so that workers finish together."""
@@ -127,7 +135,7 @@ class Server:
         """
         state, config, round = self.state, self.state.config, self.state.round + 1
         settings = AggregationConfig() if config.federation.centralised else config.aggregation
-        rule = _rule(state, settings)
+        rule, self._terms = _rule(state, settings), terms
         accepted, dropped, upload_bytes = self._gathered(replies, rule, terms)
         anyway = config.privacy.by_server  # whether a round counts must not depend on who answered
         nobody = not accepted and (dropped or not self._absent)
@@ -208,11 +216,28 @@ def _record(state: ServerState, accepted: list[Update], dropped: dict[int, str])
         record["epsilon"] = private.spent(state)
     elif accepted:
         record |= {name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS}
+        record |= _vital_signs(accepted, state.model)
     if attack := attack_of(state.config):
         record["attackers"] = sorted(attack.attackers(state.config.seed).intersection(clients))
     if not state.served:
         record["train_seconds"] = float(f"{sum(update.metrics.get('seconds', 0) for update in accepted):.3f}")
     return record
+
+
+def _vital_signs(accepted: list[Update], model: ModelState) -> dict[str, Any]:
+    """The KL and each layer's spike rate, over the clients that report them; an older device does not."""
+
+    def mean(reports: Iterable[tuple[Update, float]]) -> float:
+        weights, values = zip(*((update.samples, value) for update, value in reports), strict=True)
+        return float(f"{statistics.fmean(values, weights):.4g}")
+
+    layers: dict[str, list[tuple[Update, float]]] = {}
+    for update in accepted:
+        for layer, rate in spike_rates(update, model).items():
+            layers.setdefault(layer, []).append((update, rate))
+    kl = [(update, update.metrics["kl"]) for update in accepted if abs(update.metrics.get("kl", math.nan)) < 1e30]
+    found = {"kl": mean(kl)} if kl else {}
+    return found | ({"spike_rates": {layer: mean(own) for layer, own in layers.items()}} if layers else {})
 
 
 def _too_few(round: int, accepted: int, dropped: dict[int, str], terms: Terms) -> RoundError:

@@ -1,5 +1,6 @@
 """SDFIL as a Flower Strategy. Its hooks only translate; server/rounds.py does the work."""
 
+import functools
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,8 +21,8 @@ from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied
 from fedspike.common.learner import HEAD
 from fedspike.common.metrics import SCORES
-from fedspike.common.tensors import ModelState, mismatch
-from fedspike.common.update import Reply
+from fedspike.common.tensors import Arrays, ModelState, mismatch
+from fedspike.common.update import Reply, Task
 from fedspike.server.checks import METRICS
 from fedspike.server.fleet import Fleet, SimulatedFleet
 from fedspike.server.messaging import from_record, to_node, to_record, to_reply, to_wire
@@ -64,12 +65,8 @@ class SDFILStrategy(Strategy):
     ) -> Iterable[Message]:
         available = self._fleet.available(grid, self._server.state.round)
         cohort, task = self._server.plan(sorted(available), self._attempt)
-        self._node_of = self._fleet.seats(cohort, available)
-        terms = self._fleet.terms()
-        settings = {**config, "task": task.for_the_wire(), "hold-out": terms.hold_out}
-        settings |= {"seconds": terms.seconds} if terms.seconds else {}
-        model = to_wire(narrowed(ModelState.of(from_record(arrays)), self._server.state.config.compression.download))
-        return [to_node(node, "train", settings | {"client": client}, model) for client, node in self._node_of.items()]
+        model = narrowed(ModelState.of(from_record(arrays)), self._server.state.config.compression.download)
+        return self._messages(cohort, available, task, model, config)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -128,7 +125,8 @@ class SDFILStrategy(Strategy):
             if initial_arrays is not None or num_rounds is not None:
                 server.folder.save_all(server.state)
             result.arrays = to_record(server.state.model.arrays)
-            self.run_summary = server.run(play_round)
+            self.run_summary = server.run(play_round, functools.partial(self._ask, grid))
+            result.arrays = to_record(server.state.model.arrays)
         finally:
             server.folder.close()
         for record in server.state.history:
@@ -151,6 +149,22 @@ class SDFILStrategy(Strategy):
                 if self._attempt >= self._fleet.terms().attempts:
                     raise
                 observe(Note(f"{str(error).partition(' Start a new run')[0]} Trying the round again."))
+
+    def _ask(self, grid: Grid, clients: list[int], task: Task, model: ModelState) -> Iterator[Reply]:
+        """A survey is no round, so it passes none of the hooks."""
+        available = self._fleet.available(grid, self._server.state.round)
+        present = [client for client in clients if client in available]
+        messages = self._messages(present, available, task, model.arrays, ConfigRecord())
+        return self._decoded(self._fleet.replies(grid, messages, lambda count, of: None))
+
+    def _messages(
+        self, cohort: list[int], available: dict[int, int], task: Task, arrays: Arrays, config: ConfigRecord
+    ) -> list[Message]:
+        self._node_of = self._fleet.seats(cohort, available)
+        terms, model = self._fleet.terms(), to_wire(arrays)
+        settings = {**config, "task": task.for_the_wire(), "hold-out": terms.hold_out}
+        settings |= {"seconds": terms.seconds} if terms.seconds else {}
+        return [to_node(node, "train", settings | {"client": client}, model) for client, node in self._node_of.items()]
 
     def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
         """A node that plays several clients answers for them in turn."""

@@ -16,7 +16,8 @@ def check_installed() -> None:
 def log_round(folder: Path, record: dict[str, Any]) -> None:
     writer = _writer(folder)
     when = None if "seconds" in record else 0  # the clock would give a withheld duration away
-    for name, value in record.items():
+    rates = {f"spike_rate/{layer}": rate for layer, rate in record.get("spike_rates", {}).items()}
+    for name, value in (record | rates).items():
         if isinstance(value, int | float) and name != "round":
             writer.add_scalar(name, value, record["round"], when)
     writer.flush()

@@ -50,7 +50,7 @@ def simulate(
     hosts = ray_cluster.join(options.address) if options.address else None
     server, data = job.open(observe)
     if not server.rounds_left:
-        return server.run(lambda: None)
+        return server.run(lambda: None, lambda *_: [])
     state = server.state
     if hosts:
         pool = _pool_on(hosts, state, options.workers, observe)

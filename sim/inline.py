@@ -16,14 +16,17 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
     server, data = job.open(observe)
     hardware = Hardware.of(server.state.config)
 
+    def ask(cohort: list[int], task: Task, model: ModelState) -> Iterator[Update]:
+        for client in cohort:
+            yield answer(task, model, data.train[server.state.owners == client], client, hardware)
+
     def updates(cohort: list[int], task: Task) -> Iterator[Update]:
-        state = server.state
-        model = ModelState.of(widened(narrowed(state.model, state.config.compression.download)))
-        for count, client in enumerate(cohort, start=1):
-            yield answer(task, model, data.train[state.owners == client], client, hardware)
+        model = ModelState.of(widened(narrowed(server.state.model, server.state.config.compression.download)))
+        for count, update in enumerate(ask(cohort, task, model), start=1):
+            yield update
             observe(Replied(count, len(cohort)))
 
     try:
-        return server.run(lambda: server.absorb(updates(*server.plan())))
+        return server.run(lambda: server.absorb(updates(*server.plan())), ask)
     finally:
         server.folder.close()

@@ -25,6 +25,7 @@ TINY = {
     "train.batch_size": 32,
     "train.lr": 0.05,
     "aggregation.momentum": 0.5,
+    "evaluation.settle_samples": 0,
     "runtime.device": "cpu",
 }
 

@@ -24,6 +24,7 @@ from fedspike.common.offline import SWITCHES
 from fedspike.server.provisioning import provision
 
 SMALL = ("federation.clients=3", "federation.per_round=2", "model.encoding=poisson", "partition.alpha=0.05")
+SMALL += ("evaluation.settle_samples=60",)
 PAIR = ("federation.clients=2", "federation.per_round=2", "federation.rounds=2")
 
 

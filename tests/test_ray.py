@@ -20,6 +20,7 @@ RUN = (
     "loss.label_noise=0.01",
     "train.flip=true",
     "train.max_shift=1",
+    "evaluation.settle_samples=60",
 )
 PRIVATE = ("privacy.epsilon=100", "compression.name=int8", "faults.dropout=0.5", "model.dropout=0.1")
 WORKER = "ray::ClientAppActor"

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from helpers import DATA, records, settings, small_arrays, summary
 
+import fedspike
+from fedspike.server.report.figures import details
+
 NAMES = ["<b>x</b>", "=1+1", "$a_$", "</pre><h1>", "猫\x01", *"fghij"]
 FIGURES = {"accuracy", "loss", "upload-bytes", "classes", "participation", "class-accuracy", "client-accuracy"}
-FIGURES |= {"spike-rates", "energy", "reliability", "coverage"}
+FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round"}
 
 
 def figures(page):
@@ -64,8 +67,19 @@ def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, sma
     assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
     page, drawn = (tmp_path / "run/report.html").read_text(), figures(tmp_path / "run/report.html")
     assert drawn.keys() - FIGURES == {"epsilon", "kept", "shift-accuracy", "shift-ece"}
-    assert FIGURES - drawn.keys() == {"loss", "classes", "client-accuracy"}
+    assert FIGURES - drawn.keys() == {"loss", "kl", "spike-rates-by-round", "classes", "client-accuracy"}
     assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
+
+
+def test_a_silent_layer_is_named_and_no_axis_repeats_a_tick(cli, small_npz, tmp_path):
+    words = "model.init_scale=0.15", "model.init_shift=0", "train.lr=1e-6"
+    assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
+    assert "nearly silent" in (tmp_path / "run/report.html").read_text()
+    for plot in details(fedspike.load_run("run")):
+        plot.figure.draw_without_rendering()
+        for axis in (axis for axes in plot.figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            ticks = [label.get_text() for label in axis.get_ticklabels() if label.get_text().endswith("%")]
+            assert len(set(ticks)) == len(ticks), plot.name
 
 
 def test_tensorboard_gets_each_round(train):

@@ -30,3 +30,4 @@ aggregation:
   momentum: 0.5
 evaluation:
   every: 10
+  settle_samples: 0

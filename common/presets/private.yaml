@@ -21,3 +21,5 @@ privacy:
   epsilon: 8
   clip: 1.5
   statistics_share: 0.03
+evaluation:
+  settle_samples: 0

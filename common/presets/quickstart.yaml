@@ -31,3 +31,5 @@ noise:
   strength: 1
 aggregation:
   momentum: 0.7
+evaluation:
+  settle_samples: 1000

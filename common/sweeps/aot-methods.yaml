@@ -5,7 +5,7 @@ seeds: [0, 1, 2]
 data.source: fashion-mnist
 federation: {clients: 100, per_round: 10, rounds: 30}
 train: {batch_size: 64, lr: 5e-3}
-evaluation: {every: 0, shift_samples: 0}
+evaluation: {every: 0, shift_samples: 0, settle_samples: 0}
 grid:
   setting:
     centralised: {federation.centralised: true}

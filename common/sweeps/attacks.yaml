@@ -5,7 +5,7 @@ federation: {clients: 50, per_round: 10, rounds: 25}
 model: {width: 0.0625, timesteps: 2, dropout: 0}
 train.lr: 0.01
 faults.attackers: 0.2
-evaluation: {every: 0, shift_samples: 0}
+evaluation: {every: 0, shift_samples: 0, settle_samples: 0}
 grid:
   attack:
     clean: {}

@@ -1,7 +1,7 @@
 # What fewer bits cost in accuracy. Each run takes about a minute.
 extends: aot-quickstart
 seeds: [0, 1, 2]
-evaluation: {every: 0, shift_samples: 0}
+evaluation: {every: 0, shift_samples: 0, settle_samples: 0}
 grid:
   codec:
     float32: {}

@@ -36,9 +36,14 @@ def shortened(text: str, most: int = 16) -> str:
     return printable(text if len(text) <= most else text[: most - 1] + "…")
 
 
+def line_look(index: int) -> dict[str, Any]:
+    """Forty lines can be told apart."""
+    return {"color": f"C{index % 10}", "linestyle": ["-", "--", ":", "-."][index // 10 % 4]}
+
+
 def new_axes(x: str, y: str, height: float = 2.9, x_whole: bool = False) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(4.2, height), layout="constrained")
     axes = figure.add_subplot(xlabel=x, ylabel=y)
     if x_whole:
-        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     return figure, axes

@@ -33,7 +33,7 @@ def _reliability(rows: Rows, ece: float) -> Plot:
     axes.plot([0, 1], [0, 1], ":", color=GREY, label="calibrated")
     axes.plot(confidence, _column(rows, "accuracy"), ".-", color=BLUE, label="this model")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
+        axis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside upper center", ncols=3, columnspacing=1, handlelength=1.4)
     caption = f"Below the diagonal, the model is too sure of itself. The mean gap (ECE) is {ece:.3f}."
     return Plot("reliability", "Reliability", caption, figure)
@@ -42,7 +42,7 @@ def _reliability(rows: Rows, ece: float) -> Plot:
 def _coverage(rows: Rows) -> Plot:
     figure, axes = new_axes("share of images answered", "accuracy of the answers")
     axes.plot(_column(rows, "coverage"), _column(rows, "accuracy"), ".-", color=BLUE)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     example = min(rows, key=lambda row: abs(row["coverage"] - 0.8))

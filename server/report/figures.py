@@ -1,5 +1,6 @@
 """The report's figures of learning, clients, classes and layers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from fedspike.server.report import certainty
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, new_axes, shortened
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, shortened
 from fedspike.server.results import Run
 
 MOST_NAMES = 25  # on one axis
@@ -28,6 +29,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         ("accuracy", "Test accuracy", "accuracy", "Of the global model."),
         ("validation_accuracy", "Validation accuracy", "accuracy", "Of the global model."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
+        ("kl", "KL of the bottleneck", "nats for one image", "Before β. The clients' mean, weighted by their samples."),
         ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
     ):
@@ -37,10 +39,9 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         figure, axes = new_axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
         lines = []
         for name, points in found.items():
-            index = names.index(name)
-            look: dict[str, Any] = {"color": f"C{index % 10}", "linestyle": ["-", "--", ":", "-."][index // 10 % 4]}
+            look = line_look(names.index(name))
             lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 15 else "", **look)
-        if key not in ("loss", "epsilon"):
+        if key not in ("loss", "kl", "epsilon"):
             axes.yaxis.set_major_formatter(EngFormatter("B") if key == "upload_bytes" else PercentFormatter(1))
         axes.grid(alpha=0.3)
         if len(runs) > 1:
@@ -63,6 +64,8 @@ def details(run: Run) -> Iterator[Plot]:
         if run.class_counts and len(run.class_counts) > 1:
             yield _by_client(accuracy, np.array(run.class_counts))
     yield from certainty.plots(summary)
+    if any("spike_rates" in line for line in run.metrics):
+        yield _rates_over_rounds(run)
     if energy := summary.get("energy"):
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
             yield _rates(firing)
@@ -118,7 +121,7 @@ def _kept(run: Run) -> Plot:
     )
     look: dict[str, Any] = {"marker": "s", "linewidths": 0, "rasterized": len(rows) > 3000}
     axes.scatter(rounds, clients, size, colours.to_rgba(shares), **look)
-    figure.colorbar(colours, ax=axes, label="kept", format=PercentFormatter(1, 0))
+    figure.colorbar(colours, ax=axes, label="kept", format=PercentFormatter(1))
     if "krum" in rule:
         caption = f"{rule} rejected {(shares == 0).sum():,} of {len(rows):,} updates."
     elif rule == "norm-bound":
@@ -134,12 +137,12 @@ def _kept(run: Run) -> Plot:
     return Plot("kept", "Updates rejected or cut", caption, figure)
 
 
-def _bars(names: Sequence[str], values: Sequence[float], unit: str) -> Figure:
+def _bars(names: Sequence[str], values: Sequence[float], unit: str, decimals: int = 0) -> Figure:
     figure, axes = new_axes(unit, "", 0.9 + 0.2 * len(names))
     bars = axes.barh(range(len(names)), values, color=BLUE, tick_label=[shortened(name) for name in names])
-    axes.bar_label(bars, [f"{value:.0%}" for value in values], padding=2)
-    axes.margins(x=0.12, y=0.02)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.bar_label(bars, [f"{value:.{decimals}%}" for value in values], padding=2)
+    axes.margins(x=0.12 + 0.04 * decimals, y=0.02)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.invert_yaxis()
     return figure
 
@@ -162,7 +165,7 @@ def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
     expected = counts @ accuracy[~np.isnan(accuracy)] / counts.sum(1)
     figure, axes = new_axes("accuracy", "clients")
     axes.hist(expected, np.linspace(0, 1, 26).tolist(), color=BLUE, edgecolor="white")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     caption = "The test accuracy of each class, weighted by each client's own mix of classes."
     if len(expected):
@@ -170,8 +173,27 @@ def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
     return Plot("client-accuracy", "Spread over clients", caption, figure)
 
 
+def _rates_over_rounds(run: Run) -> Plot:
+    layers: dict[str, list[tuple[int, float]]] = {}
+    for line in run.metrics:
+        for layer, rate in line.get("spike_rates", {}).items():
+            layers.setdefault(layer, []).append((line["round"], rate))
+    shown = list(layers)[:MOST_NAMES]
+    figure, axes = new_axes("round", "spike rate", 2.9 + 0.19 * math.ceil(len(shown) / 4), x_whole=True)
+    marker = "." if len(run.metrics) < 15 else ""
+    lines = [axes.plot(*np.transpose(layers[name]), marker=marker, **line_look(i))[0] for i, name in enumerate(shown)]
+    axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    figure.legend(lines, [shortened(name, 10) for name in shown], loc="outside lower left", ncols=4)
+    caption = "In each client's first batch of a round." + f" The first {len(shown)} layers." * (
+        len(layers) > len(shown)
+    )
+    return Plot("spike-rates-by-round", "Spike rates over the rounds", caption, figure)
+
+
 def _rates(layers: list[dict[str, Any]]) -> Plot:
-    figure = _bars([layer["name"] for layer in layers], [layer["spike_rate"] for layer in layers], "spike rate")
+    figure = _bars([layer["name"] for layer in layers], [layer["spike_rate"] for layer in layers], "spike rate", 1)
     return Plot(
         "spike-rates", "Spike rates", "The share of a layer's neurons that fire in a step, on the test set.", figure
     )

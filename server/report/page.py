@@ -4,9 +4,9 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib.style
@@ -15,6 +15,7 @@ from fedspike.common.config.checking import flatten
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.files import write_atomically
+from fedspike.server.health import Health
 from fedspike.server.report import figures
 from fedspike.server.report.canvas import STYLE, Plot, printable
 from fedspike.server.results import Run
@@ -22,25 +23,39 @@ from fedspike.server.results import Run
 MOST_RUNS, MOST_IN_DETAIL = 40, 8
 
 
-def write_report(runs: Sequence[Run], path: Path, export: Path | None = None, kind: str = "svg") -> None:
+class Overview(NamedTuple):
+    """What heads a sweep's page, in place of a curve for each run."""
+
+    title: str
+    table: Sequence[Sequence[str]]
+    caption: str
+    plots: Iterable[Plot]
+
+
+def write_report(
+    runs: Sequence[Run], path: Path, export: Path | None = None, kind: str = "svg", sweep: Overview | None = None
+) -> None:
     """With `export`, that folder also gets each figure as a file of this kind."""
     if len(runs) > MOST_RUNS:
         raise InputError(f"A report holds at most {MOST_RUNS} runs, and these are {len(runs):,}. Name fewer.")
-    names = _names(runs)
+    names = _names(runs) if runs else []
     try:
         # A glyph that matplotlib's font lacks is drawn by the browser's.
         with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings(action="ignore"):
-            overview = [_shown(plot, "", export, kind) for plot in figures.curves(runs, names)]
+            overview = [
+                _shown(plot, "", export, kind) for plot in (sweep.plots if sweep else figures.curves(runs, names))
+            ]
             sections = []
             for number, (name, run) in enumerate(zip(names, runs, strict=True), start=1):
                 plots = figures.details(run) if len(runs) <= MOST_IN_DETAIL else ()
-                shown = [_shown(plot, f"{number}-" * (len(runs) > 1), export, kind) for plot in plots]
+                shown = [_shown(plot, f"{number}-" * bool(runs[1:] or sweep), export, kind) for plot in plots]
                 config = "\n".join(map(printable, to_yaml(run.config).splitlines()))
-                sections.append({"name": name, "run": run, "plots": shown, "config": config})
+                alarms = list(map(printable, Health(run.config, run.metrics).warnings))
+                sections.append({"name": name, "run": run, "plots": shown, "config": config, "warnings": alarms})
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         page = environment.from_string(template).render(
-            overview=overview, sections=sections, differing=_differing(runs)
+            overview=overview, sections=sections, differing=_differing(runs) if runs else {}, sweep=sweep
         )
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, page.encode(errors="replace"))

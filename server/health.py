@@ -1,0 +1,81 @@
+"""Layers that have fallen silent or saturated, judged by the spike rates in a run's metrics."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import some
+
+SILENT, SATURATED = 0.001, 0.9
+FADED, FADED_SHARE = 0.02, 0.2  # a rate under the first is silent too, once it is under this share of its highest
+PATIENCE = 3  # rounds in a row, so that one odd batch raises no alarm
+STRONG_DECAY = 0.5  # what weight decay alone would have left of γ
+
+Record = dict[str, Any]
+
+
+class Health:
+    """Fed a run's records in order, it warns once of each layer. It holds nothing that they do not say."""
+
+    def __init__(self, config: Config, history: Sequence[Record] = ()) -> None:
+        self.config = config
+        self.warnings: list[str] = []
+        self._highest: dict[str, float] = {}
+        self._streaks: dict[str, int] = {}
+        self._warned: set[str] = set()
+        self._decay = 0.0  # the log of the factor by which it has shrunk γ
+        for record in history:
+            self.check(record)
+
+    def check(self, record: Record) -> list[str]:
+        """The warnings that this round adds."""
+        rates = record.get("spike_rates", {})
+        self._decay += self._decay_in(record) if rates else 0
+        ill = [layer for layer, rate in rates.items() if self._has_turned_ill(layer, rate)]
+        self._warned.update(ill)
+        found = [f"Round {record['round']}: {text}" for text in self._explained({layer: rates[layer] for layer in ill})]
+        self.warnings += found
+        return found
+
+    def _has_turned_ill(self, layer: str, rate: float) -> bool:
+        highest = self._highest[layer] = max(rate, self._highest.get(layer, 0))
+        well = max(SILENT, min(FADED, FADED_SHARE * highest)) <= rate <= SATURATED
+        self._streaks[layer] = 0 if well else self._streaks.get(layer, 0) + 1
+        return self._streaks[layer] >= min(PATIENCE, self.config.federation.rounds) and layer not in self._warned
+
+    def _decay_in(self, record: Record) -> float:
+        train, federation = self.config.train, self.config.federation
+        if train.optimiser == "muon" or not train.decay_norms:
+            return 0
+        share = federation.per_round / federation.clients if federation.centralised else 1
+        steps = train.epochs * math.ceil(share * record["samples"] / len(record["clients"]) / train.batch_size)
+        if train.optimiser == "adam":  # it follows any decay at full pace, where the gradient is smaller
+            return record["lr"] * steps * bool(train.weight_decay)
+        pace = steps - train.momentum * (1 - train.momentum**steps) / (1 - train.momentum)  # the momentum starts at 0
+        return record["lr"] * train.weight_decay * pace / (1 - train.momentum)
+
+    def _explained(self, rates: dict[str, float]) -> Iterator[str]:
+        groups: dict[tuple[str, str], list[str]] = {}
+        for layer, rate in rates.items():
+            state = "saturated" if rate > SATURATED else "nearly silent"
+            groups.setdefault((state, self._advice(layer, rate)), []).append(f"{layer} ({rate:.1%})")
+        for (state, advice), layers in groups.items():
+            yield f"{some(layers, 8)} {'are' if layers[1:] else 'is'} {state}. {advice}"
+
+    def _advice(self, layer: str, rate: float) -> str:
+        model, train, loss = self.config.model, self.config.train, self.config.loss
+        first = "model.init_shift" if model.shift and not model.name.startswith("plif") else "model.init_scale"
+        if rate > SATURATED:
+            return f"Try a lower {first} or train.lr."
+        if self._highest[layer] < SILENT:
+            way = "model.init_gain" if model.name.startswith("plif") else first
+            return f"The neurons have never reached their threshold: try a higher {way}, or more model.timesteps."
+        if math.exp(-self._decay) < STRONG_DECAY:
+            return (
+                f"The likely cause is train.weight_decay={train.weight_decay:g}, which also shrinks batch norm's γ. "
+                "Lower it, or set train.decay_norms=false."
+            )
+        if loss.has_bottleneck and loss.beta and (loss.layers == "all" or layer == next(reversed(self._highest))):
+            return f"The bottleneck charges for spikes: try a lower loss.beta than {loss.beta:g}, or a lower train.lr."
+        return "Try a lower train.lr."
