@@ -96,6 +96,14 @@ def load(paths: Iterable[str | Path]) -> None:
     run(read(paths))
 
 
+def forget_files() -> None:
+    """Take back the names that files have registered. They are run afresh when they are next named."""
+    for _, registered in _last_run.values():
+        for kind, name, _ in registered:
+            _known[kind].pop(name, None)
+    _last_run.clear()
+
+
 @contextmanager
 def blamed(who: str, kind: type[Exception] = RunError) -> Iterator[None]:
     """A failure in a user's code becomes one message, with the last line of theirs that ran."""

@@ -1,15 +1,38 @@
 import csv
 import json
+import os
 
 import pytest
 from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
 
+from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.errors import InputError
-from fedspike.sim.sweep import published, tables
+from fedspike.sim.sweep import published, running, tables
 from fedspike.sim.sweep.intervals import t_975
 from fedspike.sim.sweep.plan import SWEEPS, _stored_names, read_sweep
 
 PAIRED = "seeds: [0, 1, 2]\ngrid:\n  partition.alpha: [0.1]\n  loss.name: [ce, sdfil]\nbaseline:\n  loss.name: ce\n"
+SPY = """
+import os, signal
+from fedspike import plugin
+
+@plugin.loss("aot")  # a built-in's name
+def spy(logits, labels, spikes):
+    with open("calls", "a") as file:
+        print(os.getpid(), len(logits), file=file)
+    if len(logits) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return logits.square().mean()
+"""
+SHARED = """
+loss.name: aot
+grid:
+  run:
+    first: {plugins: mine.py, model.timesteps: 2}
+    built-in: {model.timesteps: 3}
+    dies: {plugins: mine.py, model.timesteps: 4}
+    last: {plugins: mine.py, model.timesteps: 5}
+"""
 
 
 def plan(tmp_path, text, *overrides):
@@ -110,8 +133,8 @@ def test_means_intervals_and_paired_differences(tmp_path, train):
         for config, accuracy in zip(cell.configs, accuracies, strict=False):
             folder = cell.folder(config, tmp_path)
             folder.mkdir(parents=True)
-            for name in ("config.yaml", "metrics.jsonl"):
-                (folder / name).write_bytes((real / name).read_bytes())
+            (folder / "config.yaml").write_text(to_yaml(with_settings(config, {"federation.rounds": 3})))
+            (folder / "metrics.jsonl").write_bytes((real / "metrics.jsonl").read_bytes())
             changes = {"accuracy": accuracy, "classes": ["=1+1", "<b>x</b>"], "class_accuracy": [1, None]}
             (folder / "summary.json").write_text(json.dumps(json.loads((real / "summary.json").read_text()) | changes))
     table = [
@@ -162,8 +185,33 @@ def test_a_killed_sweep_leaves_no_process_and_goes_on(launcher, small_npz, train
     assert model_bytes(folder) == model_bytes(train("federation.rounds=25"))
 
 
-@pytest.mark.parametrize("name", [name for name in SWEEPS if not name.startswith("sdfil")])
+@pytest.mark.parametrize("name", [name for name in SWEEPS if not name.startswith("sdfil-table")])
 def test_each_other_shipped_sweep_has_distinct_runs_and_a_baseline(name, tmp_path):
     sweep = read_sweep(name, None, ["seeds=0"])
-    assert len({cell.folder(cell.configs[0], tmp_path) for cell in sweep.cells}) == len(sweep.cells) > 2
+    assert len({cell.folder(cell.configs[0], tmp_path) for cell in sweep.cells}) == len(sweep.cells) > 1
     assert sweep.baseline
+
+
+def test_runs_share_a_worker_but_no_plugin_and_one_that_dies_is_replaced(cli, small_npz, tmp_path):
+    (tmp_path / "mine.py").write_text(SPY)
+    (tmp_path / "sweep.yaml").write_text(SHARED)
+    status, _, err = cli("sweep", "sweep.yaml", *settings(small_npz, "federation.rounds=1"), "--jobs", 1)
+    found = rows("runs/sweep/results.csv")
+    assert (status, [row["status"] for row in found]) == (1, ["done", "done", "failed", "done"]), err
+    assert "signal 9" in found[2]["error"]
+    (first, of_first), (dead, of_dead), (last, of_last) = map(str.split, dict.fromkeys((tmp_path / "calls").open()))
+    assert (of_first, of_dead, of_last) == ("2", "4", "5")
+    assert first == dead != last != str(os.getpid())
+
+
+def test_inline_gives_the_same_weights_and_starts_no_process(cli, small_npz, train, tmp_path, monkeypatch):
+    expected = model_bytes(train())
+    (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")
+    monkeypatch.setattr(running, "Guard", None)
+    status, _, err = cli("sweep", "sweep.yaml", *settings(small_npz), "--inline")
+    failed, done = rows("runs/sweep/results.csv")
+    assert (status, "diverged" in failed["error"], "round 1/3" in err) == (1, True, False)
+    assert model_bytes(tmp_path / "runs/sweep" / done["folder"]) == expected
+    assert "round 3/3" in (tmp_path / "runs/sweep" / f"{done['folder']}.log").read_text()
+    assert {"accuracy.svg", "grid.md", "grid.tex"} <= set(os.listdir("runs/sweep/figures"))
+    assert cli("sweep", "sweep.yaml", "--inline", "--jobs", 2).status == 2

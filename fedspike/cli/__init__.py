@@ -9,7 +9,7 @@ import typer
 
 import fedspike
 from fedspike.cli import deploying, inspecting, joining, models, running, studying
-from fedspike.cli.terminal import say
+from fedspike.cli.terminal import say_error
 from fedspike.common.errors import InputError, RunError
 
 app = typer.Typer(
@@ -67,5 +67,5 @@ def main() -> None:
     try:
         app(prog_name="fedspike")
     except (InputError, RunError) as error:
-        say("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+        say_error(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

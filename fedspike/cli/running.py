@@ -41,7 +41,7 @@ def run(
     source, overrides = source_and_overrides(words)
     config = load_config(source, overrides)
     job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
-    _execute(job, workers, inline, ray_address)
+    execute(job, workers, inline, ray_address)
 
 
 def resume(
@@ -56,7 +56,7 @@ def resume(
     """Go on from a run's last finished round, or extend a finished run."""
     from fedspike.sim.job import Resume
 
-    _execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
+    execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
 
 
 def run_from_python(
@@ -85,7 +85,7 @@ def run_from_python(
     return view.folder
 
 
-def _execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
+def execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
     from fedspike.cli.progress import watch
 
     flags = ["--inline"] if inline else ["--ray-address", address] if address else []

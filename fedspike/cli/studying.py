@@ -1,9 +1,11 @@
 """`fedspike sweep` and `fedspike report`."""
 
 import importlib.util
+import itertools
 import os
 import sys
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -35,6 +37,7 @@ def sweep(
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Runs at once. Default: what the cores and memory hold.")
     ] = None,
+    inline: Annotated[bool, typer.Option("--inline", help="Run one after another in this one process.")] = False,
     ray_address: RayAddress = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate their time.")] = False,
 ) -> None:
@@ -42,15 +45,20 @@ def sweep(
     from fedspike.sim.sweep.plan import read_sweep
 
     planned, folder = read_sweep(source, base, overrides or ()), absolute(out or Path("runs", Path(source).stem))
+    if inline and (ray_address or (jobs or 1) > 1):
+        raise InputError(
+            f"--inline is one process, so it cannot go with {'--ray-address' if ray_address else '--jobs'}."
+        )
     if ray_address and importlib.util.find_spec("ray") is None:
         raise InputError("--ray-address needs Ray. Install fedspike with its sim extra: pip install '.[sim]'")
     if os.path.exists(folder) and not (folder / "runs").is_dir() and (not folder.is_dir() or os.listdir(folder)):
         raise InputError(f"{folder} is neither empty nor a sweep's folder. Choose another --out.")
+    from fedspike.cli import sweep_worker
     from fedspike.sim.sweep import running, tables
     from fedspike.sim.sweep.costs import Costs
 
     runs, costs, total = running.pending(planned, folder), Costs(tell), sum(len(cell.configs) for cell in planned.cells)
-    sharing = running.share(runs, costs, jobs, ray_address) if runs else running.Sharing(1, 1)
+    sharing = running.share(runs, costs, 1 if inline else jobs, ray_address) if runs else running.Sharing(1, 1)
     line = f"{total:,} run{'s' * (total > 1)}, {len(runs):,} still to do, {sharing.jobs} at a time"
     if dry_run:
         ends = [0.0] * sharing.jobs
@@ -59,16 +67,23 @@ def sweep(
             ends[ends.index(min(ends))] += costs.seconds(run.config, run.rounds_left) / workers
         return result(f"{line}: about {duration(max(ends))} at this machine's pace. Nothing was run.")
     say(f"{line}, in {short(folder)}")
+    in_workers = partial(running.in_workers, sweep_worker.COMMAND, sharing.jobs)
     try:
         if runs:
-            running.run_all(runs, folder, sharing, tell)
+            player = partial(running.one_by_one, sweep_worker.play) if inline else in_workers
+            running.run_all(runs, folder, sharing, player, tell)
     except KeyboardInterrupt:
         if folder.is_dir():
             tables.write_tables(planned, folder)
         say(f"Interrupted. Every finished round is saved. To go on: {command(*sys.argv[1:])}")
         raise
     result(tables.write_tables(planned, folder))
-    say(f"± is a 95% interval over seeds. results.csv, classes.csv, table.md and table.tex are in {short(folder)}")
+    from fedspike.server.report import REPORT_FILE
+    from fedspike.sim.sweep.grid import Grid
+    from fedspike.sim.sweep.report import write_sweep_report
+
+    write_sweep_report(Grid.read(folder), folder.name, folder / REPORT_FILE, folder / "figures")
+    say(f"± is a 95% interval over seeds. {REPORT_FILE}, figures/, the tables and results.csv are in {short(folder)}")
     if failed := running.pending(planned, folder):
         raise RunError(
             f"{len(failed):,} of the {total:,} runs failed; results.csv says why. The same command tries them again."
@@ -82,18 +97,37 @@ def report(
     ] = None,
     figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure as a file here.")] = None,
     kind: Annotated[Kind, typer.Option("--format", help="Of those files.")] = Kind.svg,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a sweep: what to show, such as ece. Default: the accuracy.")
+    ] = None,
+    columns: Annotated[str | None, typer.Option(metavar="AXIS", help="Of a sweep: the axis across its table.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="AXIS=LABEL", help="Of a sweep: keep only these cells. Repeatable.")
+    ] = None,
 ) -> None:
-    """Write one page about one run, or comparing several."""
+    """Write one page about one run or a sweep, or comparing several runs."""
     from fedspike.server.report import REPORT_FILE
     from fedspike.server.results import CONFIG_FILE, load_run
+    from fedspike.sim.sweep.grid import GRID_FILE, Grid
 
     given = [absolute(path) for path in runs]
-    inside = ([file.parent for file in sorted(path.glob(f"runs/*/{CONFIG_FILE}"))] or [path] for path in given)
-    found = [load_run(folder) for folder in dict.fromkeys(folder for folders in inside for folder in folders)]
+    export = absolute(figures) if figures else None
     page = absolute(out or (given[0] if len(given) == 1 else Path()) / REPORT_FILE)
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out is {out}, but it must name an .html file.")
-    from fedspike.server.report.page import write_report
+    if len(given) == 1 and os.path.isfile(given[0] / GRID_FILE):
+        from fedspike.sim.sweep.report import write_sweep_report
 
-    write_report(found, page, absolute(figures) if figures else None, kind.value)
-    result(f"Wrote {short(page)}" + (f", and its figures to {short(absolute(figures))}" if figures else ""))
+        grid = Grid.read(given[0]).only(only or ())
+        write_sweep_report(grid, given[0].name, page, export, kind.value, metric, columns, grid.begun(given[0]))
+    elif metric or columns or only:
+        raise InputError(
+            f"--metric, --columns and --only need one sweep's folder, with its {GRID_FILE}. "
+            "To add that file to an older sweep, give its `fedspike sweep` command again."
+        )
+    else:
+        from fedspike.server.report.page import write_report
+
+        inside = ([file.parent for file in sorted(path.glob(f"runs/*/{CONFIG_FILE}"))] or [path] for path in given)
+        write_report(list(map(load_run, dict.fromkeys(itertools.chain(*inside)))), page, export, kind.value)
+    result(f"Wrote {short(page)}" + (f", and its figures to {short(export)}" if export else ""))

@@ -21,6 +21,10 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
+def say_error(error: Exception) -> None:
+    say("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+
+
 def tell(event: Event) -> None:
     """The observer of a command that has no rounds to show."""
     if isinstance(event, Note):

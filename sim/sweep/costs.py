@@ -16,7 +16,7 @@ from fedspike.common.metrics import evaluate
 from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
 
-START_SECONDS = 10  # imports, the data and the report
+START_SECONDS = 4  # the data and the report
 
 
 class Data(NamedTuple):

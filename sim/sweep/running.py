@@ -1,30 +1,28 @@
-"""A sweep's runs side by side, each a `fedspike run` of its own, so that one's failure stops no other."""
+"""A sweep's runs, side by side in a few worker processes or one by one in this. One's failure stops no other."""
 
-import os
-import sys
-import time
-from collections import deque
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from subprocess import Popen
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from fedspike.common import machine
-from fedspike.common.config.loading import to_yaml
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.snn.engines import choose_device, engine_for
-from fedspike.server.results import CONFIG_FILE, Run, load_run
+from fedspike.server.results import CONFIG_FILE
 from fedspike.server.run_folder import RunFolder
 from fedspike.sim.guard import Guard
+from fedspike.sim.job import Job, NewRun, Resume
 from fedspike.sim.sweep.costs import Costs
+from fedspike.sim.sweep.grid import stored
 from fedspike.sim.sweep.plan import Sweep
 from fedspike.sim.workers import MOST_ON_A_GPU, Host, workers_that_fit
-
-POLL_SECONDS = 0.2
 
 
 class Pending(NamedTuple):
@@ -39,11 +37,18 @@ class Sharing(NamedTuple):
     address: str | None = None
 
 
-def stored(folder: Path) -> Run | None:
-    try:
-        return load_run(folder)
-    except InputError:
-        return None
+class Order(NamedTuple):
+    job: Job
+    folder: Path
+    workers: int
+    address: str | None
+
+    @property
+    def log(self) -> Path:
+        return log_of(self.folder)
+
+
+Player = Callable[[Iterator[Order]], Generator[Order, None, None]]  # plays them, and gives each back as it ends
 
 
 def pending(sweep: Sweep, out: Path) -> list[Pending]:
@@ -73,30 +78,82 @@ def share(runs: list[Pending], costs: Costs, jobs: int | None, address: str | No
     return Sharing(jobs, room // jobs, address)
 
 
-def run_all(runs: list[Pending], out: Path, sharing: Sharing, observe: Observer) -> None:
+def run_all(runs: list[Pending], out: Path, sharing: Sharing, player: Player, observe: Observer) -> None:
     """Each run's output goes to a log beside its folder."""
     try:
         (out / "runs").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {out}: {error.strerror}. Choose another --out.") from None
     engine_for(runs[0].config)  # compiles the kernels once, for all
-    waiting, ended = deque(runs), 0
-    running: dict[Path, Popen[bytes]] = {}
-    with closing(RunFolder(out)), Guard() as guard:  # the first is only the lock
-        while waiting or running:
-            while waiting and len(running) < sharing.jobs:
-                run = waiting.popleft()
-                running[run.folder] = _start(run, sharing, guard)
-            time.sleep(POLL_SECONDS)
-            for folder in [folder for folder, process in running.items() if process.poll() is not None]:
-                status, ended, found = running.pop(folder).returncode, ended + 1, stored(folder)
-                if status < 0:
-                    with log_of(folder).open("a") as log:
-                        print(f"Error: it was ended by signal {-status}, as happens when memory runs out.", file=log)
-                outcome = (
-                    f"{found.summary['accuracy']:.1%}" if found and found.summary else f"failed: {why_not(folder)}"
-                )
-                observe(Note(f"run {ended}/{len(runs)}  {folder.name}  {outcome}"))
+    orders = (_order(run, sharing) for run in runs)
+    with closing(RunFolder(out)), closing(player(orders)) as ended:  # the first is only the lock
+        for count, order in enumerate(ended, start=1):
+            found, folder = stored(order.folder), order.folder
+            if found and found.summary:
+                key = "validation_accuracy" if "validation_accuracy" in found.summary else "accuracy"
+                outcome = f"{key.replace('_', ' ')} {found.summary[key]:.1%}"
+            else:
+                outcome = f"failed: {why_not(folder)}"
+            observe(Note(f"run {count}/{len(runs)}  {folder.name}  {outcome}"))
+
+
+def one_by_one(play: Callable[[Order], None], orders: Iterator[Order]) -> Generator[Order, None, None]:
+    """A Player, given `play`."""
+    for order in orders:
+        play(order)
+        yield order
+
+
+def in_workers(command: list[str], count: int, orders: Iterator[Order]) -> Generator[Order, None, None]:
+    """A Player, given a worker's command and their number. One that dies takes only its own run with it."""
+    busy: dict[Any, tuple[Popen[bytes], Order]] = {}  # by the connection to the worker
+    with Guard() as guard, ExitStack() as connections:
+
+        def give_next(worker: tuple[Connection, Popen[bytes]] | None = None) -> None:
+            if order := next(orders, None):
+                connection, process = worker or _start_worker(command, guard, connections)
+                with suppress(ConnectionError):  # it has died, which `wait` will show
+                    connection.send(order)
+                busy[connection] = process, order
+
+        for _ in range(count):
+            give_next()
+        while busy:
+            connection: Any = wait(list(busy))[0]
+            process, order = busy.pop(connection)
+            try:
+                connection.recv()
+            except (EOFError, ConnectionError):
+                _log_death(order, process.wait())
+                give_next()
+            else:
+                give_next((connection, process))
+            yield order
+
+
+def _start_worker(command: list[str], guard: Guard, connections: ExitStack) -> tuple[Connection, Popen[bytes]]:
+    ours, theirs = Pipe()
+    with theirs:
+        try:
+            process = guard.start([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
+        except OSError as error:
+            raise RunError(f"Cannot start a worker for the sweep: {error.strerror}.") from None
+    return connections.enter_context(ours), process
+
+
+def _log_death(order: Order, status: int) -> None:
+    how = f"by signal {-status}, as happens when memory runs out" if status < 0 else f"with status {status}"
+    with suppress(OSError), order.log.open("a") as log:
+        print(f"Error: it was ended {how}.", file=log)
+
+
+def _order(run: Pending, sharing: Sharing) -> Order:
+    try:
+        log_of(run.folder).write_bytes(b"")
+    except OSError as error:
+        raise RunError(f"Cannot start the run {run.folder}: {error.strerror}.") from None
+    job = Resume(run.folder) if (run.folder / CONFIG_FILE).exists() else NewRun(run.config, run.folder)
+    return Order(job, run.folder, sharing.workers, sharing.address)
 
 
 def log_of(folder: Path) -> Path:
@@ -110,16 +167,3 @@ def why_not(folder: Path) -> str | None:
     errors = [line.removeprefix("Error: ") for line in lines if line.startswith("Error: ")]
     crashed = any(line.startswith("Traceback") for line in lines)
     return errors[-1] if errors else lines[-1] if crashed else None
-
-
-def _start(run: Pending, sharing: Sharing, guard: Guard) -> Popen[bytes]:
-    file = guard.scratch / f"{run.folder.name}.yaml"
-    words = ["resume", run.folder] if (run.folder / CONFIG_FILE).exists() else ["run", file, "--out", run.folder]
-    words += ["--ray-address", sharing.address, "--workers", sharing.workers] if sharing.address else ["--inline"]
-    try:
-        file.write_text(to_yaml(run.config), encoding="utf-8")
-        with log_of(run.folder).open("wb") as log:
-            command = [sys.executable, "-P", "-m", "fedspike", *map(str, words)]
-            return guard.start(command, stdout=log, stderr=log, env=os.environ | {"PYTHONIOENCODING": "utf-8"})
-    except OSError as error:
-        raise RunError(f"Cannot start the run {run.folder}: {error.strerror}.") from None

@@ -1,79 +1,109 @@
-"""A sweep's results as files: CSV with a line for each run, and a table of means in Markdown and LaTeX."""
+"""A sweep's results as files: CSV with a line for each run, and tables of means in Markdown and LaTeX."""
 
 import csv
 import io
+import json
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fedspike.common.config.checking import KEYS
 from fedspike.common.errors import RunError
 from fedspike.common.files import write_atomically
+from fedspike.server.results import Run
+from fedspike.sim.sweep.grid import GRID_FILE, METRICS, Grid, Layout, Place, Results, final_value, stored
 from fedspike.sim.sweep.intervals import mean_and_margin
-from fedspike.sim.sweep.plan import Cell, Sweep
-from fedspike.sim.sweep.running import stored, why_not
+from fedspike.sim.sweep.plan import Sweep
+from fedspike.sim.sweep.running import why_not
 
-MEASURES = ("accuracy", "nll", "brier", "ece", "validation_accuracy", "upload_bytes", "seconds")
+MEASURES = ("accuracy", "nll", "brier", "ece", "validation_accuracy", "upload_bytes", "seconds", "microjoules")
+LATER = ("epsilon", "spike_rate", "validation_nll", "validation_ece")  # last, so that no older column moves
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
-Summaries = dict[int, dict[str, Any]]  # of a cell's finished runs, by seed
-
 
 def write_tables(sweep: Sweep, out: Path) -> str:
     """Returns the Markdown."""
-    axes = list(sweep.cells[0].labels)
-    runs: list[list[Any]] = [
-        [*axes, "seed", "status", *MEASURES, "microjoules", "published_accuracy", "folder", "error", "epsilon"]
-    ]
+    axes, places = list(sweep.cells[0].labels), []
+    runs: list[list[Any]] = [[*axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *LATER]]
     classes: list[list[Any]] = [[*axes, "seed", "class", "accuracy"]]
-    finished: list[Summaries] = []
+    finished: list[list[Run]] = []
     for cell in sweep.cells:
-        finished.append({})
-        for config in cell.configs:
-            folder, place = cell.folder(config, out), [*cell.labels.values(), config.seed]
-            summary = (run.summary if (run := stored(folder)) else None) or {}
+        folders = [cell.folder(config, out) for config in cell.configs]
+        places.append(Place(labels=cell.labels, folders=[folder.name for folder in folders], published=cell.published))
+        finished.append([])
+        for config, folder in zip(cell.configs, folders, strict=True):
+            run, place = stored(folder), [*cell.labels.values(), config.seed]
+            summary = run.summary if run else None
             error = None if summary else why_not(folder)
-            numbers = [*map(summary.get, MEASURES), (summary.get("energy") or {}).get("microjoules"), cell.published]
             status = "done" if summary else "failed" if error else "unfinished"
-            runs.append(
-                [*place, status, *numbers, f"runs/{folder.name}", error, summary.get("privacy", {}).get("epsilon")]
-            )
-            if summary:
-                finished[-1][config.seed] = summary
+            first, later = ([run and final_value(run, key) for key in keys] for keys in (MEASURES, LATER))
+            runs.append([*place, status, *first, cell.published, f"runs/{folder.name}", error, *later])
+            if run and summary:
+                finished[-1].append(run)
                 classes += [[*place, *pair] for pair in zip(summary["classes"], summary["class_accuracy"], strict=True)]
-    rows = _means(sweep, finished)
+    rows = _means(sweep, Grid(list(map(Results, places, finished))))
     files = {"results.csv": as_csv(runs), "classes.csv": as_csv(classes)}
-    try:
-        for name, text in (files | {"table.md": as_markdown(rows), "table.tex": as_latex(rows)}).items():
-            write_atomically(out / name, text.encode(errors="replace"))
-    except OSError as error:
-        raise RunError(f"Cannot write to {out}: {error.strerror}.") from None
+    files |= {"table.md": as_markdown(rows), "table.tex": as_latex(rows)}
+    _write(files | {GRID_FILE: json.dumps(Layout(cells=places).model_dump(), indent=1)}, out)
     return as_markdown(rows)
 
 
-def _means(sweep: Sweep, finished: list[Summaries]) -> list[list[str]]:
-    """Where every run has a validation split, the table shows that, so a choice by it never saw the test set."""
-    summaries = [summary for own in finished for summary in own.values()]
-    key = "validation_accuracy" if summaries and all("validation_accuracy" in s for s in summaries) else "accuracy"
+def write_grid_table(rows: Sequence[Sequence[str]], out: Path) -> None:
+    _write({"grid.md": as_markdown(rows), "grid.tex": as_latex(rows)}, out)
 
-    def baseline_of(cell: Cell) -> Summaries:
-        axis, label = sweep.baseline or ("", "")
-        wanted = cell.labels | {axis: label}
-        pairs = zip(sweep.cells, finished, strict=True)
-        return next((own for other, own in pairs if other.labels == wanted and other is not cell), {})
 
+def _write(files: dict[str, str], out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            write_atomically(out / name, text.encode(errors="replace"))
+    except OSError as error:
+        raise RunError(f"Cannot write to {out}: {error.strerror}.") from None
+
+
+def rows_by_columns(grid: Grid, metric: str, columns: str | None = None) -> list[list[str]]:
+    """One axis across, by default the shortest of several, and the others down. A cell short of seeds says so."""
+    if columns is None and grid.varying[1:]:
+        columns = min(reversed(grid.varying), key=lambda axis: len(grid.axes[axis]))
+    down = [axis for axis in grid.varying if axis != columns]
+    heads = [METRICS[metric].title]
+    if columns is not None:
+        heads = [f"{columns}={label}" if columns in KEYS else label for label in grid.labels_of(columns)]
+    body = ([*labels, *(_spread(cell, metric) for cell in row.cells)] for labels, row in grid.by(down).items())
+    return [[*down, *heads], *body]
+
+
+def _spread(cell: Results, metric: str) -> str:
+    if not (values := cell.values(metric)):
+        return ""
+    parts = [statistics.mean(values), *([statistics.stdev(values)] if values[1:] else [])]
+    text = " ± ".join(format(part, METRICS[metric].form).removesuffix("%") for part in parts)
+    return text if len(values) == len(cell.place.folders) else f"{text} ({len(values)} of {len(cell.place.folders)})"
+
+
+def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
+    key, (axis, label) = grid.metric(), sweep.baseline or ("", "")
+
+    def by_seed(cell: Results) -> dict[int, Any]:
+        return {run.config.seed: final_value(run, key) for run in cell.runs}
+
+    cells = {tuple(cell.place.labels.items()): cell for cell in grid.cells}
     any_published = any(cell.published is not None for cell in sweep.cells)
-    head = [*sweep.cells[0].labels, "Seeds", f"{'Validation' if key != 'accuracy' else 'Test'} accuracy (%)"]
-    rows = [head + ([f"Against {sweep.baseline[1]}"] if sweep.baseline else []) + ["Published"] * any_published]
-    for cell, own in zip(sweep.cells, finished, strict=True):
-        count = str(len(own)) if len(own) == len(cell.configs) else f"{len(own)} of {len(cell.configs)}"
-        row = [*cell.labels.values(), count, _interval([summary[key] for summary in own.values()])]
+    head = [*grid.axes, "Seeds", f"{METRICS[key].title} (%)"]
+    rows = [head + ([f"Against {label}"] if sweep.baseline else []) + ["Published"] * any_published]
+    for cell in grid.cells:
+        place, own = cell.place, by_seed(cell)
+        count = str(len(own)) if len(own) == len(place.folders) else f"{len(own)} of {len(place.folders)}"
+        row = [*place.labels.values(), count, _interval(list(own.values()))]
         if sweep.baseline:
-            other = baseline_of(cell)
-            row.append(_interval([own[seed][key] - other[seed][key] for seed in own if seed in other], "+"))
-        rows.append(row + ["" if cell.published is None else f"{100 * cell.published:.2f}"] * any_published)
+            baseline = cells[tuple((place.labels | {axis: label}).items())]
+            other = {} if baseline is cell else by_seed(baseline)
+            row.append(_interval([own[seed] - other[seed] for seed in own if seed in other], "+"))
+        rows.append(row + ["" if place.published is None else f"{100 * place.published:.2f}"] * any_published)
     return rows
 
 

@@ -1,0 +1,144 @@
+"""A sweep's figures: a metric against each axis, and over the rounds, as means over seeds with their deviation."""
+
+import itertools
+import math
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from fedspike.common.config.checking import KEYS
+from fedspike.server.report.canvas import Plot, line_look, new_axes, shortened
+from fedspike.sim.sweep.grid import METRICS, Grid, Results, curve
+
+MOST_LINES = 8  # in a figure, if another axis can split it
+MOST_PANELS = 12  # that one figure is split into
+MOST_LABELS = 40
+LOG_FROM = 16  # an axis is logarithmic if its largest value is so many times its smallest
+MARKERS = "osD^vP"
+
+
+def plots(grid: Grid, metric: str) -> Iterator[Plot]:
+    grid = Grid([cell for cell in grid.cells if cell.runs])
+    scored = Grid([cell for cell in grid.cells if cell.values(metric)])
+    for axis in scored.varying:
+        others = [other for other in scored.varying if other != axis]
+        for number, (part, where) in enumerate(_panels(scored, others), start=1):
+            lines = part.by([other for other in part.varying if other != axis])
+            name = f"{metric}-by-{axis}" + f"-{number}" * bool(where)
+            yield _plot(name, f"{METRICS[metric].title} by {axis}", where, part, _against(part, lines, axis, metric))
+    for key in dict.fromkeys([metric, "loss", "spike_rate"]):
+        curved = Grid([cell for cell in grid.cells if any(len(curve(run, key)) > 1 for run in cell.runs)])
+        for number, (part, where) in enumerate(_panels(curved, curved.varying) if curved.cells else (), start=1):
+            name = key + f"-{number}" * bool(where)
+            yield _plot(name, f"{METRICS[key].title} over the rounds", where, part, _over_rounds(part, key))
+
+
+def _panels(grid: Grid, axes: list[str]) -> Iterator[tuple[Grid, str]]:
+    """Parts with few enough lines each, and what sets each part apart. The shortest axes split first."""
+    splitting, left = [], sorted(axes, key=lambda axis: len(grid.axes[axis]))
+    while left[1:] and len(grid.by(left)) > MOST_LINES:
+        splitting.append(left.pop(0))
+    parts = grid.by(splitting)
+    rest = f" The first {MOST_PANELS} of {len(parts):,} such figures; --only picks others." * (len(parts) > MOST_PANELS)
+    for labels, part in itertools.islice(parts.items(), MOST_PANELS):
+        yield part, f"At {_name(splitting, labels)}.{rest} " if splitting else ""
+
+
+def _plot(name: str, title: str, where: str, grid: Grid, figure: Figure) -> Plot:
+    least, most = (end(len(cell.runs) for cell in grid.cells) for end in (min, max))
+    seeds = f"{least} to {most}" if least < most else most
+    caption = where + (f"The mean of {seeds} seeds, ± one standard deviation." if most > 1 else "One seed.")
+    if max(map(len, grid.axes.values()), default=0) > MOST_LABELS:
+        caption += f" Legends and lists of labels end after {MOST_LABELS}; --only picks others."
+    return Plot(re.sub(r"[\W_]+", "-", name)[:100], title, caption, figure)
+
+
+def _name(axes: Sequence[str], labels: Sequence[str]) -> str:
+    """A key's value needs its key; a label speaks for itself."""
+    return ", ".join(f"{axis}={label}" if axis in KEYS else label for axis, label in zip(axes, labels, strict=True))
+
+
+def _mean_and_deviation(groups: Sequence[Sequence[float]]) -> np.ndarray:
+    return np.array([(statistics.mean(own), statistics.stdev(own) if own[1:] else 0) for own in groups], float).T
+
+
+def _numbers(labels: Sequence[str]) -> list[float] | None:
+    try:
+        numbers = [float(label) for label in labels]
+    except ValueError:
+        return None
+    return numbers if all(map(math.isfinite, numbers)) else None
+
+
+def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: str) -> Figure:
+    """Numbers run along the x axis, as lines with bands. Other labels are listed down the y axis, as dots with bars."""
+    labels, title = grid.axes[axis], METRICS[metric].title
+    lines, numbers = dict(itertools.islice(lines.items(), MOST_LABELS)), _numbers(labels)
+    labels = labels if numbers else labels[:MOST_LABELS]
+    places = dict(zip(labels, numbers or range(len(labels)), strict=True))
+    height = 2.9 if numbers else 0.9 + len(labels) * (0.16 + 0.05 * len(lines))
+    figure, axes = new_axes(*((shortened(axis, 50), title) if numbers else (title, "")), height)
+    legend, paper = {}, []
+    for index, (own, line) in enumerate(lines.items()):
+        at = {places[label]: cell for cell in line.cells if (label := cell.place.labels[axis]) in places}
+        if not (cells := [at[place] for place in sorted(at)]):
+            continue
+        where, look = np.array(sorted(at), float), line_look(index)
+        look.update(marker=MARKERS[index % len(MARKERS)], markersize=4)
+        mean, deviation = _mean_and_deviation([cell.values(metric) for cell in cells])
+        if numbers:
+            handle = _band(axes, where, mean, deviation, look)
+        else:
+            where += 0.6 * ((index + 0.5) / len(lines) - 0.5)
+            handle = axes.errorbar(mean, where, xerr=deviation, **dict(look, linestyle=""))[0]
+        legend[_name([other for other in grid.varying if other != axis], own)] = handle
+        paper += _published(axes, where, cells, look["color"], bool(numbers)) if metric == "accuracy" else []
+    if not numbers:
+        axes.set_yticks(range(len(labels)), [shortened(label, 28) for label in labels])
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+    elif min(numbers) > 0 and max(numbers) >= LOG_FROM * min(numbers):
+        axes.set_xscale("log")
+    if numbers and len(numbers) <= MOST_LINES:
+        axes.set_xticks(numbers, [f"{number:g}" for number in numbers])
+        axes.minorticks_off()
+    if paper:
+        legend["published"] = axes.plot([], [], "x", color="black")[0]
+    return _finished(figure, axes, axes.yaxis if numbers else axes.xaxis, metric, legend)
+
+
+def _published(axes: Axes, where: np.ndarray, cells: list[Results], colour: str, upright: bool) -> list[Any]:
+    points = [(at, cell.place.published) for at, cell in zip(where, cells, strict=True) if cell.place.published]
+    return axes.plot(*np.transpose(points)[:: 1 if upright else -1], "x", color=colour) if points else []
+
+
+def _over_rounds(grid: Grid, metric: str) -> Figure:
+    figure, axes = new_axes("round", METRICS[metric].title, x_whole=True)
+    legend = {}
+    for index, cell in enumerate(grid.cells[:MOST_LABELS]):
+        curves = [curve(run, metric) for run in cell.runs]
+        rounds = sorted(set().union(*curves))
+        mean, deviation = _mean_and_deviation([[own[round] for own in curves if round in own] for round in rounds])
+        name = _name(grid.varying, [cell.place.labels[axis] for axis in grid.varying])
+        legend[name] = _band(axes, np.array(rounds), mean, deviation, line_look(index))
+    return _finished(figure, axes, axes.yaxis, metric, legend)
+
+
+def _band(axes: Axes, where: np.ndarray, mean: np.ndarray, deviation: np.ndarray, look: dict[str, Any]) -> Any:
+    axes.fill_between(where, mean - deviation, mean + deviation, color=look["color"], alpha=0.18, linewidth=0)
+    return axes.plot(where, mean, **look)[0]
+
+
+def _finished(figure: Figure, axes: Axes, scale: Any, metric: str, legend: dict[str, Any]) -> Figure:
+    if METRICS[metric].form.endswith("%"):
+        scale.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.3)
+    if legend := {name: handle for name, handle in legend.items() if name}:
+        figure.set_figheight(figure.get_figheight() + 0.19 * len(legend))
+        figure.legend(legend.values(), [shortened(name, 60) for name in legend], loc="outside lower left")
+    return figure

@@ -1,0 +1,31 @@
+"""A sweep's page: its table of rows by columns, and its figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedspike.server.report.page import MOST_RUNS, Overview, write_report
+from fedspike.server.results import Run
+from fedspike.sim.sweep import figures
+from fedspike.sim.sweep.grid import METRICS, Grid
+from fedspike.sim.sweep.tables import rows_by_columns, write_grid_table
+
+
+def write_sweep_report(
+    grid: Grid,
+    name: str,
+    page: Path,
+    export: Path | None,
+    kind: str = "svg",
+    metric: str | None = None,
+    columns: str | None = None,
+    runs: Sequence[Run] = (),
+) -> None:
+    """`export` gets each figure and the table as files. `runs` are shown one by one as well, if they are few."""
+    metric = grid.metric(metric)
+    table = rows_by_columns(grid, metric, columns)
+    unit = " (%)" * METRICS[metric].form.endswith("%")
+    caption = f"{METRICS[metric].title}{unit}: the mean ± the standard deviation over seeds."
+    overview = Overview(name, table, caption, figures.plots(grid, metric))
+    write_report(runs if len(runs) <= MOST_RUNS else [], page, export, kind, overview)
+    if export:
+        write_grid_table(table, export)
