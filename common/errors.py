@@ -2,9 +2,15 @@
 
 from collections.abc import Iterable
 
+DATA_EXTRA = "Install fedspike with its data extra: pip install '.[data]'"
+
 
 class InputError(ValueError):
     """A setting or a file cannot be used. The message names it and the way out. Exit status 2."""
+
+
+class InputWarning(UserWarning):
+    """A setting keeps its meaning, but may not be meant. The command line says so, and again after any error."""
 
 
 class RunError(RuntimeError):

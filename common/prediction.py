@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fedspike.common.config.schema import PixelRules
 from fedspike.common.data import images
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.fitting import fit_image
-from fedspike.common.data.folder import images_below
+from fedspike.common.data.tree import images_below
 from fedspike.common.errors import InputError, RunError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.model_file import Paths
@@ -21,8 +22,13 @@ from fedspike.common.snn.network import log_mean
 
 Prediction = dict[str, Any]
 
+UNSET = PixelRules()
 
-def predict(model: Model, inputs: Paths | Tensor, threshold: float, observe: Observer = ignore) -> Iterator[Prediction]:
+
+def predict(
+    model: Model, inputs: Paths | Tensor, threshold: float, observe: Observer = ignore, rules: PixelRules = UNSET
+) -> Iterator[Prediction]:
+    """Files are read by `rules` where those are set, and else as the model's training images were."""
     if not 0 <= threshold <= 1:
         raise InputError(f"The threshold is {threshold}, but it must be from 0 to 1, such as 0.8.")
     if model.training:
@@ -34,12 +40,13 @@ def predict(model: Model, inputs: Paths | Tensor, threshold: float, observe: Obs
             yield {"file": None} | _judged(model, image[None], threshold)
         return
     channels, height, width = model.image_shape
-    for path in image_files([inputs] if isinstance(inputs, str | os.PathLike) else inputs, observe):
-        pixels = fit_image(images.decode(path), channels, (height, width))
+    rules = rules.over(members_of(model)[0].spec.pixels)
+    for path in image_files([inputs] if isinstance(inputs, str | os.PathLike) else inputs, rules, observe):
+        pixels = fit_image(images.decode(path, rules), channels, (height, width))
         yield {"file": str(path)} | _judged(model, normalise(pixels[None]), threshold)
 
 
-def image_files(names: Iterable[str | os.PathLike[str]], observe: Observer) -> list[Path]:
+def image_files(names: Iterable[str | os.PathLike[str]], rules: PixelRules, observe: Observer) -> list[Path]:
     """All are checked to be images before the first is used."""
     files: list[Path] = []
     skipped: list[Path] = []
@@ -56,7 +63,7 @@ def image_files(names: Iterable[str | os.PathLike[str]], observe: Observer) -> l
         files += found
     for path in files:
         images.stamp(path)
-        images.header(path)
+        images.header(path, rules)
     if skipped:
         observe(Note(f"Skipped {len(skipped):,} entries that are not images: {some(skipped, 3)}."))
     return files

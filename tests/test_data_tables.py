@@ -109,7 +109,7 @@ def test_owners_from_another_column_from_outer_folders_and_from_arrays(root, tmp
 
 def test_decoded_images_are_kept_until_one_changes(root, tmp_path, monkeypatch):
     decoded, decode, notes = [], images.decode, []
-    monkeypatch.setattr(images, "decode", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(images, "decode", lambda path, rules: decoded.append(path) or decode(path, rules))
     monkeypatch.setattr(listing, "CACHE_FROM", 1)
     monkeypatch.setattr(listing, "PROGRESS_SECONDS", 0)
     assert load(root, notes).fingerprint() == load(root).fingerprint()

@@ -94,7 +94,7 @@ def test_all_four_give_the_inline_weights_on_ray_and_on_nodes(launcher, tmp_path
         ("plugin.loss('mine')(print)", "loss.name=mien", 2, "Did you mean mine?"),
         ("plugin.loss('mine')(lambda a, b, c: 1 / 0)", "loss.name=mine", 2, "line 2: ZeroDivisionError"),
         ("plugin.model('mine')(dict)", "model.name=mine", 2, "subclass of fedspike.nn.Network"),
-        ("plugin.dataset('mine')(lambda: {'x': 1})", "data.source=plugin:mine", 2, "holds x, but needs x_train"),
+        ("plugin.dataset('mine')(lambda: {'a': 1})", "data.source=plugin:mine", 2, "holds a, but needs x_train"),
         ("plugin.rule('mine')(lambda a, b: {})", "aggregation.rule=mine", 1, "is missing"),
     ],
 )

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 from fedspike.common import plugins
 from fedspike.common.config.combinations import conflicts
 from fedspike.common.config.parsing import Settings
-from fedspike.common.config.schema import Config
+from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.errors import InputError
 
 
@@ -22,6 +22,10 @@ def flatten(config: Config) -> Settings:
 
 KEYS = tuple(flatten(Config()))
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+READING_KEYS = tuple(
+    f"data.{name}"
+    for name in ("value_range", "background", "frame", "layout", "label_column", "labels", "skip_classes")
+)
 
 # What other tools, and the paper, call our keys.
 OTHER_NAMES = {
@@ -52,6 +56,14 @@ def build(settings: Settings) -> Config:
     config = build_without_plugins(settings)
     load_plugins(config)
     return config
+
+
+def reading_config(data: DataConfig, settings: Settings) -> DataConfig:
+    """With these settings, which may only say how files are read."""
+    if others := [key for key in settings if key not in READING_KEYS]:
+        raise InputError(f"--set cannot change {others[0]}. It takes {', '.join(READING_KEYS)}.")
+    own = {f"data.{key}": value for key, value in data}
+    return build_without_plugins(own | settings).data
 
 
 def build_without_plugins(settings: Settings) -> Config:

@@ -10,7 +10,7 @@ import yaml
 from fedspike.common.config.checking import build, flatten, known_only
 from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
-from fedspike.common.data.catalogue import known_name
+from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
 from fedspike.common.plugins import DATA_PREFIX
 
@@ -95,8 +95,8 @@ def anchor_paths(settings: Settings, folder: Path) -> Settings:
     anchored = dict(settings)
     for key in PATH_KEYS:
         if isinstance(value := settings.get(key), str) and value:
-            name = (value if value.startswith(DATA_PREFIX) else known_name(value)) if key == "data.source" else None
-            anchored[key] = name or os.path.abspath(_find(value, folder))
+            name = value if value.startswith((DATA_PREFIX, HUB_PREFIX)) else known_name(value)
+            anchored[key] = name if name and key == "data.source" else os.path.abspath(_find(value, folder))
     if "plugins" in settings:
         files = settings["plugins"] if isinstance(settings["plugins"], list) else [settings["plugins"]]
         anchored["plugins"] = [os.path.abspath(_find(str(file), folder)) for file in files if file]

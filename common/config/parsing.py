@@ -4,19 +4,21 @@ Values stay text, and the schema gives them their types. So 5e-4 is a number, 01
 folder may be called 2024 or no, none of which holds under YAML 1.1's own guesses.
 """
 
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, InputWarning
 
 Settings = dict[str, Any]
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_VALUES = 10_000  # counted after aliases are followed
 MAX_DEPTH = 5
+NO_BREAK = "\u00a0\u2007\u202f"
 NULLS = ("", "~", "null", "Null", "NULL", "None", "none")
 
 
@@ -39,6 +41,13 @@ def parse_file(path: Path) -> Settings:
         if key in lines:
             raise InputError(f"{path} sets {key} twice, on lines {lines[key]} and {line}. Keep one.")
         lines[key] = line
+        if key == "extends" and node is None and _is_blank(root, key):
+            warnings.warn(
+                f"{path}, line {line}: extends is empty, so this starts from the defaults: the paper's full size, on "
+                "cifar10. Name a preset such as quickstart, or write `extends: null` if that is meant.",
+                InputWarning,
+                stacklevel=1,
+            )
         if node is not _SECTION:
             settings[key] = node
     return settings
@@ -59,9 +68,24 @@ def parse_overrides(arguments: Iterable[str]) -> Settings:
     return settings
 
 
+def _is_blank(root: yaml.MappingNode, key: str) -> bool:
+    return any(name.value == key and not child.value for name, child in root.value)
+
+
+class _Loader(yaml.BaseLoader):
+    """Text pasted from a web page has no-break spaces, which YAML takes for letters. They count as spaces.
+
+    Within a value they stay as they are: the scanner copies text by `prefix`, and only decides by `peek`.
+    """
+
+    def peek(self, index: int = 0) -> str:
+        character = super().peek(index)
+        return " " if character in NO_BREAK else character
+
+
 def _compose(content: bytes | str, origin: str) -> yaml.Node | None:
     try:
-        return yaml.compose(content, Loader=yaml.BaseLoader)
+        return yaml.compose(content, Loader=_Loader)
     except RecursionError:
         raise InputError(f"{origin} is nested more than {MAX_DEPTH} deep.") from None
     except yaml.MarkedYAMLError as error:

@@ -22,7 +22,9 @@ Epsilon = Annotated[float, Field(ge=0.01, le=1e6)]
 Delta = Annotated[float, Field(ge=1e-12, le=0.1)]
 Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=64)]  # built in or a plug-in's; `checking.py` looks it up
-ClassName = Annotated[Text, AfterValidator(lambda name: unicodedata.normalize("NFC", name))]
+Value = Annotated[float, Field(ge=-1e30, le=1e30)]
+_composed = AfterValidator(lambda name: unicodedata.normalize("NFC", name))
+ClassName = Annotated[Text, _composed]
 
 
 class Section(BaseModel):
@@ -33,7 +35,30 @@ class Section(BaseModel):
         return self.model_dump_json(exclude_defaults=True)
 
 
-class DataConfig(Section):
+class PixelRules(Section):
+    """What an image file leaves open. A model keeps them, to read new files as it read its training images."""
+
+    value_range: tuple[Value, ...] | None = None
+    background: Literal["black", "white"] | None = None
+    frame: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_two_ends(self) -> Self:
+        ends = self.value_range
+        if ends is not None and not (len(ends) == 2 and ends[1] - ends[0] >= 1e-30):
+            raise ValueError("data.value_range must be the values of black and white, the lower first, such as [0, 1].")
+        return self
+
+    @property
+    def rules(self) -> "PixelRules":
+        return PixelRules(**{name: getattr(self, name) for name in PixelRules.model_fields})
+
+    def over(self, others: "PixelRules") -> "PixelRules":
+        """These where they are set, and else the others."""
+        return others.model_copy(update={name: value for name, value in self.rules if value is not None})
+
+
+class DataConfig(PixelRules):
     source: Text | None = "cifar10"
     classes: tuple[ClassName, ...] = ()
     root: Text | None = None
@@ -43,6 +68,10 @@ class DataConfig(Section):
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
     layout: Literal["class-first", "owner-first"] = "class-first"
     owner_column: Text = "owner"
+    label_column: Text | None = None
+    labels: Literal["folders", "table"] | None = None
+    skip_classes: tuple[Annotated[str, _composed], ...] = ()
+    show: bool = True
 
     @model_validator(mode="after")
     def _has_classes(self) -> Self:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 SAMPLE = "fashion-mnist-sample"
+HUB_PREFIX = "hf:"
 
 
 @dataclass(frozen=True)

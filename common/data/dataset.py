@@ -45,6 +45,7 @@ class Dataset:
     test: Samples
     classes: tuple[str, ...]
     validation: Samples | None = None  # only where the source has one of its own
+    skipped: tuple[str, ...] = ()  # what was left out, in sentences
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

@@ -1,107 +1,176 @@
-"""An image folder: one subfolder for each class, optionally below train/, val/ and test/."""
+"""An image folder. Its labels are the names of its subfolders, or stand in a table that lies among the images."""
 
-import os
-import unicodedata
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 
+from fedspike.common.data import rows
+from fedspike.common.data.classes import setting
+from fedspike.common.data.columns import names_an_image
 from fedspike.common.data.dataset import Source
-from fedspike.common.data.fitting import Fit
-from fedspike.common.data.listing import Item, natural, read_listing
+from fedspike.common.data.listing import Item, Listing, read_listing
+from fedspike.common.data.names import is_container, name_of, part_in, words
+from fedspike.common.data.request import Request
+from fedspike.common.data.table import Table, in_order, parse_table
+from fedspike.common.data.tree import by_class, is_hidden, split_folders
 from fedspike.common.errors import InputError, some
-from fedspike.common.events import Note, Observer
 
-EXTENSIONS = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-PART_NAMES = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
+# Files of any other type that lie where images should may be images that cannot be read.
+NOT_IMAGES = {*rows.SUFFIXES, ".json", ".xml", ".md", ".yaml", ".yml", ".db", ".ini", ".py", ".ipynb", ".html", ".log"}
+MAX_TABLES = 20  # more are notes on single images
 
 
-def read_folder(root: Path, fit: Fit, observe: Observer, owner_first: bool = False) -> Source:
+def read_folder(root: Path, request: Request) -> Source:
     skipped: list[Path] = []
     try:
-        listing = {part: _by_class(folder, owner_first, skipped) for part, folder in _parts(root, skipped).items()}
+        folders = split_folders(root, request, skipped)
+        found = {part: by_class(own, request.config.layout == "owner-first", skipped) for part, own in folders.items()}
+        tables = _tables([path for path in skipped if _lies_above(path, list(folders.values()))], request)
+        listing: Listing = {}
+        for part, items in found.items():
+            labelled = _labelled(part, folders[part], items, tables, skipped, request)
+            used = {item.file for own in labelled.values() for item in own}
+            skipped += [Path(str(item.file)) for item in items if used and item.file not in used]
+            for name, own in labelled.items():
+                listing.setdefault(name, []).extend(own)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    if not listing:
+        raise _no_classes(next(iter(folders.values())), [], skipped)
     if skipped:
         names = some((path.relative_to(root) for path in skipped), 3)
-        observe(Note(f"Skipped {len(skipped):,} entries that are not images in a class folder: {names}."))
-    return read_listing(root, listing, fit, observe)
+        request.skip(f"Skipped {len(skipped):,} entries that are not images with a label ({_kinds(skipped)}): {names}.")
+    return read_listing(root, listing, request)
 
 
-def images_below(folder: Path, skipped: list[Path]) -> Iterator[Path]:
-    """At any depth, by name. Links to folders are skipped, since they may loop."""
-    for path in _entries(folder, skipped):
-        if not path.is_dir():
-            yield path
-        elif path.is_symlink():
-            skipped.append(path)
-        else:
-            yield from images_below(path, skipped)
+def _labelled(
+    part: str | None, folder: Path, items: list[Item], tables: list[Table], skipped: list[Path], request: Request
+) -> Listing:
+    """One split's images, with the labels of its folders or of its tables. Where they differ, the user must choose."""
+    files, choice = {item.file for item in items}, request.config.labels
+    own = [table for table in tables if not files.isdisjoint(table.lines)]
+    in_folders = [item for item in items if item.label]
+    credible = any(not _is_doubtful(item.label, request) for item in in_folders)
+    if own and (choice == "table" or not credible):
+        read = {table.path for table in own}
+        skipped[:] = [path for path in skipped if path not in read]
+        return _from_tables(part, files, own, request)
+    if credible and choice != "table":
+        for table in own:
+            _check_agrees(table, in_folders, request)
+        _check_folders(folder, in_folders, skipped, request)
+        return {part or "train": in_folders}
+    near = [table for table in tables if table.problems and part_in(table.path.stem) in (None, part or "train")]
+    if part == "test" and not any(item.owner for item in in_folders):  # as competitions hand it out
+        request.skip(f"Skipped {folder}, whose {len(items):,} images have no labels.")
+        return {}
+    raise near[0].problems[0] if near else _no_classes(folder, in_folders, skipped, choice)
 
 
-def _name(path: Path) -> str:
-    """The same text whether macOS or another system wrote the accents."""
-    return unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
+def _lies_above(path: Path, folders: list[Path]) -> bool:
+    """Whether it is a table in one of these folders, or in one that holds them."""
+    is_table = path.suffix.lower() in rows.SUFFIXES and not is_hidden(path) and "submission" not in words(path.stem)
+    return is_table and any(folder.is_relative_to(path.parent) for folder in folders) and path.is_file()
 
 
-def _entries(folder: Path, skipped: list[Path]) -> list[Path]:
-    kept: list[Path] = []
-    for path in sorted(folder.iterdir(), key=_name):
-        hidden = path.name.startswith(".") or path.name == "__MACOSX"
-        (kept if not hidden and (path.suffix.lower() in EXTENSIONS or path.is_dir()) else skipped).append(path)
-    return kept
+def _tables(paths: list[Path], request: Request) -> list[Table]:
+    """Those that seem to list images."""
+    tables = []
+    for path in paths if len(paths) <= MAX_TABLES and request.config.labels != "folders" else ():
+        found: list[rows.Row] = []
+        try:
+            table = parse_table(path, found := rows.read_rows(path), request.config)
+        except InputError as problem:
+            table = Table(path, problems=[problem])
+        lists_images = any(names_an_image(cell) for _, cells in found[:2] for cell in cells)
+        if table.lines or lists_images or path.suffix.lower() != ".txt":
+            tables.append(table)
+    return tables
 
 
-def _parts(root: Path, skipped: list[Path]) -> dict[str, Path]:
-    ignored: list[Path] = []
-    entries = _entries(root, ignored)
-    parts: dict[str, Path] = {}
-    for part, names in PART_NAMES.items():
-        # A class may be called "train" too, as in a set of vehicles. It then holds images, not folders.
-        named = [path for path in entries if path.name.lower() in names and path.is_dir()]
-        found = [path for path in named if any(entry.is_dir() for entry in _entries(path, []))]
-        if len(found) > 1:
-            raise InputError(f"{root} has both {found[0].name} and {found[1].name}. Merge them, or rename one.")
-        if found:
-            parts[part] = found[0]
-    others = [path for path in entries if path not in parts.values()]
-    every_name = {name for names in PART_NAMES.values() for name in names}
-    flat = [path for path in others if path.name.lower() in every_name and path.is_dir() and _entries(path, [])]
-    if flat and (parts or len(flat) > 1):
-        raise InputError(f"{flat[0]} has no images in class folders. Lay it out as {flat[0] / 'CLASS' / 'image.png'}.")
-    if not parts:
-        return {"train": root}
-    skipped += ignored + others
-    return parts
+def _from_tables(part: str | None, files: set[object], tables: list[Table], request: Request) -> Listing:
+    chosen: dict[Path, tuple[str, Item]] = {}
+    for table in tables:
+        for problem in table.problems:
+            raise problem
+        request.note(f"The labels are those of {table.path}.")
+        for image, line in table.lines.items():
+            entry = line.part or part or part_in(table.path.stem) or "train", line.item
+            if image in files and chosen.setdefault(image, entry) != entry:
+                names = " and ".join(str(own.path) for own in tables if image in own.lines)
+                raise InputError(f"{names} give {image} different labels or splits. Name one as data.source.")
+    return in_order(chosen.values())
 
 
-def _by_class(folder: Path, owner_first: bool, skipped: list[Path]) -> list[Item]:
-    """CLASS/image or CLASS/OWNER/image; or with `owner_first`, OWNER/CLASS/image."""
-    files = []
-    for entry in sorted(_entries(folder, skipped), key=lambda path: natural(_name(path))):
-        if not entry.is_dir():
-            skipped.append(entry)
-            continue
-        for path in _images_below(entry, skipped, {folder.resolve()}):
-            inner = None if path.parent == entry else _name(entry / path.parts[len(entry.parts)])
-            files.append(Item(path, inner, _name(entry)) if owner_first and inner else Item(path, _name(entry), inner))
-    if owner_first and any(item.owner for item in files):  # without any, it is a test folder of classes alone
-        skipped += [item.path for item in files if not item.owner]
-        files = [item for item in files if item.owner]
-    if not files:
-        raise InputError(f"{folder} has no images in class folders. Lay it out as {folder / 'CLASS' / 'image.png'}.")
-    return files
+def _check_agrees(table: Table, items: list[Item], request: Request) -> None:
+    """It may have other names for the folders' classes, but must group the images as they do."""
+    pairs = {(item.label, line.item.label) for item in items if (line := table.lines.get(Path(str(item.file))))}
+    if any(len({pair[side] for pair in pairs}) < len(pairs) for side in (0, 1)):
+        raise InputError(
+            f"{table.path} gives its images other classes than their folders do. Set data.labels to table or folders."
+        )
+    if any(line.part for line in table.lines.values()) or any(ours != theirs for ours, theirs in pairs):
+        request.note(f"The folders give the classes and splits. For those of {table.path}, set data.labels=table.")
 
 
-def _images_below(folder: Path, skipped: list[Path], above: set[Path]) -> Iterator[Path]:
-    if folder.resolve() in above:  # a link back up
-        skipped.append(folder)
-        return
-    for entry in _entries(folder, skipped):
-        if entry.is_dir():
-            yield from _images_below(entry, skipped, above | {folder.resolve()})
-        else:
-            yield entry
+def _is_doubtful(name: str, request: Request) -> bool:
+    return is_container(name) and name not in request.known and request.config.labels != "folders"
+
+
+def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request: Request) -> None:
+    classes, unwanted = dict.fromkeys(item.label for item in items), request.config.skip_classes
+    if doubtful := [name for name in classes if _is_doubtful(name, request) and name not in unwanted]:
+        raise InputError(
+            f"{folder} has {some(doubtful)} among its class folders, which sounds like no class. Leave it out with "
+            f"{setting('data.skip_classes', doubtful[:5])}, or if it is one, set data.labels=folders."
+        )
+    owner_first = request.config.layout == "owner-first" and any(item.owner for item in items)
+    unread: dict[Path, list[Path]] = {}
+    for path in skipped:
+        inner = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
+        if (
+            len(inner) > 1 + owner_first
+            and path.suffix
+            and path.suffix.lower() not in NOT_IMAGES
+            and not is_hidden(path)
+        ):
+            unread.setdefault(folder.joinpath(*inner[: 1 + owner_first]), []).append(path)
+    for lost, files in unread.items():
+        if name_of(lost) not in classes and name_of(lost) not in unwanted:
+            raise InputError(
+                f"{lost} would be lost as a class, since none of its files can be read as an image ({_kinds(files)}). "
+                f"Convert them to PNG or JPEG, or leave it out with {setting('data.skip_classes', [name_of(lost)])}."
+            )
+    owners = [{item.owner for item in items if item.label == name} for name in list(classes)[:100]]
+    if not owner_first and owners[1:] and len(shared := sorted(map(str, set.intersection(*owners) - {None}))) > 1:
+        request.note(
+            f"The classes are {some(classes, 3)}, and the folders inside each ({some(shared, 3)}) are taken for "
+            "owners. If it is the other way round, set data.layout=owner-first."
+        )
+
+
+def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: str | None = None) -> InputError:
+    if choice == "table":
+        return InputError(
+            f"data.labels is table, but no table ({', '.join(rows.SUFFIXES)}) lists the images of {folder}."
+        )
+    if items:
+        deeper = " If the classes are the folders inside those, set data.layout=owner-first." * any(
+            i.owner for i in items
+        )
+        return InputError(
+            f"{folder} has only {some(dict.fromkeys(item.label for item in items))}, which sounds like no class, and "
+            f"no table of labels.{deeper} If they are classes, set data.labels=folders."
+        )
+    others = [path for path in skipped if path.is_relative_to(folder) and not is_hidden(path)]
+    holds = f" It holds {_kinds(others)}, such as {others[0]}." if others else ""
+    return InputError(
+        f"{folder} has no images in class folders.{holds} Lay it out as {folder / 'CLASS' / 'image.png'}, or add a "
+        ".csv file with the columns file and label."
+    )
+
+
+def _kinds(paths: list[Path]) -> str:
+    kinds = Counter(
+        "hidden" if is_hidden(p) else "folder" if p.is_dir() else p.suffix.lower() or "other" for p in paths
+    )
+    return some((f"{count:,} {kind}" for kind, count in kinds.most_common()), 4)

@@ -5,58 +5,68 @@ import json
 import os
 import time
 import zipfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fedspike.common.config.schema import PixelRules
 from fedspike.common.data import images
+from fedspike.common.data.classes import report_skipped
 from fedspike.common.data.dataset import Samples, Source
-from fedspike.common.data.fitting import Fit, allocate, fit_image
-from fedspike.common.events import Note, Observer
+from fedspike.common.data.fitting import allocate, fit_image
+from fedspike.common.data.names import PART_NAMES, natural
+from fedspike.common.data.pixels import FILLED, Extent, usual_range
+from fedspike.common.data.request import Request
+from fedspike.common.errors import InputError
 from fedspike.common.files import cache_folder, replacing
 
 CACHE_FROM = 200  # images; fewer decode in a moment
-CACHE_VERSION = 1  # of the decoding
+CACHE_VERSION = 2  # of the decoding
 PROGRESS_SECONDS = 3
 
 
 class Item(NamedTuple):
-    path: Path
+    file: images.File
     label: str
     owner: str | None = None
 
 
-def natural(name: str) -> tuple[int, int, str]:
-    """Classes called 2 and 10 sort as numbers."""
-    return (0, int(name), name) if name.isdecimal() and len(name) < 100 else (1, 0, name)
+Listing = dict[str, list[Item]]  # by part
 
 
-def read_listing(origin: Path, listing: dict[str, list[Item]], fit: Fit, observe: Observer) -> Source:
-    classes = tuple(sorted({item.label for items in listing.values() for item in items}, key=natural))
+def read_listing(origin: Path | str, listing: Listing, request: Request) -> Source:
+    unwanted = request.config.skip_classes
+    report_skipped(Counter(item.label for own in listing.values() for item in own if item.label in unwanted), request)
+    kept = {part: [item for item in listing.get(part, ()) if item.label not in unwanted] for part in PART_NAMES}
+    if not (everything := [item for items in kept.values() for item in items]):
+        raise InputError(f"{origin} has no images but those of data.skip_classes.")
+    classes = tuple(sorted({item.label for item in everything}, key=natural))
     index = {name: number for number, name in enumerate(classes)}
-    pixels = _pixels(origin, [item.path for items in listing.values() for item in items], fit, observe)
+    pixels = _pixels(origin, [item.file for item in everything], request)
     parts, start = {}, 0
-    for part, items in listing.items():
-        owners = np.array([item.owner for item in items]) if all(item.owner for item in items) else None
-        labels = np.array([index[item.label] for item in items], np.int64)
-        parts[part], start = Samples(pixels[start : start + len(items)], labels, owners), start + len(items)
+    for part, items in kept.items():
+        if items:
+            owners = np.array([item.owner for item in items]) if all(item.owner for item in items) else None
+            labels = np.array([index[item.label] for item in items], np.int64)
+            parts[part], start = Samples(pixels[start : start + len(items)], labels, owners), start + len(items)
     return Source(parts, classes)
 
 
-def _pixels(origin: Path, paths: list[Path], fit: Fit, observe: Observer) -> np.ndarray:
+def _pixels(origin: Path | str, files: list[images.File], request: Request) -> np.ndarray:
     """The cache has one file for each source and shape, which holds until any image's name, size or time changes."""
-    stamp = _digest([CACHE_VERSION, [(str(path), *images.stamp(path)) for path in paths]])
-    cache = cache_folder() / "decoded" / f"{_digest([os.path.abspath(origin), fit])}.npz"
+    stamp = _digest([CACHE_VERSION, request.rules.model_dump(), [(str(file), *images.stamp(file)) for file in files]])
+    cache = cache_folder() / "decoded" / f"{_digest([os.path.abspath(origin), request.fit])}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
         if stored["stamp"] == stamp:
             pixels = stored["pixels"]
-            observe(Note(f"Reading {len(paths):,} images from {origin}, as they were decoded before."))
+            request.note(f"Reading {len(files):,} images from {origin}, as they were decoded before.")
             return pixels
-    observe(Note(f"Reading {len(paths):,} images from {origin}."))
-    pixels = _decoded(paths, fit, observe)
-    if len(paths) >= CACHE_FROM:
+    request.note(f"Reading {len(files):,} images from {origin}.")
+    pixels = _decoded(files, request)
+    if len(files) >= CACHE_FROM:
         with suppress(OSError):  # the run does not need the cache
             cache.parent.mkdir(parents=True, exist_ok=True)
             with replacing(cache, secret=True, suffix=f".{os.getpid()}") as file:
@@ -64,26 +74,44 @@ def _pixels(origin: Path, paths: list[Path], fit: Fit, observe: Observer) -> np.
     return pixels
 
 
-def _decoded(paths: list[Path], fit: Fit, observe: Observer) -> np.ndarray:
+def _decoded(files: list[images.File], request: Request) -> np.ndarray:
     told = time.monotonic()
 
     def tell(verb: str, done: int) -> None:
         nonlocal told
         if time.monotonic() - told >= PROGRESS_SECONDS:
             told = time.monotonic()
-            observe(Note(f"{verb} {done:,} of {len(paths):,} images."))
+            request.note(f"{verb} {done:,} of {len(files):,} images.")
 
-    headers = set()
-    for number, path in enumerate(paths):
-        headers.add(images.header(path))
-        tell("Checked", number + 1)
-    channels = fit.channels or max(channels for channels, _ in headers)
-    size = fit.size_for({size for _, size in headers})
-    pixels = allocate(len(paths), channels, size)
-    for number, path in enumerate(paths):
-        pixels[number] = fit_image(images.decode(path), channels, size)
+    headers = []
+    for file in files:
+        headers.append(images.header(file, request.rules))
+        tell("Checked", len(headers))
+    channels = request.fit.channels or max(header.channels for header in headers)
+    size = request.fit.size_for({header.size for header in headers})
+    pixels = allocate(len(files), channels, size)
+    for number, (file, rules) in enumerate(zip(files, _rules_for(files, headers, request.rules), strict=True)):
+        pixels[number] = fit_image(images.decode(file, rules), channels, size)
         tell("Decoded", number + 1)
+    cut = [number for number, header in enumerate(headers) if header.cut]
+    if cut and max(pixels[number].max() for number in cut) < FILLED * 255:
+        raise InputError(
+            f"{files[cut[0]]} has colours of 16 bits, of which only the upper 8 can be read, and the images' values "
+            "hardly reach those. Save them with 8 bits, or as an .npz file with data.value_range."
+        )
     return pixels
+
+
+def _rules_for(files: list[images.File], headers: list[images.Header], given: PixelRules) -> list[PixelRules]:
+    """Wide values that are stored alike share one range, so that a dark image stays dark."""
+    kinds = [header.extent and (header.extent.whole or header.extent.high > 2) for header in headers]
+    rules = {}
+    for kind in () if given.value_range else {True, False}.intersection(kinds):
+        own = [(h.extent, file) for h, file, its in zip(headers, files, kinds, strict=True) if h.extent and its is kind]
+        joined = Extent.joined(extent for extent, _ in own)
+        brightest = next(file for extent, file in own if extent.high == joined.high)
+        rules[kind] = given.model_copy(update={"value_range": usual_range(joined, f"{brightest}, with those like it,")})
+    return [rules.get(kind, given) if isinstance(kind, bool) else given for kind in kinds]
 
 
 def _digest(value: object) -> str:

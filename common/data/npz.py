@@ -1,67 +1,37 @@
-"""An .npz file with x_train, y_train, x_test and y_test; optionally x_val, y_val, classes and owner_train."""
+"""Named arrays, as in an .npz file: x_ and y_ of train, val and test; optionally classes and owner_train."""
 
 import unicodedata
 import zipfile
 import zlib
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from fedspike.common import machine
+from fedspike.common.data.classes import report_skipped, setting
 from fedspike.common.data.dataset import Samples, Source
+from fedspike.common.data.names import PARTS, words
+from fedspike.common.data.pixels import SLACK, Extent, Range, as_bytes, usual_range
+from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError, some
 
 SUFFIXES = {"train": "train", "validation": "val", "test": "test"}
+OUR_NAMES = {"classes", "owner_train", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
+ROLES = dict.fromkeys(["x", "images", "image", "imgs", "img", "data", "inputs"], "x")
+ROLES |= dict.fromkeys(["y", "labels", "label", "targets", "target"], "y")
 MAX_CHANNELS = 64
 
 
-def read_npz(path: Path) -> Source:
-    return from_arrays(_arrays(path), path)
-
-
-def from_arrays(arrays: dict[str, np.ndarray], path: Path | str) -> Source:
-    """`path` names their origin in messages."""
-    if not arrays.keys() & {f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values()}:
-        raise InputError(f"{path} holds {some(arrays) or 'nothing'}, but needs x_train, y_train, x_test and y_test.")
-    images, labels = {}, {}
-    for part, suffix in SUFFIXES.items():
-        x, y = f"x_{suffix}", f"y_{suffix}"
-        if (x in arrays) != (y in arrays):
-            raise InputError(f"{path} has only one of {x} and {y}. Save both.")
-        if x in arrays:
-            images[part] = _channels_first(arrays[x], f"{x} in {path}")
-            labels[part] = _labels(arrays[y], f"{y} in {path}")
-            if len(images[part]) != len(labels[part]):
-                raise InputError(
-                    f"{path} has {len(images[part]):,} images in {x} but {len(labels[part]):,} labels in {y}."
-                )
-    if len({x.shape[1:] for x in images.values()}) > 1:
-        shapes = ", ".join(f"x_{SUFFIXES[part]} {x.shape[1:]}" for part, x in images.items())
-        raise InputError(f"The images in {path} differ in shape: {shapes}.")
-    classes, indices = _classes(labels, arrays.get("classes"), path)
-    pixels = _as_bytes(images, path)
-    owners = {}
-    if "owner_train" in arrays and "train" in images:
-        owners["train"] = _text(_labels(arrays["owner_train"], f"owner_train in {path}"))
-        if len(owners["train"]) != len(images["train"]):
-            raise InputError(f"owner_train in {path} must hold one owner for each image of x_train.")
-    return Source({part: Samples(pixels[part], indices[part], owners.get(part)) for part in images}, classes)
-
-
-def _arrays(path: Path) -> dict[str, np.ndarray]:
-    wanted = {"classes", "owner_train", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
+def read_npz(path: Path, request: Request) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
         if unpacked > machine.total_memory():
             raise InputError(f"{path} unpacks to {unpacked / 2**30:.1f} GiB, more than this machine's memory.")
         with np.load(path, allow_pickle=False) as file:
-            arrays = {name.lower(): np.asarray(file[name]) for name in file.files if name.lower() in wanted}
-            if not arrays.keys() - {"classes"}:
-                raise InputError(
-                    f"{path} holds {some(file.files) or 'nothing'}, but needs x_train, y_train, x_test and y_test."
-                )
-            return arrays
+            arrays = {ours: np.asarray(file[name]) for ours, name in our_names(file.files, path, request).items()}
     except InputError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -70,6 +40,91 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
                 f"{path} holds Python objects, which are never loaded. Save arrays of numbers or of text."
             ) from None
         raise InputError(f"{path} is not a readable .npz file: {error}.") from None
+    return from_arrays(arrays, path, request)
+
+
+def our_names(names: Iterable[str], origin: Path | str, request: Request) -> dict[str, str]:
+    """Ours → theirs. Without x_train and y_train, a name counts by its words: train_images, valLabels, or just x."""
+    names = list(names)
+    found = {name.lower(): name for name in names if name.lower() in OUR_NAMES}
+    for name in () if {"x_train", "y_train"} <= found.keys() else names:
+        roles = [ROLES[word] for word in words(name) if word in ROLES]
+        parts = [SUFFIXES[PARTS[word]] for word in words(name) if word in PARTS]
+        if len(roles) == 1 and len(parts) == len(words(name)) - 1 <= 1:
+            ours = f"{roles[0]}_{''.join(parts) or 'train'}"
+            if found.setdefault(ours, name) != name:
+                raise InputError(f"{origin} has both {found[ours]} and {name}. Call the one to read {ours}.")
+    if not found.keys() - {"classes", "owner_train"}:
+        raise InputError(f"{origin} holds {some(names) or 'nothing'}, but needs x_train, y_train, x_test and y_test.")
+    if unread := [name for name in names if name not in found.values()]:
+        request.skip(f"Skipped the arrays {some(unread)}. Those read are x_ and y_ of train, val and test.")
+    return found
+
+
+def from_arrays(arrays: dict[str, np.ndarray], path: Path | str, request: Request) -> Source:
+    """They have our names. `path` names their origin in messages."""
+    parts = {part: _part(arrays, suffix, path, request) for part, suffix in SUFFIXES.items()}
+    found = _without_skipped({part: own for part, own in parts.items() if own}, arrays.get("classes"), request)
+    if not found:
+        raise InputError(f"{path} has no images but those of data.skip_classes.")
+    if len({own.images.shape[1:] for own in found.values()}) > 1:
+        shapes = ", ".join(f"x_{SUFFIXES[part]} {own.images.shape[1:]}" for part, own in found.items())
+        raise InputError(f"The images in {path} differ in shape: {shapes}.")
+    classes, indices = _classes({part: own.labels for part, own in found.items()}, arrays.get("classes"), path)
+    ranges = _ranges({part: own.images for part, own in found.items()}, path, request.config.value_range)
+    kept = [name for name in classes if name not in request.config.skip_classes]
+    number = np.cumsum([name not in request.config.skip_classes for name in classes]) - 1
+    return Source(
+        {
+            part: Samples(as_bytes(own.images, ranges[part]), number[indices[part]], own.owners)
+            for part, own in found.items()
+        },
+        tuple(kept),
+    )
+
+
+def _part(arrays: dict[str, np.ndarray], suffix: str, path: Path | str, request: Request) -> Samples | None:
+    """With its pixels and labels as they were saved."""
+    x, y, owner = (f"{kind}_{suffix}" for kind in ("x", "y", "owner"))
+    if x not in arrays and y not in arrays:
+        return None
+    if x not in arrays or y not in arrays:
+        raise InputError(f"{path} has only one of {x} and {y}. Save both.")
+    images, labels = _channels_first(arrays[x], f"{x} in {path}"), _labels(arrays[y], f"{y} in {path}")
+    if len(images) != len(labels):
+        raise InputError(f"{path} has {len(images):,} images in {x} but {len(labels):,} labels in {y}.")
+    if len(set(images.shape[1:])) == 1 and images.shape[1] > 4 and not request.fit.channels:
+        raise InputError(
+            f"{x} in {path} has shape {images.shape}, like volumes. To read the last axis as channels, set "
+            f"data.channels={images.shape[1]}."
+        )
+    owners = _text(_labels(arrays[owner], f"{owner} in {path}")) if owner in arrays else None
+    if owners is not None and len(owners) != len(images):
+        raise InputError(f"{owner} in {path} must hold one owner for each image of {x}.")
+    return Samples(images, labels, owners)
+
+
+def _without_skipped(parts: dict[str, Samples], names: np.ndarray | None, request: Request) -> dict[str, Samples]:
+    """Where `names` has one for a label, that is the class's name."""
+    if not (unwanted := request.config.skip_classes):
+        return parts
+    numbers = {} if names is None else {str(number): name for number, name in enumerate(_text(names).tolist())}
+    kept, counts = {}, Counter[str]()
+    for part, samples in parts.items():
+        texts = [numbers.get(text, text) for text in samples.labels.astype(str).tolist()]
+        counts.update(text for text in texts if text in unwanted)
+        kept[part] = samples[~np.isin(texts, unwanted)]
+    report_skipped(counts, request)
+    return {part: samples for part, samples in kept.items() if samples}
+
+
+def _ranges(images: dict[str, np.ndarray], path: Path | str, given: Range | None) -> dict[str, Range]:
+    """Parts that are stored alike share one range. So bytes in one and floats in another agree."""
+    origins = {part: f"x_{SUFFIXES[part]} in {path}" for part in images}
+    extents = {part: Extent.of(x, origins[part]) for part, x in images.items()}
+    kinds = {part: (x.dtype == np.uint8, extents[part].high <= 1 + SLACK) for part, x in images.items()}
+    alike = {part: Extent.joined(extents[other] for other in images if kinds[other] == kinds[part]) for part in images}
+    return {part: given or usual_range(alike[part], origins[part]) for part in images}
 
 
 def _channels_first(x: np.ndarray, name: str) -> np.ndarray:
@@ -89,44 +144,17 @@ def _channels_first(x: np.ndarray, name: str) -> np.ndarray:
     return x
 
 
-def _as_bytes(images: dict[str, np.ndarray], path: Path | str) -> dict[str, np.ndarray]:
-    """Each part is scaled by the range that it fits, so bytes in one and floats in another agree."""
-    parts = {}
-    for part, x in images.items():
-        low, high = float(x.min()), float(x.max())
-        if not np.isfinite([low, high]).all():
-            raise InputError(f"x_{SUFFIXES[part]} in {path} holds NaN or infinite values.")
-        parts[part] = low, high
-    signed = any(low < -1e-3 for low, _ in parts.values())
-    pixels = {}
-    for part, (low, high) in parts.items():
-        x = images[part]
-        if x.dtype == np.uint8 and high > 1:
-            pixels[part] = x
-            continue
-        ranges = [(-1, 1)] if signed else [(0, 1), (0, 255), *([(0, 65535)] if x.dtype == np.uint16 else [])]
-        fitting = [(start, end) for start, end in ranges if start - 1e-3 <= low and high <= end + 1e-3]
-        if not fitting:
-            raise InputError(
-                f"x_{SUFFIXES[part]} in {path} runs from {low:.4g} to {high:.4g}. Save pixels in 0..255, 0..1 or "
-                "-1..1, without standardising them."
-            )
-        start, end = fitting[0]
-        pixels[part] = ((x.astype(np.float32) - start) * (255 / (end - start))).round().clip(0, 255).astype(np.uint8)
-    return pixels
-
-
 def _labels(y: np.ndarray, name: str) -> np.ndarray:
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     elif y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.ndim != 1:
-        raise InputError(f"{name} has shape {y.shape}, but must hold one label for each image.")
+        raise InputError(f"{name} has shape {y.shape}, but must hold exactly one label for each image.")
     if y.dtype.kind in "SU":
         return _text(y)
     if y.dtype.kind not in "buif" or not (np.isfinite(y).all() and (y == np.round(y.astype(np.float64))).all()):
-        raise InputError(f"{name} must hold whole numbers or class names.")
+        raise InputError(f"{name} must hold whole numbers or class names. Remove images whose label is NaN.")
     return y.astype(np.int64)
 
 
@@ -149,7 +177,8 @@ def _classes(
             raise InputError(f"classes in {path} has a name twice. Give each label its own.")
         if values[0] < 0 or values[-1] >= len(classes):
             raise InputError(
-                f"{path} names {len(classes)} classes, but its labels run from {values[0]} to {values[-1]}."
+                f"{path} names {len(classes)} classes, but its labels run from {values[0]} to {values[-1]}. To leave "
+                f"one out, add {setting('data.skip_classes', [str(values[0] if values[0] < 0 else values[-1])])}."
             )
         return classes, labels
     if numbers and values[0] == 0 and values[-1] < 2 * len(values):

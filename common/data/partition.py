@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from fedspike.common.config.schema import Config, PartitionConfig
-from fedspike.common.data.listing import natural
+from fedspike.common.data.names import natural
 from fedspike.common.errors import InputError
 from fedspike.common.seeds import generator
 
@@ -14,12 +14,7 @@ VALIDATION = -1
 
 def assign_owners(labels: np.ndarray, config: Config, names: np.ndarray | None = None) -> np.ndarray:
     """`names` are the samples' natural owners, if the data has them."""
-    held = round(config.data.validation * len(labels))
-    if config.data.validation and not held:
-        raise InputError(
-            f"data.validation is {config.data.validation}, which is none of {len(labels):,} samples. Raise it."
-        )
-    kept = np.sort(generator(config.seed, "validation").permutation(len(labels))[held:])
+    kept = np.flatnonzero(~held_for_validation(len(labels), config))
     owners = np.full(len(labels), VALIDATION, np.int32)
     if config.federation.centralised:
         owners[kept] = 0
@@ -29,6 +24,15 @@ def assign_owners(labels: np.ndarray, config: Config, names: np.ndarray | None =
         rng = generator(config.seed, "partition")
         owners[kept] = split(labels[kept], config.federation.clients, config.partition, rng)
     return owners
+
+
+def held_for_validation(count: int, config: Config) -> np.ndarray:
+    """A mask over the training samples."""
+    wanted, held = round(config.data.validation * count), np.zeros(count, bool)
+    if config.data.validation and not wanted:
+        raise InputError(f"data.validation is {config.data.validation}, which is none of {count:,} samples. Raise it.")
+    held[generator(config.seed, "validation").permutation(count)[:wanted]] = True
+    return held
 
 
 def split(labels: np.ndarray, clients: int, config: PartitionConfig, rng: np.random.Generator) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import tarfile
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,53 +11,56 @@ import numpy as np
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data import table
-from fedspike.common.data.catalogue import CATALOGUE, SAMPLE
+from fedspike.common.data import archive, hugging_face, npz, rows
+from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE
+from fedspike.common.data.classes import check_classes
+from fedspike.common.data.columns import names_an_image
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
 from fedspike.common.data.named import read_named
-from fedspike.common.data.npz import from_arrays, read_npz
+from fedspike.common.data.request import Request
+from fedspike.common.data.table import read_table
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
 HELD_OUT_EVERY = 5
+KINDS = "an image folder or a .zip of one, a .csv, .npz or .parquet file"
 
 
-def load_dataset(config: DataConfig, observe: Observer = ignore) -> Dataset:
-    source = read_source(config, Fit.of(config), observe)
+def load_dataset(config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Dataset:
+    """`known` names classes that need not be doubted."""
+    source = read_source(request := Request.of(config, observe, known))
     parts = dict(source.parts)
     if "train" not in parts:
         raise InputError(f"{config.source} has no training images (x_train, or a train folder).")
-    if len(source.classes) < 2:
-        raise InputError(f"{config.source} has only the class {source.classes[0]}. Training needs two or more.")
+    check_classes(source, request, training=True)
     if "test" not in parts and "validation" in parts:
-        observe(Note(f"{config.source} has no test set, so its validation set serves as one."))
+        request.note(f"{config.source} has no test set, so its validation set serves as one.")
         parts["test"] = parts.pop("validation")
     elif "test" not in parts:
         parts["train"], parts["test"] = hold_out(parts["train"], str(config.source))
-        observe(Note(f"{config.source} has no test set, so every fifth image of each class is held out as one."))
-    return Dataset(parts["train"], parts["test"], source.classes, parts.get("validation"))
+        request.note(f"{config.source} has no test set, so every fifth image of each class is held out as one.")
+    return Dataset(parts["train"], parts["test"], source.classes, parts.get("validation"), tuple(request.skipped))
 
 
-def load_server_data(config: DataConfig, observe: Observer = ignore) -> Dataset:
+def load_server_data(config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Dataset:
     """What a server of real devices holds: classes, an image shape, perhaps a test set, and nothing to train on."""
     if config.source is None:
         shape = config.channels or 3, *(Fit.of(config).size or DEFAULT_SIZE)
         nothing = Samples(np.empty((0, *shape), np.uint8), np.empty(0, np.int64))
         return Dataset(nothing, nothing, config.classes)
-    source = read_source(config, Fit.of(config), observe)
-    if len(source.classes) < 2:
-        raise InputError(f"{config.source} has only the class {source.classes[0]}. Training needs two or more.")
-    test = source.for_testing
-    return Dataset(test[:0], test, source.classes, source.parts.get("validation") if "test" in source.parts else None)
+    source = read_source(request := Request.of(config, observe, known))
+    check_classes(source, request, training=False)
+    test, validation = source.for_testing, source.parts.get("validation") if "test" in source.parts else None
+    return Dataset(test[:0], test, source.classes, validation, tuple(request.skipped))
 
 
 def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
     """The source's test set, or all of it if it has none, in the model's image shape and class order."""
-    source = read_source(config, Fit(spec.image_shape[0], spec.image_shape[1:]), observe)
+    source = read_source(Request.for_model(config, spec, observe))
     nameless = spec.classes == tuple(map(str, range(len(source.classes))))
     if nameless and not set(source.classes) & set(spec.classes):
         observe(Note(f"The model has no class names. Its outputs are taken to be {some(source.classes, 3)}."))
@@ -86,42 +91,76 @@ def known_classes(samples: Samples, names: tuple[str, ...], wanted: tuple[str, .
     return found[found.labels >= 0] if unknown else found, unknown
 
 
-def read_source(config: DataConfig, fit: Fit, observe: Observer = ignore) -> Source:
-    """In the order of `data.classes`, if that is set."""
-    source = _read(config, fit, observe)
-    if not config.classes:
-        return source
-    parts = {
-        name: relabel(part, source.classes, config.classes, str(config.source)) for name, part in source.parts.items()
-    }
-    return Source(parts, config.classes)
+def read_source(request: Request) -> Source:
+    """In the shape that is asked for, and in the order of `data.classes` if that is set."""
+    source, config = _read(request), request.config
+    _, channels, height, width = next(iter(source.parts.values())).images.shape
+    shape = request.fit.channels or channels, request.fit.size_for({(height, width)})
+    parts = {name: replace(part, images=fit_images(part.images, *shape)) for name, part in source.parts.items()}
+    if config.classes:
+        parts = {name: relabel(own, source.classes, config.classes, str(config.source)) for name, own in parts.items()}
+    return Source(parts, config.classes or source.classes)
 
 
-def _read(config: DataConfig, fit: Fit, observe: Observer) -> Source:
-    if config.source is None:
+def _read(request: Request) -> Source:
+    name = request.config.source
+    if name is None:
         raise InputError("data.source is empty. Only `fedspike serve` can do without data.")
-    path = SAMPLE_FILE if config.source == SAMPLE else Path(config.source)
-    if config.source != SAMPLE and config.source in CATALOGUE:
-        source = read_named(config, observe)
-    elif config.source.startswith(plugins.DATA_PREFIX):
-        name = config.source.removeprefix(plugins.DATA_PREFIX)
-        with plugins.blamed(f"The dataset {name}", InputError):
-            arrays = {key.lower(): np.asarray(value) for key, value in plugins.find("dataset", name)().items()}
-        source = from_arrays(arrays, config.source)
-    elif os.path.isdir(path):
-        return read_folder(path, fit, observe, config.layout == "owner-first")
-    elif os.path.isfile(path) and path.suffix.lower() in table.SUFFIXES:
-        return table.read_table(path, config.owner_column, fit, observe)
-    elif os.path.isfile(path):
-        source = read_npz(path)
-    else:
+    if name != SAMPLE and name in CATALOGUE:
+        return _known(name, request)
+    if name.startswith(plugins.DATA_PREFIX):
+        return _of_plugin(name, request)
+    if name.startswith(HUB_PREFIX):
+        return hugging_face.read_from_hub(name.removeprefix(HUB_PREFIX), request)
+    return _at(SAMPLE_FILE if name == SAMPLE else Path(name), request)
+
+
+def _known(name: str, request: Request) -> Source:
+    source = read_named(request.config, request.observe)
+    arrays = {"classes": np.array(source.classes)}
+    for part, own in source.parts.items():
+        arrays |= {f"x_{npz.SUFFIXES[part]}": own.images, f"y_{npz.SUFFIXES[part]}": own.labels}
+    return npz.from_arrays(arrays, name, request)
+
+
+def _of_plugin(source: str, request: Request) -> Source:
+    name = source.removeprefix(plugins.DATA_PREFIX)
+    with plugins.blamed(f"The dataset {name}", InputError):
+        returned = plugins.find("dataset", name)()
+        if hugging_face.is_object(returned):
+            return hugging_face.from_object(returned, source, request)
+        names = npz.our_names(returned.keys(), source, request)
+        arrays = {ours: np.asarray(returned[theirs]) for ours, theirs in names.items()}
+    return npz.from_arrays(arrays, source, request)
+
+
+def _at(path: Path, request: Request) -> Source:
+    suffix = path.suffix.lower()
+    if not (os.path.isdir(path) or os.path.isfile(path)):
         close = difflib.get_close_matches(path.name.lower(), CATALOGUE, n=1, cutoff=0.75)
         hint = f"Did you mean {close[0]}?" if close else f"The known names are: {', '.join(CATALOGUE)}."
-        raise InputError(f"data.source: {path} is not a folder, a .csv or .npz file, or a known dataset. {hint}")
-    _, channels, height, width = next(iter(source.parts.values())).images.shape
-    shape = fit.channels or channels, fit.size_for({(height, width)})
-    parts = {name: replace(part, images=fit_images(part.images, *shape)) for name, part in source.parts.items()}
-    return Source(parts, source.classes)
+        raise InputError(f"data.source: {path} is not a folder, a file or a known dataset. {hint}")
+    if hugging_face.is_stored(path):
+        return hugging_face.read_stored(path, request)
+    if path.is_dir():
+        return read_folder(path, request)
+    if suffix in rows.SUFFIXES:
+        return read_table(path, request)
+    if suffix == ".npz" or archive.holds_arrays(path):
+        return npz.read_npz(path, request)
+    if suffix == ".zip" or (not suffix and zipfile.is_zipfile(path)):
+        return _at(archive.unpacked(path, request), request)
+    raise InputError(f"{path} is {_what_it_is(path)}. The data must be {KINDS}.")
+
+
+def _what_it_is(path: Path) -> str:
+    if names_an_image(path.name):
+        return "one image"
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        return "a spreadsheet: save it as CSV"
+    if path.suffix.lower() in (".rar", ".7z") or (os.access(path, os.R_OK) and tarfile.is_tarfile(path)):
+        return "an archive: unpack it, and name the folder"
+    return f"a {path.suffix} file, which cannot be read" if path.suffix else "a file of a kind that cannot be read"
 
 
 def hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:

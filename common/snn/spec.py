@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from fedspike.common import plugins
-from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, Positive, Section
+from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, PixelRules, Positive, Section
 
 
 class Plan(NamedTuple):
@@ -43,6 +43,7 @@ class ModelSpec(Section):
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     seed: int = 0  # keys the draws of eval mode
     temperature: Positive = 1.0  # divides the logits
+    pixels: PixelRules = PixelRules()
 
     @property
     def layout(self) -> Layout:

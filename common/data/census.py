@@ -1,0 +1,87 @@
+"""What a dataset holds, in numbers and in a few of its images."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.fitting import fit_images
+from fedspike.common.data.partition import held_for_validation
+from fedspike.common.data.pixels import FILLED
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.errors import some
+from fedspike.common.events import Observer
+
+SHOWN_CLASSES, SHOWN_EACH, SHOWN_SIDE = 20, 8, 96
+
+
+def as_a_run_has_it(config: Config, observe: Observer) -> Dataset:
+    """With the share of `data.validation` taken from the training set."""
+    data = load_dataset(config.data, observe)
+    if not config.data.validation:
+        return data
+    held = held_for_validation(len(data.train), config)
+    return replace(data, train=data.train[~held], validation=data.train[held])
+
+
+def census(data: Dataset) -> dict[str, Any]:
+    parts = {"train": data.train, "validation": data.validation or data.train[:0], "test": data.test}
+    counts = {name: np.bincount(part.labels, minlength=len(data.classes)).tolist() for name, part in parts.items()}
+    seen = data.train or data.test
+    return {
+        "kind": "image",
+        "shape": list(data.image_shape),
+        "classes": list(data.classes),
+        **{f"{name}_samples": len(part) for name, part in parts.items()},
+        "class_counts": counts,
+        "owners": None if seen.owners is None else len(np.unique(seen.owners)),
+        "pixel_range": [int(seen.images.min()), int(seen.images.max())] if seen else None,
+        "skipped": list(data.skipped),
+    }
+
+
+def remarks(found: dict[str, Any]) -> list[str]:
+    """The classes, and what is odd about the data."""
+    part = "train" if found["train_samples"] else "test"
+    counts, line = found["class_counts"][part], f"Classes: {some(found['classes'], 10)}"
+    if any(counts):
+        smallest = found["classes"][counts.index(min(counts))]
+        line += f". The smallest is {smallest}, with {min(counts):,} {'training' if part == 'train' else part} images"
+    low, high = found["pixel_range"] or (0, 255)
+    faint = (
+        f"All pixels lie from {low} to {high} of 255, so the images are faint. For arrays and files of over 8 bits, "
+        "data.value_range says which values are black and white."
+    )
+    return [line, *[faint] * (high - low < FILLED * 255)]
+
+
+def in_full(found: dict[str, Any]) -> list[str]:
+    sizes = {part: size for part in ("train", "validation", "test") if (size := found[f"{part}_samples"])}
+    names = [*found["classes"], "all"]
+    columns = [
+        [part, *(f"{count:,}" for count in [*found["class_counts"][part], size])] for part, size in sizes.items()
+    ]
+    width = max(map(len, ["class", *names]))
+    table = [
+        name.ljust(width) + "".join(cell.rjust(12) for cell in row)
+        for name, *row in zip(["class", *names], *columns, strict=True)
+    ]
+    owners = f", from {found['owners']:,} owners" if found["owners"] else ""
+    head = (
+        f"{sum(sizes.values()):,} images of {'×'.join(map(str, found['shape']))}, in {len(names) - 1:,} classes{owners}"
+    )
+    return [head, *remarks(found), *(found["skipped"] or ["Nothing was skipped."]), "", *table]
+
+
+def examples(samples: Samples) -> Samples:
+    """A few images of each of the first classes, shrunk if they are large."""
+    labels = np.unique(samples.labels)[:SHOWN_CLASSES]
+    places = [np.flatnonzero(samples.labels == label) for label in labels]
+    spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
+    chosen = samples[np.concatenate(spaced)]
+    _, channels, height, width = chosen.images.shape
+    return Samples(
+        fit_images(chosen.images, channels, (min(height, SHOWN_SIDE), min(width, SHOWN_SIDE))), chosen.labels
+    )

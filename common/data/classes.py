@@ -1,0 +1,100 @@
+"""Doubts about a class list that was found in the data. `data.classes` or `data.skip_classes` settles each."""
+
+import json
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from fedspike.common.data.dataset import Source
+from fedspike.common.data.request import Request
+from fedspike.common.errors import InputError, some
+
+MARKERS = {"unlabeled", "unlabelled", "nolabel", "unannotated", "unsorted", "nan", "null", "na", "n/a", "#n/a", "?", ""}
+PERHAPS_MARKERS = {"unknown", "none", "missing", "undefined", "unclassified", "todo", "tbd"}  # often real classes
+NUMERIC_MARKERS = {99, 255, 999, 9999, 65535}
+ALPHABET_FROM = 5  # so many single letters in both cases are an alphabet, and no slip
+MOST_LISTED = 12
+
+
+def setting(key: str, names: Iterable[str]) -> str:
+    """As it would be typed in a shell."""
+    plain = (
+        name if re.fullmatch(r"(?!(?i:none|null)$)[\w.-]+", name) else json.dumps(name, ensure_ascii=False)
+        for name in names
+    )
+    return shlex.quote(f"{key}=[{','.join(plain)}]")
+
+
+def report_skipped(counts: Mapping[str, int], request: Request) -> None:
+    if counts:
+        request.skip(f"Skipped {sum(counts.values()):,} images of data.skip_classes: {some(map(repr, counts))}.")
+
+
+def check_classes(source: Source, request: Request, training: bool) -> None:
+    """A server that only tests, and so has `training` off, may have classes that its own training set lacks."""
+    origin, classes = request.config.source, source.classes
+    if len(classes) < 2:
+        raise InputError(f"{origin} has only the class {classes[0]}. Training needs two or more.")
+    if request.known:
+        return
+    listed = f": {setting('data.classes', classes)}" if len(classes) <= MOST_LISTED else " in data.classes"
+    if marker := _marker(classes):
+        raise InputError(
+            f"{origin} has the class {marker!r}, which looks like a marker for images without a label. To leave them "
+            f"out, add {setting('data.skip_classes', [marker])}. If it is a class, list the classes{listed}."
+        )
+    if spellings := _spelt_twice(classes):
+        raise InputError(
+            f"{origin} has the classes {' and '.join(map(repr, spellings))}, which look like spellings of one. "
+            f"Spell them alike. If they do differ, list the classes{listed}."
+        )
+    if training and (untrained := _only_tested(source)):
+        raise InputError(
+            f"{origin} has no training images of {some(untrained)}, but has them among its test or validation images. "
+            f"Add some, or leave those out with {setting('data.skip_classes', untrained[:MOST_LISTED])}. "
+            f"To count them as errors, list the classes{listed}."
+        )
+    for name in classes:
+        if _bare(name) in PERHAPS_MARKERS:
+            request.note(
+                f"{name!r} is taken for a class. If it means no label, add {setting('data.skip_classes', [name])}."
+            )
+
+
+def _bare(name: str) -> str:
+    """Less its case, accents, spaces, dashes and a number's leading zeros."""
+    if re.fullmatch(r"[+-]?\d{1,30}(\.0+)?", name):
+        return str(int(name.partition(".")[0]))
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return re.sub(r"[\s_\u0300-\u036f\u200b\ufeff]|(?<=\w)-(?=\w)", "", letters) or name.strip()
+
+
+def _marker(classes: Sequence[str]) -> str | None:
+    symbols = sum(len(name) == 1 and not name.isalnum() for name in classes) > 1  # then "?" is one of them
+    for name in classes:
+        if _bare(name) in MARKERS and not (symbols and len(name) == 1):
+            return name
+    if not all(re.fullmatch(r"-?\d{1,30}", name) for name in classes):
+        return None
+    lowest, *others = numbers = sorted(map(int, classes))
+    if lowest < 0 and others[0] in (0, 1) and others[1:]:  # -1 and 1 alone are a pair of classes
+        return str(lowest)
+    far_above = numbers[-1] in NUMERIC_MARKERS and len(numbers) > 2 and numbers[-1] > 2 * numbers[-2]
+    return str(numbers[-1]) if far_above and numbers[-2] <= len(numbers) else None
+
+
+def _spelt_twice(classes: Sequence[str]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for name in classes:
+        groups.setdefault(_bare(name), []).append(name)
+    twice = {bare: names for bare, names in groups.items() if names[1:]}
+    alphabet = sum(len(bare) == 1 for bare in twice) >= ALPHABET_FROM
+    return next((names for bare, names in twice.items() if not (alphabet and len(bare) == 1)), [])
+
+
+def _only_tested(source: Source) -> list[str]:
+    used = np.concatenate([part.labels for part in source.parts.values()])
+    return [source.classes[label] for label in np.setdiff1d(used, source.parts["train"].labels)]

@@ -1,0 +1,79 @@
+"""Which column of a table holds the image, the label, the split and the owner."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.images import EXTENSIONS
+from fedspike.common.data.names import words
+from fedspike.common.errors import InputError, some
+
+HEADINGS = {
+    "file": ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"),
+    "label": ("label", "class", "classname", "category", "target", "classid", "labels", "labelid", "categoryid"),
+    "split": ("split", "set", "subset"),
+}
+
+
+class Columns(NamedTuple):
+    places: dict[str, int]  # of "file", and of "label", "split" and "owner" where there are such
+    one_hot: dict[int, str]  # in place of a label: a column of 0 and 1 for each class
+
+
+def names_an_image(cell: str) -> bool:
+    return PurePath(cell).suffix.lower() in EXTENSIONS
+
+
+def clean(cell: str) -> str:
+    """A spreadsheet may save the label 3 as 3.0."""
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", cell))
+
+
+def known_places(headings: Sequence[str], config: DataConfig, origin: object) -> dict[str, int]:
+    """Of the columns whose headings say what they are."""
+    bare = [_bare(heading) for heading in headings]
+    wanted = HEADINGS | {"owner": (_bare(config.owner_column),)}
+    if config.label_column:
+        wanted["label"] = (_bare(config.label_column),)
+        if _bare(config.label_column) not in bare:
+            raise InputError(
+                f"{origin} has no column called {config.label_column} (data.label_column). {_list(headings)}"
+            )
+    places = {key: [bare.index(name) for name in names if name in bare] for key, names in wanted.items()}
+    return {key: found[0] for key, found in places.items() if found}
+
+
+def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], config: DataConfig, origin: object) -> Columns:
+    """Where the headings do not say, the cells may: names of images, a block of 0 and 1, or the one column left."""
+    places = known_places(headings, config, origin)
+    if "file" not in places:
+        free = [index for index in range(len(headings)) if index not in places.values()]
+        files = [index for index in free if names_an_image(rows[0][index])]
+        ids = [index for index in free if {"id", "image", "img", "name"} & set(words(headings[index]))]
+        if not (files or ids):
+            raise InputError(f"{origin} has no column called file, and none that names images. {_list(headings)}")
+        places["file"] = (files or ids)[0]
+    if "label" in places:
+        return Columns(places, {})
+    others = [index for index, name in enumerate(headings) if name and index not in places.values()]
+    values = {index: {clean(row[index]) for row in rows} for index in others}
+    if others[1:] and all(own <= {"0", "1"} for own in values.values()):
+        return Columns(places, {index: clean(headings[index]) for index in others})
+    if len(others) == 1 and 1 < len(values[others[0]]) <= len(rows) / 2:
+        return Columns(places | {"label": others[0]}, {})
+    raise no_label(headings, origin)
+
+
+def no_label(headings: Sequence[str], origin: object) -> InputError:
+    return InputError(f"{origin} has no column called label. {_list(headings)} Name one with data.label_column.")
+
+
+def _bare(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", clean(heading).lower())
+
+
+def _list(headings: Sequence[str]) -> str:
+    return f"Its columns are: {some(headings, 10)[:300]}."

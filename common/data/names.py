@@ -1,0 +1,62 @@
+"""What the names of folders, files, columns and arrays say about their content."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+PART_NAMES = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+PARTS = {word: part for part, own in PART_NAMES.items() for word in own}
+CONTAINERS = {
+    "image",
+    "images",
+    "img",
+    "imgs",
+    "data",
+    "dataset",
+    "files",
+    "masks",
+    "labels",
+    "annotations",
+    "thumbnails",
+}
+GROUPS = {"batch", "part", "fold", "split", "set", "shard", "chunk", "session", "client", "site", "folder", "volume"}
+
+
+def name_of(path: Path) -> str:
+    """The same text whether macOS or another system wrote the accents."""
+    return unicodedata.normalize("NFC", os.fsencode(path.name).decode(errors="replace"))
+
+
+def natural(name: str) -> tuple[int, int, str]:
+    """Classes called 2 and 10 sort as numbers."""
+    return (0, int(name), name) if name.isdecimal() and len(name) < 100 else (1, 0, name)
+
+
+def words(name: str) -> list[str]:
+    """ "trainLabels_v2" has train, labels, v and 2."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def part_in(name: str) -> str | None:
+    """The one split that it mentions."""
+    parts = {PARTS[word] for word in words(name) if word in PARTS}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def beside_part(name: str) -> tuple[str, ...]:
+    """What a name says beyond its split: nothing in "train2017" or "test_set", and seg in "seg_train"."""
+    return tuple(word for word in words(name) if not (word.isdecimal() or word in {*PARTS, *CONTAINERS, "set"}))
+
+
+def is_container(name: str) -> bool:
+    """Whether a folder's name says how its files are kept, such as "images" or "batch_2", and not what they show."""
+    own = words(name)
+    if len(own) > 1 and own[-1].isdecimal() and own[-2] in GROUPS | CONTAINERS:
+        return True
+    is_split = bool(part_in(name)) and not beside_part(name)
+    return name.lower() != "train" and (is_split or "".join(own) in CONTAINERS)  # a train is also a vehicle

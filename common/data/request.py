@@ -1,0 +1,36 @@
+"""What a reader is asked for."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from fedspike.common.config.schema import DataConfig, PixelRules
+from fedspike.common.data.fitting import Fit
+from fedspike.common.events import Note, Observer, ignore
+from fedspike.common.snn.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Request:
+    config: DataConfig
+    fit: Fit
+    rules: PixelRules  # for image files
+    known: tuple[str, ...]  # names that are classes beyond doubt
+    observe: Observer
+    skipped: list[str] = field(default_factory=list)  # what the reader has left out, in sentences
+
+    @classmethod
+    def of(cls, config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Self:
+        return cls(config, Fit.of(config), config.rules, config.classes or known, observe)
+
+    @classmethod
+    def for_model(cls, config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Self:
+        """In its shape, and with image files read as its own were, unless the config says otherwise."""
+        fit = Fit(spec.image_shape[0], spec.image_shape[1:])
+        return replace(cls.of(config, observe, spec.classes), fit=fit, rules=config.rules.over(spec.pixels))
+
+    def note(self, text: str) -> None:
+        self.observe(Note(text))
+
+    def skip(self, text: str) -> None:
+        self.skipped.append(text)
+        self.note(text)
