@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from fedspike.common.config.schema import PREDICTIONS, Config
+from fedspike.common.data.census import census, remarks
+from fedspike.common.data.dataset import Dataset
 from fedspike.common.learner import HEAD
 from fedspike.server import private
 from fedspike.server.evaluation import Evaluator
@@ -13,7 +15,7 @@ from fedspike.server.tasks import attack_of
 SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try loss.error=ce, or aot-quickstart's Adam."
 
 
-def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
+def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list[str]:
     config, spec = state.config, state.spec
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
     dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
@@ -36,6 +38,7 @@ def describe(state: ServerState, evaluator: Evaluator) -> list[str]:
     federation = f"{config.federation.clients:,} clients, {config.federation.per_round:,} a round"
     return [
         f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
+        *remarks(census(dataset)),
         f"Centralised, on as many samples as {federation} would train on, {config.loss.name} loss"
         if config.federation.centralised
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fedspike.common.config.checking import reading_config
 from fedspike.common.config.loading import read_overrides
+from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.corrupted import corruption_files, read_corrupted
@@ -20,7 +22,7 @@ from fedspike.common.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.ensemble import members_of, together
 from fedspike.server import private
-from fedspike.server.starting import load_run_data
+from fedspike.server.starting import stored_data
 from fedspike.server.state import ServerState, read_checkpoint
 
 
@@ -32,6 +34,7 @@ class Choice:
     corruptions: Sequence[str] = ()  # names, or "all"
     severities: Sequence[int] = ()
     samples: int | None = None
+    reading: Settings = field(default_factory=dict)  # how the files are read
 
 
 def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, observe: Observer) -> dict[str, Any]:
@@ -55,7 +58,7 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
         found = shift["mean"] | {"samples": sum(row["samples"] for row in shift["results"]), "shift": shift}
     else:
         names = _known(choice.corruptions, CORRUPTIONS)
-        samples = _test_set(paths[0], saved[0], run, source, observe).spread(choice.samples)
+        samples = _test_set(paths[0], saved[0], run, source, choice.reading, observe).spread(choice.samples)
         found = evaluate(model, samples) | {"samples": len(samples)}
         if choice.corruptions or choice.severities:
             found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
@@ -80,14 +83,17 @@ def _told(sets: Iterable[Shifted], observe: Observer) -> Iterator[Shifted]:
         yield shifted
 
 
-def _test_set(path: Path, model: SavedModel, run: ServerState | None, source: str | None, observe: Observer) -> Samples:
+def _test_set(
+    path: Path, model: SavedModel, run: ServerState | None, source: str | None, reading: Settings, observe: Observer
+) -> Samples:
     if source:
-        return load_test_set(DataConfig(source=source, root=run.config.data.root if run else None), model.spec, observe)
+        data = DataConfig(source=source, root=run.config.data.root if run else None)
+        return load_test_set(reading_config(data, reading), model.spec, observe)
     if run:
-        return _test_set_of(run, observe)
+        return _test_set_of(run, reading, observe)
     if not model.dataset:
         raise InputError(f"{path} does not say which data it was trained on. Name a test set with --data.")
-    return load_test_set(DataConfig(source=model.dataset), model.spec, observe)
+    return load_test_set(reading_config(DataConfig(source=model.dataset), reading), model.spec, observe)
 
 
 def _run_of(path: Path, model: SavedModel) -> ServerState | None:
@@ -101,10 +107,12 @@ def _run_of(path: Path, model: SavedModel) -> ServerState | None:
     return run if run.spec == model.spec else None
 
 
-def _test_set_of(run: ServerState, observe: Observer) -> Samples:
+def _test_set_of(run: ServerState, reading: Settings, observe: Observer) -> Samples:
     if run.config.data.source is None:
         raise InputError("This run's server had no test set. Name one with --data.")
-    dataset = load_run_data(run.config, run.served, observe)
+    dataset = stored_data(
+        run, run.config.model_copy(update={"data": reading_config(run.config.data, reading)}), observe
+    )
     if dataset.fingerprint() != run.fingerprint:
         raise InputError(
             f"The data at {run.config.data.source} has changed since this run began. "

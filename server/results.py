@@ -16,6 +16,7 @@ METRICS_FILE = "metrics.jsonl"
 SUMMARY_FILE = "summary.json"
 SHARDS_FILE = "shards.json"
 FORMAT_VERSION = 1  # of the last three
+EXAMPLES_FILE = "examples.npz"
 
 
 @dataclass(frozen=True)

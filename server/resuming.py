@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from fedspike.common.config.checking import build, flatten
+from fedspike.common.config.checking import READING_KEYS, build, flatten
 from fedspike.common.config.loading import read_settings, with_settings
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config, NetworkConfig
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 
-# None of these changes what the finished rounds meant. Moved data is checked against its fingerprint.
+# None of these changes what the finished rounds meant. Wherever the data lies and however it is read, it is
+# checked against its fingerprint.
 SAFE_KEYS = (
     "federation.rounds",
     "evaluation.every",
@@ -19,6 +20,9 @@ SAFE_KEYS = (
     "data.source",
     "data.root",
     "data.download",
+    "data.classes",
+    "data.show",
+    *READING_KEYS,
     "model.engine",
     "runtime.device",
     "runtime.threads",
@@ -51,7 +55,7 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
             )
         if value != before[key] and key not in allowed:
             where = "" if key in given else f" in {file}"
-            safe = ", ".join(name for name in allowed if not name.startswith("network."))
+            safe = ", ".join(name for name in allowed if not name.startswith(("network.", *READING_KEYS)))
             raise InputError(
                 f"{key} cannot change in the run at {file.parent} (it was {before[key]}, and is now {value}{where}). "
                 f"These can: {safe}, network.*. For any other change, start a new run with another --out, and "

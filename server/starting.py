@@ -15,6 +15,7 @@ from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
+from fedspike.common.data.census import examples
 from fedspike.common.data.dataset import Dataset, normalise
 from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.common.data.sources import load_dataset, load_server_data
@@ -66,7 +67,7 @@ def holds_run(path: Path) -> bool:
     return os.path.isfile(path / CONFIG_FILE) or os.path.isfile(path / CHECKPOINT_FILE)
 
 
-def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
+def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[str, ...] = ()) -> Dataset:
     if served and config.data.validation:
         raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
     if served and config.federation.centralised:
@@ -75,7 +76,7 @@ def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
         raise InputError(
             "A private run withholds the devices' scores, so its server needs a test set of its own. Set data.source."
         )
-    data = (load_server_data if served else load_dataset)(config.data, observe)
+    data = (load_server_data if served else load_dataset)(config.data, observe, known)
     if config.evaluation.temperature and not (config.data.validation or data.validation):
         way = "Give the server's data a val folder, or x_val and y_val" if served else "Set data.validation, say to 0.1"
         raise InputError(f"evaluation.temperature is fitted on held-out data, and this run has none. {way}.")
@@ -84,9 +85,18 @@ def load_run_data(config: Config, served: bool, observe: Observer) -> Dataset:
     return data
 
 
+def stored_data(state: ServerState, config: Config, observe: Observer) -> Dataset:
+    """A run that has begun keeps its classes, so none of them is doubted again."""
+    return load_run_data(config, state.served, observe, state.spec.classes)
+
+
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
     spec = ModelSpec(
-        architecture=architecture_of(config), image_shape=data.image_shape, classes=data.classes, seed=config.seed
+        architecture=architecture_of(config),
+        image_shape=data.image_shape,
+        classes=data.classes,
+        seed=config.seed,
+        pixels=config.data.rules,
     )
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
@@ -168,7 +178,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
     if served and not state.served:
         raise InputError(f"{path} holds a simulation. Choose another --out, or go on with `fedspike resume`.")
     config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, served, observe)
-    data = load_run_data(config, served, observe)
+    data = stored_data(state, config, observe)
     if data.fingerprint() != state.fingerprint:
         raise InputError(
             f"The data at {config.data.source} has changed since this run began. Put it back, set data.source to "
@@ -186,10 +196,11 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
         try:
             folder.save_shards(counts)
+            folder.save_examples(examples(data.train) if state.config.data.show else None, data.classes)
         except RunError:
             folder.close()
             raise
-    for line in describe(state, evaluator):
+    for line in describe(state, evaluator, data):
         observe(Note(line))
     observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))
     return Server(state, evaluator, folder, observe)

@@ -11,7 +11,16 @@ import fedspike
 from fedspike.server.report.figures import details
 
 NAMES = ["<b>x</b>", "=1+1", "$a_$", "</pre><h1>", "猫\x01", *"fghij"]
-FIGURES = {"accuracy", "loss", "upload-bytes", "classes", "participation", "class-accuracy", "client-accuracy"}
+FIGURES = {
+    "contact-sheet",
+    "accuracy",
+    "loss",
+    "upload-bytes",
+    "classes",
+    "participation",
+    "class-accuracy",
+    "client-accuracy",
+}
 FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round"}
 
 
@@ -31,6 +40,7 @@ def hostile(cli, tmp_path):
 def test_every_run_writes_its_report_and_names_stay_text(hostile):
     page, drawn = (hostile / "report.html").read_text(), figures(hostile / "report.html")
     assert drawn.keys() == FIGURES
+    assert "running_var and num_batches_tracked) left it without noise" in page
     assert {*NAMES[:4], "猫\ufffd"} <= set(drawn["class-accuracy"]) & set(drawn["classes"])
     assert f"<dd>{summary(hostile)['accuracy']:.1%}</dd>" in page
     assert ("<h1>&lt;i&gt;run</h1>" in page, "<i>" in page, "//" in re.sub('"data:[^"]*"', "", page)) == (
@@ -67,7 +77,15 @@ def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, sma
     assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
     page, drawn = (tmp_path / "run/report.html").read_text(), figures(tmp_path / "run/report.html")
     assert drawn.keys() - FIGURES == {"epsilon", "kept", "shift-accuracy", "shift-ece"}
-    assert FIGURES - drawn.keys() == {"loss", "kl", "spike-rates-by-round", "classes", "client-accuracy"}
+    assert FIGURES - drawn.keys() == {
+        "loss",
+        "kl",
+        "spike-rates-by-round",
+        "classes",
+        "client-accuracy",
+        "contact-sheet",
+    }
+    assert "No tensor left a client without noise" in page
     assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
 
 

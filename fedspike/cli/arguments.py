@@ -1,10 +1,14 @@
 """Arguments that several commands share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from fedspike.common.errors import InputError
 
 Words = Annotated[
     list[str] | None,
@@ -25,6 +29,10 @@ EdgeWords = Annotated[
 Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Your own model, loss or dataset. Repeatable.")
 ]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="How files are read, such as data.background=white. Repeatable."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -33,6 +41,22 @@ def source_and_overrides(words: list[str] | None, default: str = "quickstart") -
     if words and ("=" not in words[0] or os.path.isfile(words[0])):
         return words[0], words[1:]
     return default, words
+
+
+@contextmanager
+def reading(words: list[str] | None) -> Iterator[dict[str, Any]]:
+    """The settings of --set. An error that names such a key also says how this command takes it."""
+    from fedspike.common.config.checking import READING_KEYS, reading_config
+    from fedspike.common.config.loading import read_overrides
+    from fedspike.common.config.schema import DataConfig
+
+    reading_config(DataConfig(), settings := read_overrides(words or ()))
+    try:
+        yield settings
+    except InputError as error:
+        if key := next((key for key in READING_KEYS if key in str(error)), None):
+            error.add_note(f"This command takes that key as --set {key}=VALUE.")
+        raise
 
 
 def absolute(path: Path) -> Path:

@@ -1,12 +1,44 @@
-"""`fedspike bench` and `fedspike presets`."""
+"""`fedspike inspect`, `fedspike bench` and `fedspike presets`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import Json, Words, source_and_overrides
-from fedspike.cli.terminal import command, result
+from fedspike.cli.arguments import Json, Words, absolute, source_and_overrides
+from fedspike.cli.terminal import command, result, say, short, tell
+from fedspike.common.errors import InputError
+
+
+def inspect(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="What data.source takes, a preset or a config file.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[key=value ...]", help="Such as data.image_size=64.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Save a contact sheet of what the network will see.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say what a run would read from this data, without training."""
+    from fedspike.common.config.loading import PRESETS, load_config
+
+    is_config = source in PRESETS or source.lower().endswith((".yaml", ".yml"))
+    words = overrides or []
+    config = load_config(source, words) if is_config else load_config(overrides=[f"data.source={source}", *words])
+    if sheet and sheet.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--sheet is {sheet}, but it must name a .png, .svg or .pdf file.")
+    from fedspike.common.data.census import as_a_run_has_it, census, examples, in_full
+
+    data = as_a_run_has_it(config, tell)
+    result(json.dumps(census(data)) if as_json else "\n".join(in_full(census(data))))
+    if sheet:
+        from fedspike.server.report.contact_sheet import save_sheet
+
+        shown = examples(data.train)
+        save_sheet(shown.images, shown.labels, data.classes, absolute(sheet))
+        say(f"The contact sheet is in {short(absolute(sheet))}")
 
 
 def bench(

@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import EdgeWords, Plugins, absolute, source_and_overrides
+from fedspike.cli.arguments import EdgeWords, Plugins, Reading, absolute, reading, source_and_overrides
 from fedspike.cli.terminal import result, say, short, tell
 from fedspike.common import plugins
+from fedspike.common.data.catalogue import HUB_PREFIX
 from fedspike.common.errors import InputError
 
 Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
-DATA_HELP = "This device's own image folder, .csv or .npz file."
+DATA_HELP = "This device's own image folder, .zip, .csv, .npz or .parquet file."
 
 
 class Where(StrEnum):
@@ -60,13 +61,14 @@ def join(
     ledger: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: ~/.local/state/fedspike/ledger.json.")
     ] = None,
+    keys: Reading = None,
 ) -> None:
     """Train on this device's data in a federation, until its run ends."""
     from fedspike.common.credentials import read_bundle
 
     credentials = read_bundle(bundle)
     address, folder = credentials.address(server), absolute(out or Path("runs", credentials.name))
-    source = str(data) if str(data).startswith(plugins.DATA_PREFIX) else str(absolute(data))
+    source = str(data) if str(data).startswith((plugins.DATA_PREFIX, HUB_PREFIX)) else str(absolute(data))
     if os.path.isabs(source) and not os.path.exists(source):
         raise InputError(f"--data: there is no folder or file at {data}.")
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
@@ -89,9 +91,10 @@ def join(
     say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
-    site = Device(source, folder, hardware, seeded_noise, tell, budget)
     try:
-        model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+        with reading(keys) as settings:
+            site = Device(source, folder, hardware, seeded_noise, tell, budget, settings)
+            model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
     except KeyboardInterrupt:
         say("Stopped.")
         os._exit(130)  # a normal exit would wait for the threads of a stalled transfer

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fedspike.cli.arguments import Json, Plugins
+from fedspike.cli.arguments import Json, Plugins, Reading, reading
 from fedspike.cli.terminal import command, result, tell
 from fedspike.common.errors import InputError, RunError
 
@@ -40,6 +40,7 @@ def evaluate(
     samples: Annotated[int | None, typer.Option(min=1, help="Use only so many images, evenly spaced.")] = None,
     others: Others = None,
     passes: Passes = None,
+    keys: Reading = None,
 ) -> None:
     """Score a model on a test set, clean or corrupted."""
     from fedspike.common import plugins
@@ -47,7 +48,8 @@ def evaluate(
 
     plugins.load(plugin or ())
     paths = [path.expanduser() for path in (model, *(others or ()))]
-    scores = score_saved(paths, Choice(data, corrupt or (), severity or (), samples), passes, tell)
+    with reading(keys) as settings:
+        scores = score_saved(paths, Choice(data, corrupt or (), severity or (), samples, settings), passes, tell)
     if as_json:
         print(json.dumps(scores))
         return
@@ -81,14 +83,18 @@ def predict(
     passes: Passes = None,
     seed: Annotated[int | None, typer.Option(min=0, help="For other draws than the model's own.")] = None,
     plugin: Plugins = None,
+    keys: Reading = None,
 ) -> None:
     """Label images, and say how sure the model is."""
     from fedspike.common import plugins, prediction
+    from fedspike.common.config.checking import reading_config
+    from fedspike.common.config.schema import DataConfig
     from fedspike.common.model_file import open_models
 
     plugins.load(plugin or ())
     opened = open_models([model, *(others or ())], passes=passes, seed=seed)
-    found = list(prediction.predict(opened, images, threshold, tell))
+    with reading(keys) as settings:
+        found = list(prediction.predict(opened, images, threshold, tell, reading_config(DataConfig(), settings)))
     if as_json:
         print(json.dumps(found))
         return

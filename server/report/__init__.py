@@ -10,4 +10,5 @@ REPORT_FILE = "report.html"
 def write_beside(folder: Path) -> None:
     from fedspike.server.report.page import write_report  # matplotlib takes a second to import
 
+    (folder / REPORT_FILE).unlink(missing_ok=True)  # one of fewer rounds must not pass for this one
     write_report([load_run(folder)], folder / REPORT_FILE)

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from fedspike.server.report import certainty
+from fedspike.server.report import certainty, contact_sheet
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, shortened
 from fedspike.server.results import Run
 
@@ -51,6 +51,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
 
 def details(run: Run) -> Iterator[Plot]:
     summary = run.summary or {}
+    yield from contact_sheet.of_run(run)
     if run.class_counts:
         counts = np.array(run.class_counts)
         yield _holdings(counts, summary.get("classes") or [str(label) for label in range(counts.shape[1])])

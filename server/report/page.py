@@ -13,6 +13,7 @@ import matplotlib.style
 
 from fedspike.common.config.checking import flatten
 from fedspike.common.config.loading import to_yaml
+from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.files import write_atomically
 from fedspike.server.health import Health
@@ -51,7 +52,8 @@ def write_report(
                 shown = [_shown(plot, f"{number}-" * bool(runs[1:] or sweep), export, kind) for plot in plots]
                 config = "\n".join(map(printable, to_yaml(run.config).splitlines()))
                 alarms = list(map(printable, Health(run.config, run.metrics).warnings))
-                sections.append({"name": name, "run": run, "plots": shown, "config": config, "warnings": alarms})
+                texts = {"config": config, "warnings": alarms, "noise": _noised(run.config)}
+                sections.append({"name": name, "run": run, "plots": shown, **texts})
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         page = environment.from_string(template).render(
@@ -61,6 +63,19 @@ def write_report(
         write_atomically(path, page.encode(errors="replace"))
     except OSError as error:
         raise RunError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
+
+
+def _noised(config: Config) -> str:
+    """Which tensors left a client without noise."""
+    statistics = "the batch norms' running statistics (running_mean, running_var and num_batches_tracked)"
+    if config.privacy.by_server:
+        return "Every tensor left its client clipped and without noise. The server noised their sum."
+    if config.privacy.epsilon:
+        return "No tensor left a client without noise: each clipped and noised its weights and running statistics."
+    others = "as did its sample count, losses and spike rates"
+    if config.noise.strength:
+        return f"A client noised only the change of its weights; {statistics} left it without noise, {others}."
+    return f"The change of the weights and {statistics} left each client without noise, {others}."
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
