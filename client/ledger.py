@@ -4,7 +4,6 @@ Gaussian releases compose exactly, even when the server picks each one's noise a
 Thakurta 2022): together they are one release with 1/z² = Σ 1/z_i². So the ledger keeps that sum.
 """
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from fedspike.client.site import StoppedError
 from fedspike.common.accounting import Accountant
 from fedspike.common.config.schema import Delta, Epsilon, Section
 from fedspike.common.errors import InputError
-from fedspike.common.files import write_atomically
+from fedspike.common.files import locked, sync_folder, write_atomically
 from fedspike.common.protocol import OVER_BUDGET
 
 DEFAULT_DELTA = 1e-5
@@ -95,12 +94,8 @@ class Ledger:
         try:
             folder = self.path.resolve().parent
             folder.mkdir(parents=True, exist_ok=True)
-            handle = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(handle, fcntl.LOCK_EX)
+            with locked(folder):
                 yield
-                os.fsync(handle)  # or a power cut could bring the old file back
-            finally:
-                os.close(handle)
+                sync_folder(folder)
         except OSError as error:
             raise InputError(f"Cannot keep the ledger {self.path}: {error.strerror}. Name another --ledger.") from None

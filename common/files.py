@@ -1,12 +1,16 @@
 """Writing a file so that a crash or a full disk leaves the old version or the new, never a part."""
 
+import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
+
 PARTIAL = ".partial"
+LOCK_FILE = ".lock"
 
 
 def write_atomically(path: Path, content: bytes, secret: bool = False) -> None:
@@ -20,13 +24,28 @@ def replacing(path: Path, secret: bool = False, suffix: str = "") -> Iterator[Bi
     partial = path.with_name(path.name + suffix + PARTIAL)
     try:
         partial.unlink(missing_ok=True)
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o666), "wb") as file:
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600 if secret else 0o666)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """So that a file that was replaced in it stays so after a power cut. Not every system can."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def locked(folder: Path) -> filelock.BaseFileLock:
+    """A lock on the folder, which any thread may release and which ends with its process."""
+    return filelock.FileLock(folder / LOCK_FILE, thread_local=False)
 
 
 def cache_folder() -> Path:

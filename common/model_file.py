@@ -3,6 +3,7 @@
 A checkpoint is a model file too. It adds tensors under "server." and more keys to the JSON.
 """
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 
 from fedspike.common.bottleneck import Head
 from fedspike.common.config.checking import build_without_plugins
-from fedspike.common.config.schema import LossConfig
+from fedspike.common.config.schema import LossConfig, PixelRules
 from fedspike.common.errors import InputError
 from fedspike.common.files import write_atomically
 from fedspike.common.learner import HEAD
@@ -60,14 +61,23 @@ class SavedModel:
 
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
+    arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
     header = {
         "version": FORMAT_VERSION,
-        "spec": model.spec.model_dump(),
+        "spec": model.spec.model_dump(exclude={"pixels"} if model.spec.pixels == PixelRules() else None),
         "input": SCALING,
         "dataset": model.dataset,
+        "sha256": checksum(arrays),
     }
-    arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
     write_atomically(path, pack(arrays, {METADATA_KEY: json.dumps(header | extra)}))
+
+
+def checksum(arrays: Arrays) -> str:
+    """Of the tensors' bytes, in the order of their names."""
+    digest = hashlib.sha256()
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
@@ -109,9 +119,15 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
             f"{path} has format version {version}, and this fedspike reads {FORMAT_VERSION}. Upgrade fedspike."
         )
 
+    intact = "sha256" not in header or header["sha256"] == checksum(arrays)
     server = {name.removeprefix(SERVER): arrays.pop(name) for name in list(arrays) if name.startswith(SERVER)}
     if problem := misfit(arrays, spec):
         raise InputError(f"{path} is damaged: {problem}.")
+    if not intact:
+        raise InputError(
+            f"{path} is damaged: its tensors do not match its checksum. Put a good copy back. If you changed them on "
+            "purpose, remove sha256 from the JSON in its metadata."
+        )
     return SavedModel(spec, ModelState.of(arrays), header.get("dataset")), server, header
 
 

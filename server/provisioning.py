@@ -1,6 +1,5 @@
 """Making and changing a federation's credentials. The roster is written last, and decides who is in."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from fedspike.common.credentials import DEFAULT_PORT, NAME_PATTERN, Address, Bundle
 from fedspike.common.errors import InputError, RunError, some
-from fedspike.common.files import write_atomically
+from fedspike.common.files import locked, write_atomically
 from fedspike.server import certificates
 from fedspike.server.roster import (
     BUNDLES,
@@ -73,12 +72,8 @@ def provision(
 def _locked(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX)
+        with locked(folder):
             yield
-        finally:
-            os.close(handle)
     except OSError as error:
         raise RunError(f"Cannot provision {error.filename or folder}: {error.strerror}.") from None
 

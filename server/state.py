@@ -1,4 +1,4 @@
-"""The server's whole state: one value, replaced each round and stored in one file."""
+"""The server's whole state: one value, replaced each round and stored in the checkpoint."""
 
 import itertools
 import json
@@ -15,6 +15,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.model_file import SavedModel, read_model_file, write_model
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState
+from fedspike.server.journal import Bookmark, read_records
 
 VELOCITY = "velocity."
 
@@ -69,11 +70,18 @@ class ServerState:
         return SavedModel(self.spec, self.model, source if source in CATALOGUE else None)
 
 
-def write_checkpoint(path: Path, state: ServerState) -> None:
-    arrays = {VELOCITY + name: array for name, array in state.velocity.items()}
-    # The history is a tensor of JSON bytes because safetensors caps the size of its metadata.
-    arrays |= {"owners": state.owners, "history": np.frombuffer(json.dumps(state.history).encode(), np.uint8)}
-    extra = {"config": state.config.model_dump(), "fingerprint": state.fingerprint, "spending": state.spending}
+def write_checkpoint(path: Path, state: ServerState, bookmark: Bookmark | None = None) -> None:
+    """With a bookmark, the history lies in the journal beside it."""
+    arrays = {VELOCITY + name: array for name, array in state.velocity.items()} | {"owners": state.owners}
+    extra: dict[str, Any] = {
+        "config": state.config.model_dump(),
+        "fingerprint": state.fingerprint,
+        "spending": state.spending,
+    }
+    if bookmark is None:  # a tensor of JSON bytes, because safetensors caps the size of its metadata
+        arrays["history"] = np.frombuffer(json.dumps(state.history).encode(), np.uint8)
+    else:
+        extra["journal"] = bookmark._asdict()
     write_model(path, state.saved_model, arrays, **extra)
 
 
@@ -81,6 +89,10 @@ def read_checkpoint(path: Path) -> ServerState:
     model, arrays, header = read_model_file(path)
     try:
         config = Config.model_validate(header["config"])
+        if "journal" in header:
+            history = read_records(path.parent, Bookmark(**header["journal"]))
+        else:
+            history = tuple(json.loads(arrays["history"].tobytes()))
         return ServerState(
             config,
             model.spec,
@@ -88,9 +100,11 @@ def read_checkpoint(path: Path) -> ServerState:
             arrays["owners"],
             header["fingerprint"],
             {name.removeprefix(VELOCITY): array for name, array in arrays.items() if name.startswith(VELOCITY)},
-            tuple(json.loads(arrays["history"].tobytes())),
+            history,
             Spending(*header["spending"]) if config.privacy.epsilon else None,
         )
+    except InputError:
+        raise
     except (KeyError, TypeError, ValueError):
         raise InputError(
             f"{path} is damaged, or from a newer fedspike. To start a new run from its model, set model.init to it."
