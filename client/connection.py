@@ -7,8 +7,10 @@ import ssl
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import httpx
+import socksio
 from flwr.app import Message
 from flwr.app.message import remove_content_from_message
 from flwr.common.serde import message_to_proto
@@ -19,6 +21,7 @@ from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
+from fedspike.client.proxy import http_client, proxy_for
 from fedspike.common import protocol
 from fedspike.common.credentials import Address, Bundle
 
@@ -29,12 +32,12 @@ FLOWER_HEARTBEAT_SECONDS = 1800
 CALL_SECONDS = 20
 PIECE_SECONDS = 180  # as long as the SuperLink waits for the next piece of an upload
 RETRY_SECONDS = 60  # after a transfer's first failure
-NOT_YET_VALID = 9  # OpenSSL's codes
+NOT_YET_VALID, EXPIRED = 9, 10  # OpenSSL's codes
 WRONG_NAME = (62, 64)
 
 
 class LinkError(Exception):
-    """`kind` is "unreachable", "certificate", "other", or one of the refusals in protocol.py."""
+    """`kind` is "unreachable", "certificate", "expired", "other", or one of the refusals in protocol.py."""
 
     def __init__(self, kind: str, text: str) -> None:
         super().__init__(text)
@@ -54,9 +57,10 @@ class Connection:
         instance, signer = secrets.token_hex(8), NodeAuthHttpInterceptor(key, key.public_key())
 
         def client(timeout: float) -> FleetHttpClient:
-            made = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=bundle.tls(), timeout=timeout)
+            with patch.dict(os.environ, no_proxy="*"):  # the client that it makes is replaced
+                made = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=bundle.tls())
+            made._client = http_client(bundle, address, timeout)
             made._client.headers[protocol.INSTANCE_HEADER] = instance
-            made._client.follow_redirects = False  # a server must not be able to send a node to other hosts
             return made
 
         self._fleet, self._pieces = client(CALL_SECONDS), client(PIECE_SECONDS)
@@ -148,7 +152,7 @@ class Connection:
                     kind, f"The server at {self.address} refused this device: {response.text[:300]}"
                 ) from None
             raise LinkError("other", f"The server at {self.address} answered {response.status_code}.") from None
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, socksio.SOCKSError) as error:
             raise _explain(error, self.address) from None
         except ValueError:
             raise LinkError("other", f"What answers at {self.address} is not a Flower server.") from None
@@ -162,6 +166,12 @@ def _explain(error: BaseException, address: Address) -> LinkError:
         text = f"The certificate of {address} was not accepted: {cause.verify_message.rstrip('.')}."
         if cause.verify_code == NOT_YET_VALID:
             return LinkError(protocol.BAD_CLOCK, f"{text} This device's clock says {time.ctime()}: set it.")
+        if cause.verify_code == EXPIRED:  # worth trying again, since either cure needs no new bundle
+            return LinkError(
+                "expired",
+                f"{text} This device's clock says {time.ctime()}. If that is right, renew the certificate: on the "
+                f"server, run `fedspike provision --host {address.host}` and start it again.",
+            )
         if cause.verify_code in WRONG_NAME:
             way = f"Use an address that it names, or on the server run `fedspike provision --host {address.host}`."
         else:
@@ -177,8 +187,7 @@ def _explain(error: BaseException, address: Address) -> LinkError:
         why = "what answers there does not speak TLS"
     else:
         why = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
-    proxied = any(os.environ.get(name) for name in ("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"))
-    hint = " A proxy is set in the environment; no_proxy can exempt the server." if proxied else ""
+    hint = " A proxy is set in the environment; no_proxy can exempt the server." if proxy_for(address) else ""
     return LinkError(
         "unreachable", f"Cannot reach https://{address}: {why.rstrip('.')}{'' if why.endswith('?') else '.'}{hint}"
     )

@@ -4,29 +4,41 @@ import itertools
 import os
 import secrets
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from logging import INFO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flwr.app import Context
+from flwr.common import log
 
 from fedspike.client.app import build_app
 from fedspike.client.ledger import Ledger, default_path
 from fedspike.client.site import StoppedError
 from fedspike.common import machine, plugins
+from fedspike.common.config.checking import reading_config
+from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.dataset import Dataset, Samples, Source
-from fedspike.common.data.fitting import Fit
+from fedspike.common.data.request import Request
 from fedspike.common.data.sources import hold_out as fifth_held_out
 from fedspike.common.data.sources import known_classes, read_source, relabel
 from fedspike.common.errors import InputError, some
-from fedspike.common.events import Note, Observer, ignore
+from fedspike.common.events import Event, Note, Observer, ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.update import Task
+
+UNREADABLE = "its data cannot be read; the device's log names the file"
+
+
+class _OwnDataError(InputError):
+    """Its text may hold paths and cells of the device's files, so it stays on the device."""
 
 
 @dataclass
@@ -37,6 +49,7 @@ class Device:
     seeded: bool = False
     observe: Observer = ignore
     ledger: Ledger | None = None
+    reading: Settings = field(default_factory=dict)  # how its files are read
     cancelled: threading.Event = field(default_factory=threading.Event)
     problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
     _loaded: tuple[object, Dataset] | None = None
@@ -62,10 +75,7 @@ class Device:
             self.problem = str(error)
             if noise_by:
                 return {"problem": "it cannot train this model on its data; the device's log says why"}
-            names_a_file = self.data in self.problem
-            return {
-                "problem": "its data cannot be read; the device's log names the file" if names_a_file else self.problem
-            }
+            return {"problem": UNREADABLE if isinstance(error, _OwnDataError) else self.problem}
         classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
         self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10) or 'no class'}{held}."))
@@ -79,12 +89,14 @@ class Device:
             self.observe(Note(f"This device's budget: {balance}."))
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
-        return self._dataset(spec, hold_out, private).train
+        with self._discreetly():
+            return self._dataset(spec, hold_out, private).train
 
     def held_out_data(self, spec: ModelSpec) -> Samples:
         if self.ledger:
             raise StoppedError("it has a privacy budget of its own, and reports no scores")
-        return self._dataset(spec, hold_out=True).test
+        with self._discreetly():
+            return self._dataset(spec, hold_out=True).test
 
     def keep(self, model: SavedModel) -> None:
         """An earlier run's model moves to model-1.safetensors, and so on."""
@@ -100,15 +112,24 @@ class Device:
         if self.cancelled.is_set():
             raise StoppedError("the server no longer waits for this")
 
+    @contextmanager
+    def _discreetly(self) -> Iterator[None]:
+        """Flower's own SuperNode sends the text of any exception to the server."""
+        try:
+            yield
+        except _OwnDataError as error:
+            self.observe(Note(str(error)))
+            raise StoppedError(UNREADABLE) from None
+
     def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False) -> Dataset:
         """Read once, in the server's image shape and class order."""
-        key = spec.image_shape, spec.classes, hold_out, private
+        key = spec.image_shape, spec.classes, spec.pixels, hold_out, private
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = key, self._what_fits(spec) if private else self._whole(spec, hold_out)
         return self._loaded[1]
 
     def _whole(self, spec: ModelSpec, hold_out: bool) -> Dataset:
-        source = self._read(Fit(spec.image_shape[0], spec.image_shape[1:]))
+        source = self._read(spec)
         parts = {name: relabel(part, source.classes, spec.classes, "The device") for name, part in source.parts.items()}
         data = Dataset(parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], spec.classes)
         if hold_out and not data.test:
@@ -118,10 +139,10 @@ class Device:
 
     def _what_fits(self, spec: ModelSpec) -> Dataset:
         """Refuses only data that fits no model. Else a server could learn its classes or size by offering models."""
+        self._read(None)
         try:
-            source = self._read(Fit(spec.image_shape[0], spec.image_shape[1:]))
+            source = self._read(spec)
         except InputError as error:
-            self._read(Fit(size=(1, 1)))
             self.observe(Note(f"This device will send no more than noise. {error}"))
             nothing = Samples(np.empty((0, *spec.image_shape), np.uint8), np.empty(0, np.int64))
             return Dataset(nothing, nothing, spec.classes)
@@ -130,19 +151,28 @@ class Device:
             self.observe(Note(f"Leaving out the classes that the server does not list: {some(unknown, 10)}."))
         return Dataset(train, train[:0], spec.classes)
 
-    def _read(self, fit: Fit) -> Source:
-        source = read_source(DataConfig(source=self.data), fit, self.observe)
+    def _read(self, spec: ModelSpec | None) -> Source:
+        """Without a model, as small as can be, to see whether it can be read at all."""
+        config = reading_config(DataConfig(source=self.data, image_size=None if spec else 1), self.reading)
+        try:
+            source = read_source(Request.for_model(config, spec, self.observe) if spec else Request.of(config))
+        except InputError as error:
+            raise _OwnDataError(str(error)) from None
         if "train" not in source.parts:
             raise InputError("The device has no training images (x_train, or a train folder).")
         return source
 
 
+def _to_flowers_log(event: Event) -> None:
+    if isinstance(event, Note):
+        log(INFO, "%s", event.text)
+
+
 def _from_node_config(context: Context) -> Device:
     settings = context.node_config
     ledger = Ledger(default_path()) if os.path.lexists(default_path()) else None
-    return Device(
-        os.path.abspath(str(settings["data"])), Path(str(settings.get("out", "."))), Hardware(), ledger=ledger
-    )
+    data, out = os.path.abspath(str(settings["data"])), Path(str(settings.get("out", ".")))
+    return Device(data, out, Hardware(), observe=_to_flowers_log, ledger=ledger)
 
 
 # What the shim names, for Flower's own flower-supernode. `fedspike join` builds the same app around its Device.

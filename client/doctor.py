@@ -4,6 +4,7 @@ import json
 import math
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -16,11 +17,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import httpx
 import psutil
 
-from fedspike.client.connection import Connection, LinkError
+from fedspike.client.connection import CALL_SECONDS, Connection, LinkError
+from fedspike.client.proxy import http_client
 from fedspike.common import machine, protocol
 from fedspike.common.config.loading import to_yaml, with_settings
-from fedspike.common.config.schema import Config, DataConfig
-from fedspike.common.credentials import read_bundle
+from fedspike.common.config.schema import Config
+from fedspike.common.credentials import expiry_notice, read_bundle
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
 
@@ -79,13 +81,14 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     try:
         bundle = read_bundle(path)
         address = bundle.address(server)
+        connection = Connection(bundle, address)
     except InputError as unusable:
         yield Finding("bundle", False, str(unusable))
         return
-    exposed = os.stat(path.expanduser()).st_mode & 0o077
+    exposed = os.name == "posix" and os.stat(path.expanduser()).st_mode & 0o077
     yield Finding("bundle", not exposed, f"other users can read its key: chmod 600 {path}" if exposed else bundle.name)
     try:
-        Connection(bundle, address).heartbeat()  # without joining, so a running device is not disturbed
+        connection.heartbeat()  # without joining, so a running device is not disturbed
         error = LinkError("other", f"What answers at {address} is not a fedspike server.")
     except LinkError as refusal:
         error = refusal
@@ -94,11 +97,14 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
         return
     yield Finding("server", True, f"{address} answers")
     try:
-        date = httpx.get(f"https://{address}/", verify=bundle.tls()).headers["date"]
+        with http_client(bundle, address, CALL_SECONDS) as client, client.stream("GET", f"https://{address}/") as reply:
+            date, peer = reply.headers["date"], reply.extensions["network_stream"].get_extra_info("ssl_object")
+            notice = expiry_notice(ssl.cert_time_to_seconds(peer.getpeercert()["notAfter"]))
     except (httpx.HTTPError, KeyError):
         yield Finding("clock" if error.kind == protocol.BAD_CLOCK else "certificate", False, str(error))
         return
-    yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority")
+    warning = f", but it {notice}: renew it on the server with `fedspike provision --host`" if notice else ""
+    yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}")
     ahead = time() - parsedate_to_datetime(date).timestamp() - 1  # the header is up to two seconds old
     limits = f"it may be {AHEAD_SECONDS} s ahead or {BEHIND_SECONDS} s behind"
     text = f"{abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's; {limits}"
@@ -109,11 +115,13 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
 
 
 def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
-    from fedspike.common.data.fitting import Fit
+    from fedspike.common.data.request import Request
     from fedspike.common.data.sources import read_source
 
     try:
-        source = read_source(DataConfig(source=path), Fit.of(config.data))
+        source = read_source(
+            Request.of(config.data.model_copy(update={"source": path, "classes": ()}), known=config.data.classes)
+        )
     except InputError as error:
         return Finding("data", False, str(error)), None
     if "train" not in source.parts:
@@ -121,6 +129,14 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
     return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}"), train
+
+
+def _own_memory() -> int:
+    """What this process will give back; nothing where the system does not say."""
+    try:
+        return psutil.Process().memory_full_info().uss
+    except psutil.AccessDenied:
+        return 0
 
 
 def _training(config: Config, data: "Samples | None") -> Iterator[Finding]:
@@ -131,17 +147,15 @@ def _training(config: Config, data: "Samples | None") -> Iterator[Finding]:
     if data:
         _, channels, height, width = data.images.shape
         shape |= {"data.channels": channels, "data.image_size": math.isqrt(height * width)}
-    with tempfile.NamedTemporaryFile(suffix=".yaml") as file:
-        Path(file.name).write_text(to_yaml(with_settings(config, shape | {"model.init": None})), encoding="utf-8")
-        output, why = _child("-m", "fedspike", "bench", file.name, "--json")
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "config.yaml")
+        file.write_text(to_yaml(with_settings(config, shape | {"model.init": None})), encoding="utf-8")
+        output, why = _child("-m", "fedspike", "bench", str(file), "--json")
     samples = len(data) if data else 1000
     if output is None:
         yield Finding("memory", False, f"a training step {why}")
         return
-    step, free = (
-        json.loads(output),
-        (machine.free_memory() + psutil.Process().memory_full_info().uss) / 2**20,
-    )  # ours is freed too
+    step, free = json.loads(output), (machine.free_memory() + _own_memory()) / 2**20
     text = f"training takes {step['peak_mb']:,.0f} MiB, and {free:,.0f} are free"
     yield Finding("memory", step["peak_mb"] < free, text)
     seconds = step["step_seconds"] * config.train.epochs * math.ceil(samples / config.train.batch_size)

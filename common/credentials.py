@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import ssl
+import time
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -15,6 +16,7 @@ from fedspike.common.errors import InputError
 FORMAT_VERSION = 1
 DEFAULT_PORT = 9443
 MAX_BUNDLE_BYTES = 64 * 1024
+NOTICE_DAYS = 30
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 
 
@@ -70,6 +72,17 @@ class Bundle(BaseModel):
     def address(self, override: str | None = None) -> Address:
         stored = Address.parse(self.server, DEFAULT_PORT, "The bundle's server")
         return Address.parse(override, stored.port, "--server") if override else stored
+
+
+def days_left(end: float) -> float:
+    return (end - time.time()) / 86400
+
+
+def expiry_notice(end: float) -> str | None:
+    """For a certificate that ends at this time, if that is near or past."""
+    if days_left(end) > NOTICE_DAYS:
+        return None
+    return f"{'expired' if days_left(end) < 0 else 'expires'} on {time.strftime('%Y-%m-%d', time.gmtime(end))}"
 
 
 class Versioned(BaseModel):

@@ -15,6 +15,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 from fedspike.common.protocol import PRIVATE_PROTOCOL
 from fedspike.server.app import server_app
+from fedspike.server.certificate_check import check_certificates
 from fedspike.server.device_evaluation import DeviceEvaluator
 from fedspike.server.devices import DeviceFleet
 from fedspike.server.membership import Membership
@@ -35,7 +36,9 @@ def serve(config: Config, credentials: Path, out: Path, where: str | None, obser
             "`fedspike provision`, or lower federation.clients or network.wait_for."
         )
     address = Address.parse(where, roster.port, "--listen") if where else Address("::", roster.port)
-    with listen(address, credentials) as listener:
+    for warning in check_certificates(credentials):
+        observe(Note(warning))
+    with listen(address) as listener:
         if holds_run(out):
             server, _ = resume_run(out, flatten(config), observe, served=True)
         else:

@@ -5,19 +5,20 @@ the devices join again by themselves.
 """
 
 import logging
+import os
 import socket
-import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
+from unittest.mock import patch
 
 import uvicorn
 from flwr.cli.build import build_fab_from_files
 from flwr.common.constant import NOOP_FLWR_AID, SUPERLINK_NODE_ID
 from flwr.server.superlink.linkstate import InMemoryLinkState
-from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
+from flwr.supercore.constant import FLWR_IN_MEMORY_DB_NAME, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.fab import Fab
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
@@ -31,16 +32,8 @@ from fedspike.server.link_grid import LinkGrid
 from fedspike.server.roster import SERVER_FILE, SERVER_KEY_FILE
 
 
-def listen(address: Address, credentials: Path) -> socket.socket:
-    """Take the port and try the certificate, so that either fails before a run folder is made."""
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
-            credentials / SERVER_FILE, credentials / SERVER_KEY_FILE
-        )
-    except OSError as error:
-        raise InputError(
-            f"Cannot use {SERVER_FILE} and {SERVER_KEY_FILE} in {credentials}: {error.strerror}."
-        ) from None
+def listen(address: Address) -> socket.socket:
+    """Take the port, so that this fails before a run folder is made."""
     try:
         if address.host == "::" and not socket.has_dualstack_ipv6():
             address = address._replace(host="0.0.0.0")
@@ -60,7 +53,8 @@ def shim_bundle() -> bytes:
 @contextmanager
 def superlink(listener: socket.socket, credentials: Path, max_upload: int) -> Iterator[tuple[LinkGrid, Gate]]:
     logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it logs every request; the gate reports what matters
-    app = create_app()
+    with patch.dict(os.environ, FLWR_DATABASE=FLWR_IN_MEMORY_DB_NAME):  # a user's own may name a file
+        app = create_app()
     app.state.enable_supernode_auth = True
     state = cast(InMemoryLinkState, app.state.linkstate_factory.state())
     grid, gate = LinkGrid(app.state.linkstate_factory), Gate(app, state, credentials, max_upload)

@@ -22,7 +22,8 @@ from fedspike.client import doctor
 from fedspike.client.connection import Connection, LinkError, TooLateError
 from fedspike.client.device import Device
 from fedspike.client.node import Node
-from fedspike.common import shim
+from fedspike.client.site import StoppedError
+from fedspike.common import plugins, shim
 from fedspike.common.credentials import Address, read_bundle
 from fedspike.common.hardware import Hardware
 from fedspike.server import gate as gate_module
@@ -45,10 +46,11 @@ def bundle_on_offer(request, monkeypatch):
 @pytest.fixture
 def link(tmp_path, monkeypatch, bundle_on_offer):
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("FLWR_DATABASE", str(tmp_path / "users-own.db"))  # which the server must leave alone
     monkeypatch.setattr(gate_module, "TAKEOVER_SECONDS", 0.5)
     folder = tmp_path / "credentials"
     provision(folder, ["127.0.0.1"], 2)
-    with listen(Address("127.0.0.1", 0), folder) as listener, superlink(listener, folder, 100_000) as (grid, gate):
+    with listen(Address("127.0.0.1", 0)) as listener, superlink(listener, folder, 100_000) as (grid, gate):
         address, notes = Address(*listener.getsockname()), []
 
         def connect(name="device-1", to=address, **changes):
@@ -98,7 +100,7 @@ def test_a_wrong_authority_name_or_port_is_explained(link, tmp_path):
     provision(tmp_path / "other", ["127.0.0.1"])
     kind, text = refusal(link.connect(ca=(tmp_path / "other/ca.crt").read_text()).join)
     assert (kind, str(link.address) in text, "another federation" in text) == ("certificate", True, True)
-    with listen(Address("127.0.0.2", 0), link.folder) as second, superlink(second, link.folder, 1):
+    with listen(Address("127.0.0.2", 0)) as second, superlink(second, link.folder, 1):
         kind, text = refusal(link.connect(to=Address(*second.getsockname())).join)
         assert (kind, "provision --host 127.0.0.2" in text) == ("certificate", True)
     with socket.socket() as closed:
@@ -278,6 +280,19 @@ def test_unreadable_data_is_named_on_the_device_alone(link, tmp_path):
     assert ("data cannot be read" in link.notes[0], "private" in link.notes[0]) == (True, False)
 
 
+@pytest.mark.parametrize("source", ["secret/list.csv", "secret", "plugin:fails"])
+def test_no_path_of_a_table_or_a_plugin_reaches_the_server(tmp_path, source):
+    (tmp_path / "secret").mkdir()
+    (tmp_path / "secret/list.csv").write_text(f"file,label\n{tmp_path}/secret.png,dog")
+    (tmp_path / "secret.png").write_text("junk")
+    plugins.register("dataset", "fails")(lambda: (tmp_path / "secret.npy").read_bytes())
+    device = Device(source if ":" in source else str(tmp_path / source), tmp_path, Hardware("cpu"))
+    about = device.introduce(SPEC, 4, False)
+    with pytest.raises(StoppedError) as later:
+        device.training_data(0, SPEC, False)
+    assert ("secret" in device.problem, "secret" in f"{about} {later.value}") == (True, False)
+
+
 def test_another_protocol_is_refused_on_both_sides(link, tmp_path, monkeypatch):
     monkeypatch.setattr("fedspike.client.app.PROTOCOL", 2)
     node = handshake(link, tmp_path)
@@ -293,6 +308,16 @@ def test_doctor(cli, link, small_npz):
     checks = ["torch", "bundle", "server", "certificate", "clock", "key", "data", "memory", "round"]
     assert (status, [line.split()[:2] for line in out.splitlines()]) == (0, [["ok", check] for check in checks])
     assert link.gate.present(20) == {}
+
+
+@pytest.mark.parametrize(("days", "good", "text"), [(29, True, "expires on"), (-0.5, False, "renew the certificate")])
+def test_a_device_is_told_of_a_certificate_that_ends(link, monkeypatch, days, good, text):
+    monkeypatch.setattr("fedspike.server.certificates.VALID_DAYS", days)
+    provision(link.folder, ["127.0.0.1"])
+    with listen(Address("127.0.0.1", 0)) as second, superlink(second, link.folder, 1):
+        findings = doctor._server(bundle_path(link.folder, "device-1"), str(Address(*second.getsockname())))
+        (finding,) = [own for own in findings if own.check == "certificate"]
+    assert (finding.good, text in finding.text, "another federation" in finding.text) == (good, True, False)
 
 
 def test_doctor_outlives_a_torch_that_crashes(monkeypatch):

@@ -187,7 +187,7 @@ def test_a_real_server_draws_in_secret_and_stores_no_cohort(start):
             cohorts.append(tuple(cohort))
             server.absorb([Unreadable(client, "gone") for client in cohort])
 
-        found = server.run(play_round)
+        found = server.run(play_round, lambda *_: pytest.fail("a private run asked for a survey"))
         models.append(model_bytes(server.folder.path))
     assert (len(set(models)), len(set(cohorts)), found["privacy"]["simulation"]) == (2, 6, False)
     assert [found[key] for key in ("upload_bytes", "dropped_updates", "seconds")] == [None] * 3
