@@ -3,9 +3,11 @@
 import threading
 from dataclasses import dataclass
 
+import torch
+
 from fedspike.common.config.schema import Config
 from fedspike.common.events import Note, Observer
-from fedspike.common.snn.engines import choose_device, choose_engine, has_mixed_precision
+from fedspike.common.snn.engines import choose_device, choose_engine, gpu_problem, has_mixed_precision
 
 PATIENCE = 4  # seconds; loading kernels that are compiled already takes less
 
@@ -38,6 +40,8 @@ def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> s
         finally:
             notice.cancel()
     line = f"Device: {device}, engine: {name}" + (f" ({why})" if why else "")
+    if hardware.device == "auto" and torch.cuda.is_available() and (problem := gpu_problem()):
+        line += f"; {problem}"
     if hardware.precision == "mixed":
         line += ", mixed precision" if has_mixed_precision(device) else ", float32 (mixed needs a GPU with bfloat16)"
     return line + (", low memory" if hardware.low_memory and name == "fused" else "")

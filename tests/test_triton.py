@@ -3,19 +3,22 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from hypothesis import given, settings
 from layers import cases, check_random_layer, random_layer
 
+from fedspike import RunError
 from fedspike.common.snn import reference
 from fedspike.common.snn.layers import Conv
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.trial import problem_with
 
 pytest.importorskip("triton")
-from fedspike.common.snn.gpu import layer
+from fedspike.common.snn.gpu import layer, variants
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -81,3 +84,21 @@ def test_the_kernels_compile_for_a_gpu(tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", COMPILE], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("switch", [None, *variants.Variant._fields[1:]])
+def test_each_kind_of_layer_has_a_first_use_check_of_its_own(switch):
+    usual = variants.Variant(DEVICE, 16, False, False, False, "triangle", False, False, True, True, False)
+    changed = {"channels": 1, "surrogate": "arctan"}.get(switch) or not getattr(usual, switch or "still")
+    assert variants.problem_with(layer.spiking_layer, usual._replace(**{switch: changed} if switch else {})) is None
+
+
+def test_a_kernel_that_is_wrong_for_one_kind_of_layer_is_not_used_for_it():
+    def never_to_zero(x, synapse, norm, neuron, pool):
+        return layer.spiking_layer(x, synapse, norm, replace(neuron, reset_to_zero=False), pool)
+
+    modules = random_layer(Conv(3, 8), 3, True, torch.Generator().manual_seed(0)).to(DEVICE)
+    check = partial(variants.checked, never_to_zero, torch.ones(3, 2, 3, 4, 4, device=DEVICE), *modules)
+    assert check(Neuron(0.9, False, 1.0), False).shape == (3, 2, 8, 4, 4)
+    with pytest.raises(RunError, match="its spikes differ"):
+        check(Neuron(0.9, True, 1.0), False)

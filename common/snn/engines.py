@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.snn import reference
+from fedspike.common.snn.gpu.variants import checked
 from fedspike.common.snn.layers import BNTT, Conv, Dense, Norm, Spikes, Synapse, Thinned, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.trial import problem_with
@@ -55,7 +57,7 @@ def fast_layer(
         warnings.warn(f"fedspike computes in plain PyTorch, which is slower: {chosen.why}.", stacklevel=1)
     if chosen.name == "fused":
         return functools.partial(chosen.spiking_layer, x, synapse, low_memory=low_memory)
-    return None if chosen.name == "reference" else functools.partial(chosen.spiking_layer, dense(x), synapse)
+    return None if chosen.name == "reference" else functools.partial(checked, chosen.spiking_layer, dense(x), synapse)
 
 
 @functools.cache
@@ -83,13 +85,29 @@ def engine_for(config: Config) -> Engine:
 
 
 def choose_device(wanted: str) -> torch.device:
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+    if wanted == "cpu" or (wanted == "auto" and (not torch.cuda.is_available() or gpu_problem())):
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError("runtime.device is cuda, but torch finds no CUDA device here. Set it to auto or cpu.")
+    if problem := gpu_problem():
+        raise InputError(f"runtime.device is cuda, but {problem}. Install a build for it, or set runtime.device=cpu.")
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.benchmark = False
     return torch.device("cuda")
+
+
+def gpu_problem() -> str | None:
+    """torch reports a GPU as available even if it has no code for it.
+
+    Code for sm_XY runs on later GPUs of the same X, and PTX for compute_XY on any later one.
+    """
+    builds = re.findall(r"\b(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not builds:  # ROCm names its targets otherwise
+        return None
+    major, minor = torch.cuda.get_device_capability()
+    if any((int(x), int(y)) <= (major, minor) and (kind == "compute" or int(x) == major) for kind, x, y in builds):
+        return None
+    return f"torch {torch.__version__} has no code for this GPU, of compute capability {major}.{minor}"
 
 
 def has_mixed_precision(device: torch.device) -> bool:

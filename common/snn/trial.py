@@ -1,6 +1,7 @@
 """A fast engine's first use in a process: two small layers, forward and backward."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,13 +13,19 @@ from fedspike.common.snn.neuron import Neuron
 
 TOLERANCE = 0.02  # of each result's norm: room for a spike that rounding flips
 
+Results = dict[str, Tensor]
+
 
 def problem_with(spiking_layer: Callable[..., Any], device_type: str, compare: bool) -> str | None:
     """Why it cannot be used here, if so. With `compare`, it must also agree with the reference."""
+    oracle = partial(_results, reference.spiking_layer, device_type) if compare else dict
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device_type, enabled=False):
+        return disagreement(partial(_results, spiking_layer, device_type), oracle)
+
+
+def disagreement(engine: Callable[[], Results], oracle: Callable[[], Results]) -> str | None:
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device_type, enabled=False):
-            found = _results(spiking_layer, device_type)
-            expected = _results(reference.spiking_layer, device_type) if compare else {}
+        found, expected = engine(), oracle()
     except Exception as error:  # compilers and drivers fail in ways of their own
         return f"its kernels fail here with {type(error).__name__}: {' '.join(str(error).split())[:200]}"
     for name, value in expected.items():
@@ -27,13 +34,13 @@ def problem_with(spiking_layer: Callable[..., Any], device_type: str, compare: b
     return None
 
 
-def _results(spiking_layer: Callable[..., Any], device_type: str) -> dict[str, Tensor]:
-    generator = torch.Generator().manual_seed(0)
+def eighths(generator: torch.Generator, device_type: str, *shape: int) -> Tensor:
+    """Random, and such that a convolution is exact in any precision that a GPU may pick for it."""
+    return (torch.randint(-8, 9, shape, generator=generator, device="cpu") / 8).to(device_type, torch.float32)
 
-    def drawn(*shape: int) -> Tensor:
-        """In eighths, so that a convolution is exact in any precision that a GPU may pick for it."""
-        return (torch.randint(-8, 9, shape, generator=generator, device="cpu") / 8).to(device_type, torch.float32)
 
+def _results(spiking_layer: Callable[..., Any], device_type: str) -> Results:
+    drawn = partial(eighths, torch.Generator().manual_seed(0), device_type)
     first, synapse = (Conv(*sizes).to(device_type, torch.float32) for sizes in ((3, 64), (64, 40)))
     first_norm, norm = (BNTT(3, *sizes).to(device_type, torch.float32) for sizes in ((64, -0.5), (40, 0.2)))
     first.weight.data, synapse.weight.data, neuron = drawn(64, 3, 3, 3), drawn(40, 64, 3, 3), Neuron(0.95, False, 1.0)
