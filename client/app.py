@@ -30,8 +30,11 @@ from fedspike.common.update import Task
 
 def client_app(config: Config) -> ClientApp:
     """A ClientApp for a Flower simulation of your own. Node k trains on shard k of the config's data."""
-    site = SimulatedSite(functools.partial(_shard, config), Hardware.of(config), plugins.read(config.plugins))
-    return build_app(site.ready)
+    return build_app(simulated_site(config).ready)
+
+
+def simulated_site(config: Config) -> SimulatedSite:
+    return SimulatedSite(functools.partial(_shard, config), Hardware.of(config), plugins.read(config.plugins))
 
 
 def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
@@ -42,6 +45,8 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         asked = _config(message)
         spoken = PRIVATE_PROTOCOL if "noise-by" in asked else PROTOCOL
         about = {"client": _client(context), "protocol": spoken, "version": fedspike.__version__}
+        if "num-partitions" in context.node_config:  # a simulation says how many nodes it has
+            about["nodes"] = int(context.node_config["num-partitions"])
         if asked.get("protocol") == spoken and "spec" in asked:  # else the server refuses, and says why
             spec = ModelSpec.model_validate_json(asked["spec"])
             about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))

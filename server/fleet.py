@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol, cast
+from typing import Any, Protocol
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -81,17 +81,31 @@ class SimulatedFleet(Fleet):
     def _greet(self, grid: Grid) -> dict[int, int]:
         """Ask each node which client it is: node ids are random."""
         began = time.monotonic()
+        while not (nodes := list(grid.get_node_ids())):
+            self._wait(began, "No node joined")
+        self._expect(self._hellos(grid, nodes[:1]).popitem()[1].get("nodes"))
         while len(nodes := list(grid.get_node_ids())) < self.clients:
             self._wait(began, f"Only {len(nodes)} of {self.clients} nodes (federation.clients) joined")
-        node_of = {}
-        for reply in self.exchange(grid, [to_node(node, HELLO, {"protocol": PROTOCOL}) for node in nodes]):
-            about = reply.content.config_records["hello"]
-            if about["protocol"] != PROTOCOL:
-                raise RunError(f"A client runs fedspike {about['version']!r}, and the server {fedspike.__version__}.")
-            node_of[cast(int, about["client"])] = reply.metadata.src_node_id
+        node_of = {about["client"]: node for node, about in self._hellos(grid, nodes).items()}
         if missing := set(range(self.clients)) - node_of.keys():
             raise RunError(f"No node has partition-id {min(missing)}, and federation.clients is {self.clients}.")
         return {client: node_of[client] for client in range(self.clients)}
+
+    def _hellos(self, grid: Grid, nodes: list[int]) -> dict[int, dict[str, Any]]:
+        replies = self.exchange(grid, [to_node(node, HELLO, {"protocol": PROTOCOL}) for node in nodes])
+        found = {reply.metadata.src_node_id: dict(reply.content.config_records["hello"]) for reply in replies}
+        for about in found.values():
+            if about["protocol"] != PROTOCOL:
+                raise RunError(f"A client runs fedspike {about['version']!r}, and the server {fedspike.__version__}.")
+        return found
+
+    def _expect(self, nodes: int | None) -> None:
+        """So many nodes will ever join, if the first has said so."""
+        if nodes is not None and nodes < self.clients:
+            raise RunError(
+                f"The simulation has {nodes} nodes, but federation.clients is {self.clients}. "
+                f"Set Flower's num-supernodes to {self.clients}, or lower federation.clients."
+            )
 
     def _wait(self, began: float, complaint: str) -> None:
         if self.timeout is not None and time.monotonic() - began > self.timeout:

@@ -11,15 +11,22 @@ from collections.abc import Iterator
 from flwr.app import Message
 from flwr.serverapp import Grid
 
+from fedspike.common.errors import RunError
 from fedspike.server.fleet import POLL_SECONDS, Progress, SimulatedFleet
 
 NODES_A_WORKER = 3
 
 
 class PooledFleet(SimulatedFleet):
-    def __init__(self, clients: int, nodes: int) -> None:
-        super().__init__(nodes, timeout=None)
+    def __init__(self, clients: int, nodes: int | None) -> None:
+        """Without a number of nodes, it takes as many as the simulation has."""
+        super().__init__(nodes or 0, timeout=None)
         self._everyone = range(clients)
+
+    def _expect(self, nodes: int | None) -> None:
+        if not (self.clients or nodes):
+            raise RunError("This Flower App runs simulations. For real devices, use `fedspike serve`.")
+        self.clients = self.clients or nodes or 0
 
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
         return self.seats(list(self._everyone), super().available(grid, rounds_done))

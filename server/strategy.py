@@ -18,7 +18,7 @@ from fedspike.common.compression import narrowed
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RoundError
-from fedspike.common.events import Event, Note, Replied
+from fedspike.common.events import Event, Note, Replied, RoundFinished
 from fedspike.common.learner import HEAD
 from fedspike.common.metrics import SCORES
 from fedspike.common.tensors import Arrays, ModelState, mismatch
@@ -29,6 +29,14 @@ from fedspike.server.messaging import from_record, to_node, to_record, to_reply,
 from fedspike.server.pool import PooledFleet
 from fedspike.server.rounds import Server
 from fedspike.server.starting import start_run
+
+
+def to_flowers_log(event: Event) -> None:
+    if isinstance(event, Note):
+        log(INFO, "%s", event.text)
+    elif isinstance(event, RoundFinished):
+        shown = {key: value for key, value in event.record.items() if key == "loss" or key.endswith("accuracy")}
+        log(INFO, "Round %d: %s", event.record["round"], ", ".join(f"{key} {own:.3f}" for key, own in shown.items()))
 
 
 class SDFILStrategy(Strategy):
@@ -44,12 +52,7 @@ class SDFILStrategy(Strategy):
     @classmethod
     def create(cls, config: Config, out: str | os.PathLike[str]) -> Self:
         """A strategy for a Flower app of your own. It keeps a run folder at `out`, as `fedspike run` does."""
-
-        def observe(event: Event) -> None:
-            if isinstance(event, Note):
-                log(INFO, "%s", event.text)
-
-        return cls(start_run(config, Path(out), observe)[0])
+        return cls(start_run(config, Path(out), to_flowers_log)[0])
 
     def summary(self) -> None:
         federation = self._server.state.config.federation

@@ -28,6 +28,10 @@ def source(tmp_path):
     copy = tmp_path / "source"
     for name in PACKAGES:
         shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for link in [path for path in (copy / "fedspike").iterdir() if path.is_symlink()]:  # as in a zip of the repository
+        target = link.readlink()
+        link.unlink()
+        link.write_text(str(target))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, copy)
     return copy
@@ -54,7 +58,10 @@ def install_and_run(requirement, source, launcher, tmp_path, *flags):
 def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist
     (wheel,) = tmp_path.glob("dist/*.whl")
-    assert "fedspike/common/data/sample/LICENSE" in zipfile.ZipFile(wheel).namelist()
+    packed = zipfile.ZipFile(wheel).namelist()
+    assert "fedspike/common/data/sample/LICENSE" in packed
+    for path in (path for name in PACKAGES[1:] for path in (source / name).rglob("*.*")):
+        assert f"fedspike/{path.relative_to(source)}" in packed
     assert "Flower on Ray" in install_and_run(wheel, source, launcher, tmp_path)
 
 
@@ -73,11 +80,11 @@ def test_every_import_is_a_declared_dependency():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
-    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = project["dependencies"] + project["optional-dependencies"]["data"]
     brought_by_those = {"llvmlite", "pydantic_core", "ray"}  # Ray comes with the sim extra
     brought_by_those |= {"triton"}  # with torch's builds for CUDA; without it, a GPU gets the reference engine
-    brought_by_those |= {"google", "httpx", "starlette", "uvicorn"}  # what Flower's own interfaces are made of
-    owners = importlib.metadata.packages_distributions()
+    owners = importlib.metadata.packages_distributions() | {"google": ["protobuf"]}
     needed = {
         owners[name][0].lower().replace("_", "-")
         for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}
