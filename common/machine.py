@@ -1,17 +1,18 @@
-"""What this machine can hold, a container's limits included, and what training asks of it."""
+"""What this machine can hold, the limits of a container, job or slice included, and what training asks of it."""
 
 import ctypes
 import functools
 import os
 import platform
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePath
 
 import psutil
 
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec
 
-CGROUP = Path("/sys/fs/cgroup")
+CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
 BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 24}
@@ -20,8 +21,9 @@ COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and
 
 def cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
-    return max(1, min(usable, quota[0] // quota[1])) if len(quota) == 2 else usable
+    files = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
+    quotas = ([number for name in files for number in _numbers(group / name)] for group in _cgroups("cpu"))
+    return max(1, min([usable, *(quota[0] // quota[1] for quota in quotas if len(quota) == 2)]))
 
 
 def total_memory() -> int:
@@ -65,12 +67,25 @@ def keep_freed_memory() -> None:
 
 
 def _memory_limit() -> list[int]:
-    return _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
+    files = "memory.max", "memory.high", "memory.limit_in_bytes"
+    return [limit for group in _cgroups("memory") for name in files for limit in _numbers(group / name)]
 
 
-def _numbers(name: str) -> list[int]:
+def _cgroups(controller: str) -> list[Path]:
+    """This process's own and all above it, since each one's limit holds. A container may see only the top."""
+    groups = [CGROUP, CGROUP / controller]
+    with suppress(OSError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):  # version 2 names none
+                inner = PurePath(name.lstrip("/"))
+                groups += [CGROUP / (controller if controllers else "") / own for own in (inner, *inner.parents)]
+    return groups
+
+
+def _numbers(file: Path) -> list[int]:
     """The numbers in a cgroup file. No limit is written "max" or -1, and gives none."""
     try:
-        return [int(word) for word in (CGROUP / name).read_text().split() if word.isdigit()]
+        return [int(word) for word in file.read_text().split() if word.isdigit()]
     except OSError:
         return []

@@ -18,6 +18,7 @@ from fedspike.sim.workers import Host
 
 CONNECT_SECONDS = 5
 WATCH_SECONDS = 2
+MAC_STORE_BYTES = 2 * 2**30  # Ray refuses a larger store on macOS, and spills to disk beyond it
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -34,7 +35,7 @@ def start_here(cores: int, gpus: int, store_bytes: int, scratch: Path) -> None:
             address="local",
             num_cpus=cores,
             num_gpus=gpus,
-            object_store_memory=store_bytes,
+            object_store_memory=min(store_bytes, MAC_STORE_BYTES) if sys.platform == "darwin" else store_bytes,
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": home}},
             _temp_dir=str(scratch),

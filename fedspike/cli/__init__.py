@@ -6,11 +6,15 @@ import sys
 from typing import Annotated
 
 import typer
+import typer.core
 
 import fedspike
 from fedspike.cli import deploying, inspecting, joining, models, running, studying
-from fedspike.cli.terminal import say_error
+from fedspike.cli.terminal import prepare_streams, say_error, warnings_said
 from fedspike.common.errors import InputError, RunError
+
+# With Rich installed, Typer escapes "[default: 1]" for it even in plain help, which then shows the backslash.
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Federated learning of spiking neural networks. Start with: fedspike run",
@@ -28,6 +32,7 @@ for command in (
     models.evaluate,
     models.predict,
     models.import_fedsnn,
+    inspecting.inspect,
     inspecting.bench,
     inspecting.presets,
     deploying.provision,
@@ -38,7 +43,8 @@ for command in (
     joining.doctor,
 ):
     app.command()(command)
-app.command(hidden=True)(deploying.prepare_volumes)
+for command in (deploying.prepare_volumes, deploying.claim_device):
+    app.command(hidden=True)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -59,13 +65,12 @@ def main() -> None:
     # Also SIGINT, which a shell ignores for its background jobs. Typer turns the interrupt into status 130.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    prepare_streams()
     # Idle OpenMP threads would otherwise spin on the cores that the kernels' own threads need.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     try:
-        app(prog_name="fedspike")
+        with warnings_said():
+            app(prog_name="fedspike")
     except (InputError, RunError) as error:
         say_error(error)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fedspike.cli.arguments import EdgeWords, absolute, source_and_overrides
-from fedspike.cli.terminal import command, result, short, tell
+from fedspike.cli.terminal import command, result, say, short, tell
 from fedspike.common.errors import InputError
 
 Credentials = Annotated[Path, typer.Option(metavar="DIR", help="The federation's credentials folder.")]
@@ -28,6 +28,7 @@ def provision(
     """Make or change a federation's credentials, and list its devices."""
     from fedspike.common.credentials import Address
     from fedspike.server import provisioning
+    from fedspike.server.certificate_check import check_certificates
 
     folder = absolute(credentials)
     roster, new = provisioning.provision(folder, host or [], devices, add or [], revoke or [])
@@ -35,6 +36,8 @@ def provision(
     for entry in roster.devices:
         state = "revoked" if entry.revoked else short(provisioning.bundle_path(folder, entry.name))
         result(f"  client {entry.client:<4}{entry.name:<16} {state}{'  (new)' * (entry in new)}")
+    for warning in check_certificates(folder):
+        say(warning)
     if new:
         option = [] if credentials == DEFAULT_CREDENTIALS else ["--credentials", short(folder)]
         count = len(roster.active)
@@ -115,3 +118,10 @@ def prepare_volumes(
 
     settings = {"federation.per_round": clients} | read_overrides(overrides or []) | {"federation.clients": clients}
     fill_volumes(with_settings(load_config("edge"), settings), root, host, tell)
+
+
+def claim_device(unclaimed: Path, own: Path) -> None:
+    """The first step of a device in docker-compose.yml. Not public."""
+    from fedspike.sim.claims import claim
+
+    claim(unclaimed, own)

@@ -1,5 +1,6 @@
 """A run's events on stderr: a line for each round, and on a terminal a live bar below them."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -52,7 +53,8 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
                 energy
             )
         )
-    result(f"The model, its metrics, its config and report.html are in {short(view.folder)}")
+    files = ", its config and report.html" if os.path.isfile(view.folder / "report.html") else " and its config"
+    result(f"The model, its metrics{files} are in {short(view.folder)}")
     return summary, short(view.folder)
 
 

@@ -101,6 +101,11 @@ def _work(job: Job, workers: int | None, inline: bool, address: str | None) -> C
         raise InputError(
             f"--inline runs without Ray, so it cannot go with {'--ray-address' if address else '--workers'}."
         )
+    if not inline and os.name != "posix":
+        if address:
+            raise InputError("--ray-address needs Linux or macOS.")
+        say("On Windows the clients train inline, one after another.")
+        inline = True
     if not inline and importlib.util.find_spec("ray") is None:
         install = "To add it, install fedspike with its sim extra: pip install '.[sim]'"
         if address:

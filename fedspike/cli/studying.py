@@ -45,6 +45,7 @@ def sweep(
     from fedspike.sim.sweep.plan import read_sweep
 
     planned, folder = read_sweep(source, base, overrides or ()), absolute(out or Path("runs", Path(source).stem))
+    inline = inline or os.name != "posix"  # workers need process groups
     if inline and (ray_address or (jobs or 1) > 1):
         raise InputError(
             f"--inline is one process, so it cannot go with {'--ray-address' if ray_address else '--jobs'}."

@@ -95,8 +95,9 @@ def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: 
         if numbers:
             handle = _band(axes, where, mean, deviation, look)
         else:
+            look["linestyle"] = ""
             where += 0.6 * ((index + 0.5) / len(lines) - 0.5)
-            handle = axes.errorbar(mean, where, xerr=deviation, **dict(look, linestyle=""))[0]
+            handle = axes.errorbar(mean, where, xerr=deviation, **look)[0]
         legend[_name([other for other in grid.varying if other != axis], own)] = handle
         paper += _published(axes, where, cells, look["color"], bool(numbers)) if metric == "accuracy" else []
     if not numbers:
