@@ -99,3 +99,22 @@ def test_a_device_with_one_class_and_its_owners_is_no_wrapper(tmp_path):
     save("d/cat/ann/1.png", 1)
     spec = make_spec().model_copy(update={"classes": ("ann", "cat")})
     assert Device("d", tmp_path, Hardware("cpu")).training_data(0, spec, False).labels.tolist() == [1]
+
+
+def test_a_copy_of_the_dataset_inside_it_is_no_class():
+    lay_out("d/{label}/{n}.png", "train")
+    lay_out("d/pets/{label}/{n}.png", "train")
+    assert found(load("d", advice("d", "data.skip_classes"))) == HELD_OUT
+
+
+def test_valid_beside_invalid_is_a_class():
+    for name in ("valid", "invalid"):
+        for n in range(5):
+            save(f"d/{name}/{n}.png", n)
+    assert load("d").classes == ("invalid", "valid")
+
+
+def test_labels_from_1_with_names_are_not_shifted():
+    np.savez("d.npz", x_train=np.zeros((3, 4, 4), np.uint8), y_train=[1, 2, 3], classes=["cat", "dog", "fox"])
+    with pytest.raises(InputError, match=r"count from 1. Subtract 1.$"):
+        load("d.npz")

@@ -7,7 +7,7 @@ from pathlib import Path
 import datasets
 import huggingface_hub.constants
 import pytest
-from pictures import HELD_OUT, SAMPLES, found, load
+from pictures import HELD_OUT, SAMPLES, found, load, save
 from PIL import Image
 
 from fedspike import InputError
@@ -53,7 +53,10 @@ def as_on_the_hub(pets):
 
 def test_parquet_files_and_a_saved_dataset(pets):
     as_on_the_hub(pets)
+    pets["test"].to_parquet("d/data/dev-00000-of-00001.parquet")
+    save("d/assets/logo.png", 0)
     pets.save_to_disk("saved")
+    assert "dev-00000" in load("d").skipped[0]
     assert found(load("d")) == found(load("saved")) == SAMPLES
     data = load("d/data/train-00000-of-00001.parquet", "data.owner_column=writer")
     assert (found(data), data.train.owners.tolist()) == (HELD_OUT, [str(n % 3) for _, _, n in HELD_OUT[:8]])

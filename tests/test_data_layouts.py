@@ -20,6 +20,8 @@ from fedspike import InputError
         "d/seg_{part}/seg_{part}/{label}/{n}.png",
         "d/{part}2017/images/{label}/{n}.png",
         "d/{part}/{label}/images/{n}.png",
+        "d/{part}set/{label}/{n}.png",
+        "d/{label}/{part}/{n}.png",
     ],
 )
 def test_wrappers_and_other_names_for_splits(pattern):
@@ -157,3 +159,64 @@ def test_a_file_of_another_kind_is_named_for_what_it_is(name, cause):
     shutil.make_archive("a", "gztar", "d")
     with pytest.raises(InputError, match=re.escape(cause)):
         load(name)
+
+
+@pytest.mark.parametrize("label", ["œuf", "€5", "猫", "ёж"])
+def test_short_labels_in_utf_8_are_not_garbled(label):
+    lay_out("{n}.png")
+    list_in("d.csv", "file,label", "{n}.png,{label}")
+    Path("d.csv").write_text(Path("d.csv").read_text().replace("cat", label), encoding="utf-8")
+    assert load("d.csv").classes == ("dog", label)
+
+
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("filepaths,labels,data set", "{n}.png,{label},{part}"),
+        ("", "{n}.png,{label},{part}"),
+        ("", "{n}.png {label} {part}"),
+        ("file label split", "{n}.png {label} {part}"),
+    ],
+)
+def test_a_column_of_splits_is_known_by_its_cells(head, row):
+    lay_out("{n}.png")
+    list_in("d.txt", head, row)
+    assert found(load("d.txt")) == SAMPLES
+
+
+def test_one_table_of_bare_names_for_two_splits():
+    lay_out("d/{part}/{n}.png")
+    list_in("d/labels.csv", "file,label", "{n}.png,{label}")
+    assert found(load("d")) == SAMPLES
+
+
+@pytest.mark.parametrize(
+    ("images", "table", "row", "cause"),
+    [
+        ("d/images/{n}.png", "d/dev.csv", "{n}.png,{label}", "does not say which split"),
+        ("d/{part}/{n}.png", "d/test.csv", "{n}.jpg,{label}", "there is no image at"),
+        ("d/images/{n}.png", "d/test.csv", "{n}.png,animal, {label}", "more cells than the first"),
+        ("d/images/{n}.png", "d/test.csv", '{n}.png,"[1, 2]"', "may have only one"),
+    ],
+)
+def test_a_second_table_that_cannot_be_used_is_not_passed_over(images, table, row, cause):
+    lay_out(images)
+    list_in("d/train.csv", "file,label", "{n}.png,{label}", "train")
+    list_in(table, "file,label", row, "test")
+    with pytest.raises(InputError, match=cause):
+        load("d")
+
+
+def test_a_column_that_is_only_guessed_does_not_contradict_the_folders():
+    lay_out("d/{label}/{n}.png", "train")
+    list_in("d/meta.csv", "file,source", "{label}/{n}.png,{half}", "train")
+    assert found(load("d")) == HELD_OUT
+
+
+def test_a_zip_with_backslashes_and_unmarked_utf_8():
+    lay_out("d/{part}/{label}/{n}.png")
+    with zipfile.ZipFile("d.zip", "w") as archive:
+        for path in Path("d").rglob("*.png"):
+            archive.writestr(str(path).replace("/", "\\").replace("cat", "KXXfer"), path.read_bytes())
+    Path("d.zip").write_bytes(Path("d.zip").read_bytes().replace(b"KXXfer", "Käfer".encode()))
+    assert load("d.zip").classes == ("Käfer", "dog")

@@ -35,9 +35,11 @@ def test_inspect_and_a_run_say_the_same(cli, tmp_path):
         assert "Skipped 1 entries that are not images with a label (1 .db): train/cat/Thumbs.db" in said
 
 
-def test_faint_images_are_pointed_out(cli):
+def test_faint_images_and_a_test_set_of_one_class_are_pointed_out(cli):
     np.savez("d.npz", x_train=np.arange(160.0).reshape(10, 4, 4) % 17, y_train=np.arange(10) % 2)
     assert "from 0 to 16 of 255" in cli("inspect", "d.npz").out
+    np.savez("e.npz", **np.load("d.npz"), x_test=np.ones((2, 4, 4)) * 9, y_test=[0, 0])
+    assert "Every test image is of the class 0" in cli("inspect", "e.npz").out
     assert "faint" not in cli("inspect", "d.npz", "data.value_range=[0,16]").out
 
 

@@ -18,7 +18,7 @@ MAX_MEMBERS = 2_000_000
 
 def holds_arrays(path: Path) -> bool:
     """An .npz file is a zip archive too, whatever it is called."""
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with suppress(OSError, UnicodeError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return all(name.endswith(".npy") for name in archive.namelist())
     return False
 
@@ -26,14 +26,22 @@ def holds_arrays(path: Path) -> bool:
 def unpacked(path: Path, request: Request) -> Path:
     """The folder is named for the archive's content, and its owner alone can read it."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:  # macOS writes that without saying so
             members = archive.infolist()
             digest = hashlib.sha256(repr([(own.filename, own.CRC, own.file_size) for own in members]).encode())
             folder = cache_folder() / "unpacked" / digest.hexdigest()[:16]
             if not folder.is_dir():
                 _unpack(archive, folder, path, request)
             return folder
-    except (OSError, EOFError, RuntimeError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        NotImplementedError,
+        UnicodeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError(f"Cannot unpack {path}: {error}. Unpack it yourself, and name the folder.") from None
 
 
@@ -47,9 +55,11 @@ def _unpack(archive: zipfile.ZipFile, folder: Path, path: Path, request: Request
             f"{MAX_MEMBERS:,} files and half of the {free / 2**30:,.1f} GiB that are free in {folder.parent}. "
             "Unpack it yourself."
         )
+    for member in members:
+        member.filename = member.filename.replace("\\", "/")  # as some Windows programs write them
     request.note(f"Unpacking {path} into {folder}.")
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        archive.extractall(Path(scratch, "all"))  # which keeps every name within that folder, and makes no links
+        archive.extractall(Path(scratch, "all"), members)  # which keeps within that folder, and makes no links
         try:
             os.rename(Path(scratch, "all"), folder)
         except OSError:

@@ -54,7 +54,9 @@ def remarks(found: dict[str, Any]) -> list[str]:
         f"All pixels lie from {low} to {high} of 255, so the images are faint. For arrays and files of over 8 bits, "
         "data.value_range says which values are black and white."
     )
-    return [line, *[faint] * (high - low < FILLED * 255)]
+    tested = [name for name, count in zip(found["classes"], found["class_counts"]["test"], strict=True) if count]
+    one_class = f"Every test image is of the class {some(tested)}. If that is a placeholder, the scores mean nothing."
+    return [line, *[faint] * (high - low < FILLED * 255), *[one_class] * (len(tested) == 1)]
 
 
 def in_full(found: dict[str, Any]) -> list[str]:

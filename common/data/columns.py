@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.images import EXTENSIONS
-from fedspike.common.data.names import words
+from fedspike.common.data.names import PARTS, words
 from fedspike.common.errors import InputError, some
 
 HEADINGS = {
@@ -21,6 +21,7 @@ HEADINGS = {
 class Columns(NamedTuple):
     places: dict[str, int]  # of "file", and of "label", "split" and "owner" where there are such
     one_hot: dict[int, str]  # in place of a label: a column of 0 and 1 for each class
+    guessed: bool = False  # the label's heading says nothing
 
 
 def names_an_image(cell: str) -> bool:
@@ -49,6 +50,7 @@ def known_places(headings: Sequence[str], config: DataConfig, origin: object) ->
 def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], config: DataConfig, origin: object) -> Columns:
     """Where the headings do not say, the cells may: names of images, a block of 0 and 1, or the one column left."""
     places = known_places(headings, config, origin)
+    places = _split_column(rows, len(headings), places) | places
     if "file" not in places:
         free = [index for index in range(len(headings)) if index not in places.values()]
         files = [index for index in free if names_an_image(rows[0][index])]
@@ -61,10 +63,24 @@ def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], config:
     others = [index for index, name in enumerate(headings) if name and index not in places.values()]
     values = {index: {clean(row[index]) for row in rows} for index in others}
     if others[1:] and all(own <= {"0", "1"} for own in values.values()):
-        return Columns(places, {index: clean(headings[index]) for index in others})
+        return Columns(places, {index: clean(headings[index]) for index in others}, guessed=True)
     if len(others) == 1 and 1 < len(values[others[0]]) <= len(rows) / 2:
-        return Columns(places | {"label": others[0]}, {})
+        return Columns(places | {"label": others[0]}, {}, guessed=True)
     raise no_label(headings, origin)
+
+
+def headless_columns(rows: Sequence[Sequence[str]]) -> Columns:
+    places = {"file": 0, "label": 1}
+    return Columns(places | _split_column(rows, min(map(len, rows)), places), {})
+
+
+def _split_column(rows: Sequence[Sequence[str]], width: int, taken: dict[str, int]) -> dict[str, int]:
+    """One that holds nothing but the names of two or more splits."""
+    for index in sorted(set(range(width)).difference(taken.values())):
+        parts = {PARTS.get(row[index].lower()) for row in rows}
+        if None not in parts and len(parts) > 1:
+            return {"split": index}
+    return {}
 
 
 def no_label(headings: Sequence[str], origin: object) -> InputError:

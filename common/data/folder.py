@@ -8,7 +8,7 @@ from fedspike.common.data.classes import setting
 from fedspike.common.data.columns import names_an_image
 from fedspike.common.data.dataset import Source
 from fedspike.common.data.listing import Item, Listing, read_listing
-from fedspike.common.data.names import is_container, name_of, part_in, words
+from fedspike.common.data.names import PARTS, is_container, name_of, part_in, words
 from fedspike.common.data.request import Request
 from fedspike.common.data.table import Table, in_order, parse_table
 from fedspike.common.data.tree import by_class, is_hidden, split_folders
@@ -16,7 +16,7 @@ from fedspike.common.errors import InputError, some
 
 # Files of any other type that lie where images should may be images that cannot be read.
 NOT_IMAGES = {*rows.SUFFIXES, ".json", ".xml", ".md", ".yaml", ".yml", ".db", ".ini", ".py", ".ipynb", ".html", ".log"}
-MAX_TABLES = 20  # more are notes on single images
+MAX_TABLES = 20  # of one type; more are notes on single images
 
 
 def read_folder(root: Path, request: Request) -> Source:
@@ -53,17 +53,22 @@ def _labelled(
     if own and (choice == "table" or not credible):
         read = {table.path for table in own}
         skipped[:] = [path for path in skipped if path not in read]
-        return _from_tables(part, files, own, request)
+        broken = [table for table in tables if table.has_labels and not table.lines and part_in(table.path.stem)]
+        return _from_tables(part, files, own + broken, request)
     if credible and choice != "table":
         for table in own:
-            _check_agrees(table, in_folders, request)
+            _check_agrees(table, part, in_folders, request)
+        if part is None and all(str(item.owner).lower() in PARTS for item in in_folders):  # CLASS/SPLIT/image
+            _check_folders(folder, [item._replace(owner=None) for item in in_folders], skipped, request)
+            return in_order((PARTS[str(item.owner).lower()], item._replace(owner=None)) for item in in_folders)
         _check_folders(folder, in_folders, skipped, request)
         return {part or "train": in_folders}
     near = [table for table in tables if table.problems and part_in(table.path.stem) in (None, part or "train")]
-    if part == "test" and not any(item.owner for item in in_folders):  # as competitions hand it out
+    meant = [table for table in near if table.has_labels and not table.lines]
+    if part == "test" and not meant and not any(item.owner for item in in_folders):  # as competitions hand it out
         request.skip(f"Skipped {folder}, whose {len(items):,} images have no labels.")
         return {}
-    raise near[0].problems[0] if near else _no_classes(folder, in_folders, skipped, choice)
+    raise (meant or near)[0].problems[0] if near else _no_classes(folder, in_folders, skipped, choice)
 
 
 def _lies_above(path: Path, folders: list[Path]) -> bool:
@@ -75,7 +80,10 @@ def _lies_above(path: Path, folders: list[Path]) -> bool:
 def _tables(paths: list[Path], request: Request) -> list[Table]:
     """Those that seem to list images."""
     tables = []
-    for path in paths if len(paths) <= MAX_TABLES and request.config.labels != "folders" else ():
+    kinds = Counter(path.suffix.lower() for path in paths)
+    for path in (
+        own for own in paths if kinds[own.suffix.lower()] <= MAX_TABLES and request.config.labels != "folders"
+    ):
         found: list[rows.Row] = []
         try:
             table = parse_table(path, found := rows.read_rows(path), request.config)
@@ -89,6 +97,10 @@ def _tables(paths: list[Path], request: Request) -> list[Table]:
 
 def _from_tables(part: str | None, files: set[object], tables: list[Table], request: Request) -> Listing:
     chosen: dict[Path, tuple[str, Item]] = {}
+    named = [part_in(table.path.stem) for table in tables]
+    if part is None and "train" in named and None in named:
+        other = tables[named.index(None)].path
+        raise InputError(f"{other} does not say which split it is. Put val or test in its name, or move it away.")
     for table in tables:
         for problem in table.problems:
             raise problem
@@ -101,14 +113,15 @@ def _from_tables(part: str | None, files: set[object], tables: list[Table], requ
     return in_order(chosen.values())
 
 
-def _check_agrees(table: Table, items: list[Item], request: Request) -> None:
+def _check_agrees(table: Table, part: str | None, items: list[Item], request: Request) -> None:
     """It may have other names for the folders' classes, but must group the images as they do."""
     pairs = {(item.label, line.item.label) for item in items if (line := table.lines.get(Path(str(item.file))))}
-    if any(len({pair[side] for pair in pairs}) < len(pairs) for side in (0, 1)):
+    if any(len({pair[side] for pair in pairs}) < len(pairs) for side in (0, 1)) and not table.guessed:
         raise InputError(
             f"{table.path} gives its images other classes than their folders do. Set data.labels to table or folders."
         )
-    if any(line.part for line in table.lines.values()) or any(ours != theirs for ours, theirs in pairs):
+    has_splits = part_in(table.path.stem) not in (None, part) or any(line.part for line in table.lines.values())
+    if has_splits or any(ours != theirs for ours, theirs in pairs):
         request.note(f"The folders give the classes and splits. For those of {table.path}, set data.labels=table.")
 
 
@@ -118,9 +131,16 @@ def _is_doubtful(name: str, request: Request) -> bool:
 
 def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request: Request) -> None:
     classes, unwanted = dict.fromkeys(item.label for item in items), request.config.skip_classes
-    if doubtful := [name for name in classes if _is_doubtful(name, request) and name not in unwanted]:
+    inside: dict[str, set[str]] = {name: set() for name in classes}
+    for item in items:
+        inside[item.label].update([item.owner] if item.owner else [])
+    settled = {*unwanted, *request.known, *["valid"] * any(name.lower() == "invalid" for name in classes)}
+    copies = [name for name in classes if len(inside[name].intersection(classes) - {name}) > 1]
+    doubtful = [name for name in classes if (is_container(name) or name in copies) and name not in settled]
+    if doubtful and request.config.labels != "folders":
+        why = "holds the other classes again" if doubtful[0] in copies else "sounds like no class"
         raise InputError(
-            f"{folder} has {some(doubtful)} among its class folders, which sounds like no class. Leave it out with "
+            f"{folder} has {some(doubtful)} among its class folders, which {why}. Leave it out with "
             f"{setting('data.skip_classes', doubtful[:5])}, or if it is one, set data.labels=folders."
         )
     owner_first = request.config.layout == "owner-first" and any(item.owner for item in items)
@@ -140,8 +160,7 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
                 f"{lost} would be lost as a class, since none of its files can be read as an image ({_kinds(files)}). "
                 f"Convert them to PNG or JPEG, or leave it out with {setting('data.skip_classes', [name_of(lost)])}."
             )
-    owners = [{item.owner for item in items if item.label == name} for name in list(classes)[:100]]
-    if not owner_first and owners[1:] and len(shared := sorted(map(str, set.intersection(*owners) - {None}))) > 1:
+    if not owner_first and len(classes) > 1 and len(shared := sorted(set.intersection(*inside.values()))) > 1:
         request.note(
             f"The classes are {some(classes, 3)}, and the folders inside each ({some(shared, 3)}) are taken for "
             "owners. If it is the other way round, set data.layout=owner-first."

@@ -23,7 +23,9 @@ def is_stored(path: Path) -> bool:
     """A Parquet file, a folder of them as the Hub keeps them, or what `save_to_disk` wrote."""
     if not path.is_dir():
         return path.suffix.lower() == ".parquet"
-    return _was_saved(path) or bool(_parquet_files(path) and not any(map(_is_image_folder, path.iterdir())))
+    if _was_saved(path) or any(path.glob("data/*.parquet")):
+        return True
+    return bool(_parquet_files(path) and not any(map(_is_image_folder, path.iterdir())))
 
 
 def read_stored(path: Path, request: Request) -> Source:
@@ -34,7 +36,12 @@ def read_stored(path: Path, request: Request) -> Source:
 
         files: dict[str, list[Path]] = {}
         for file in _parquet_files(path) or [path]:
-            files.setdefault((path.is_dir() and part_in(str(file.relative_to(path)))) or "train", []).append(file)
+            files.setdefault((path.is_dir() and part_in(str(file.relative_to(path)))) or "", []).append(file)
+        if "train" not in files:
+            files["train"] = files.pop("", [])
+        if others := files.pop("", None):
+            request.skip(f"Skipped {some(others, 3)}, whose names have neither train, val nor test.")
+        files = {part: own for part, own in files.items() if own}
         if len(folders := {file.parent for own in files.values() for file in own}) > len(files):
             raise InputError(f"{path} has Parquet files in {some(sorted(folders))}. Name one of these folders.")
         splits = {
@@ -137,6 +144,8 @@ def _lines(dataset: Any, origin: str, request: Request) -> Iterator[tuple[str | 
             raise InputError(f"{where} has {str(value)[:80]} as its {label}, but an image must have one class.")
         text = "" if value is None else clean(str(names.get(value, value)).strip())
         split = PARTS.get(str(row.get(columns.get("split"))).lower())
+        if "split" in columns and split is None:
+            raise InputError(f"{where}: the split is {row[columns['split']]!r:.80}, but it must be train, val or test.")
         owner = row.get(columns.get("owner"))
         yield split, Item(_file(row.get(image), where), text, None if owner is None else clean(str(owner)))
 

@@ -39,7 +39,8 @@ def natural(name: str) -> tuple[int, int, str]:
 
 def words(name: str) -> list[str]:
     """ "trainLabels_v2" has train, labels, v and 2."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(rf"({'|'.join(PARTS)})(set|data|images|labels)\b", r"\1 \2", spaced))
 
 
 def part_in(name: str) -> str | None:

@@ -175,6 +175,8 @@ def _classes(
         classes = tuple(_text(names).tolist())
         if len(set(classes)) < len(classes):
             raise InputError(f"classes in {path} has a name twice. Give each label its own.")
+        if values[0] >= 1 and values[-1] == len(classes):
+            raise InputError(f"{path} names {len(classes)} classes, but its labels seem to count from 1. Subtract 1.")
         if values[0] < 0 or values[-1] >= len(classes):
             raise InputError(
                 f"{path} names {len(classes)} classes, but its labels run from {values[0]} to {values[-1]}. To leave "

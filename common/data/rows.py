@@ -9,10 +9,11 @@ from pathlib import Path
 import charset_normalizer
 
 from fedspike.common.data.images import EXTENSIONS
+from fedspike.common.data.names import PARTS
 from fedspike.common.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the library's own ranking garbles short labels
 MAX_BYTES = 256 * 2**20
 # A path may hold spaces, so it reaches to its extension.
 SPACED = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, sorted(EXTENSIONS)))}))\s+(.*)", re.IGNORECASE)
@@ -31,9 +32,10 @@ def _text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a list of images.")
-        found = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=100).best()
+        fitting = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    found = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or "\0" in str(found):
         raise InputError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
     return str(found)
@@ -44,13 +46,22 @@ def _separated_rows(text: str, path: Path) -> list[Row]:
     first = re.sub(r'"[^"]*"', "", re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0])
     delimiter = stated[1] if stated else max("\t;,|", key=first.count)
     if not stated and delimiter not in first:
-        lines = enumerate(map(str.strip, text.splitlines()), start=1)
-        return [(n, list(found.groups()) if (found := SPACED.fullmatch(line)) else line.split()) for n, line in lines]
+        return _spaced_rows(text)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader][bool(stated) :]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def _spaced_rows(text: str) -> list[Row]:
+    """What follows the path is the label, spaces and all, unless the headings or a last word for the split say more."""
+    lines = {number: line.strip() for number, line in enumerate(text.splitlines(), start=1) if line.strip()}
+    matches = {number: SPACED.fullmatch(line) for number, line in lines.items()}
+    first = min(lines, default=0)
+    ends_in_split = all(match and match[2].split()[1:] and match[2].split()[-1] in PARTS for match in matches.values())
+    further = int(ends_in_split) if matches.get(first) else max(0, len(lines.get(first, "").split()) - 2)
+    return [(n, [own[1], *own[2].rsplit(None, further)] if own else lines[n].split()) for n, own in matches.items()]
 
 
 def _json_rows(text: str, path: Path) -> list[Row]:

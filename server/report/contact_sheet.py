@@ -47,7 +47,7 @@ def contact_sheet(images: np.ndarray, labels: np.ndarray, classes: Sequence[str]
     for row, label in enumerate(rows):
         strip = np.concatenate(list(tiles[labels == label]), axis=2).transpose(1, 2, 0)
         sheet[row * high : (row + 1) * high, : strip.shape[1]] = strip
-    figure = Figure(figsize=(4.2, 0.15 + len(rows) * np.clip(0.4 * high / wide, 0.2, 0.6)), layout="constrained")
+    figure = Figure(figsize=(4.2, 0.15 + len(rows) * np.clip(0.37 * high / wide, 0.2, 0.6)), layout="compressed")
     axes = figure.add_subplot(xticks=[], frame_on=False)
     axes.imshow(sheet, interpolation="none")
     axes.set_yticks(high * (np.arange(len(rows)) + 0.5), [shortened(classes[label]) for label in rows])
