@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: quickstart test test-full quick-tests lint
+.PHONY: quickstart test test-full quick-tests lint test-compose test-arm test-lowest
 
 quickstart: .venv/.sim
 	$(BIN)/fedspike run
@@ -18,6 +18,17 @@ quick-tests: .venv/.dev
 test-full: test
 	$(BIN)/pytest -n 2 -m full
 
+# These three are slow and download much, so CI does without them. Each script says what it needs.
+test-compose test-arm: test-%: .venv/.dev
+	TORCH_INDEX='$(TORCH_INDEX)' tests/outside_ci/$*.sh
+
+# The quick tests, on the oldest release that pyproject.toml allows of each package that fedspike imports.
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --clear --seed --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct -e '.[sim,data]'
+	$(BIN)/uv pip install --python .venv/lowest build flwr-datasets hypothesis pytest-xdist scikit-learn setuptools tensorboard
+	.venv/lowest/bin/pytest -n 2
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -30,10 +41,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.sim: pyproject.toml | $(BIN)/pip
+	$(if $(TORCH_INDEX),$(BIN)/pip install 'pip>=24.1') # an older pip rejects the names in torch's index
 	$(if $(TORCH_INDEX),$(BIN)/pip install --index-url '$(TORCH_INDEX)' torch torchvision)
 	$(BIN)/pip install -e '.[sim]'
 	@touch $@
 
 .venv/.dev: .venv/.sim
-	$(BIN)/pip install -e '.[sim,dev]'
+	$(BIN)/pip install -e '.[sim,data,dev]'
 	@touch $@

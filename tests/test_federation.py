@@ -172,14 +172,13 @@ def compose_config(**environment):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("environment", "count"), [({}, 3), ({"CLIENTS": "1"}, 1), ({"CLIENTS": "8"}, 8)])
+@pytest.mark.parametrize(("environment", "count"), [({}, 3), ({"CLIENTS": "1"}, 1), ({"CLIENTS": "12"}, 12)])
 def test_compose_gives_each_service_only_its_own(environment, count):
     services = compose_config(**environment)
-    devices = [f"device-{number + 1}" for number in range(count)]
-    assert sorted(services) == [*devices, "results", "server", "setup"]
-    assert services["setup"]["command"][-1] == str(count)
-    for name in devices:
-        assert [volume["source"] for volume in services[name]["volumes"]] == [name]
+    assert sorted(services) == ["device", "results", "server", "setup"]
+    assert (services["setup"]["command"][-1], services["device"]["deploy"]["replicas"]) == (str(count), count)
+    assert [volume.get("source") for volume in services["device"]["volumes"]] == ["unclaimed", None]
+    assert not any("profiles" in service for service in services.values())
     assert [volume["source"] for volume in services["server"]["volumes"]] == ["server", str(ROOT / "results")]
     assert [name for name, service in services.items() if "user" in service or "ports" in service] == ["results"]
     assert "\nUSER 10001\n" in (ROOT / "Dockerfile").read_text()
@@ -194,10 +193,10 @@ def test_composes_services_run_as_processes(tmp_path):
         )
 
         def start(name, words=None):
-            service, root = services[name], tmp_path / "containers" / name
+            service, root = services[name.partition("-")[0]], tmp_path / "containers" / name
             (root / "tmp").mkdir(parents=True, exist_ok=True)
             for mount in service["volumes"]:
-                volume, target = tmp_path / "volumes" / Path(mount["source"]).name, root / mount["target"][1:]
+                volume, target = tmp_path / "volumes" / Path(mount.get("source", name)).name, root / mount["target"][1:]
                 volume.mkdir(parents=True, exist_ok=True)
                 target.parent.mkdir(exist_ok=True)
                 if not target.exists():
@@ -212,16 +211,15 @@ def test_composes_services_run_as_processes(tmp_path):
             return lab.spawn(name if name in lab.names else "server", words, **environment)
 
         def healthy(name):
-            kind, *words = services[name]["healthcheck"]["test"]
+            kind, *words = services[name.partition("-")[0]]["healthcheck"]["test"]
             return start(name, ["sh", "-c", *words] if kind == "CMD-SHELL" else words).status() == 0
 
         def keys():
-            return {path: path.read_bytes() for path in (tmp_path / "volumes").glob("*/bundle.json")}
+            return {path: path.read_bytes() for path in (tmp_path / "volumes").glob("unclaimed/*/bundle.json")}
 
         assert [start(name).status() for name in ("results", "setup")] == [0, 0]
         first = keys()
         assert (start("setup").status(), keys(), len(first)) == (0, first, 3)
-        assert sorted(os.listdir(tmp_path / "volumes/device-2")) == ["bundle.json", "data.npz"]
         assert "ca.key" not in os.listdir(tmp_path / "volumes/server")
 
         assert not healthy("server")
@@ -231,6 +229,8 @@ def test_composes_services_run_as_processes(tmp_path):
         processes += [start(name) for name in lab.names]
         wait_for(lambda: healthy("device-1"))
         assert [process.status() for process in processes] == [0] * 4, processes[0].output
+    assert not keys()
+    assert {(tmp_path / "volumes" / name / "bundle.json").read_bytes() for name in lab.names} == set(first.values())
     run = tmp_path / "volumes/results/run-3"
     assert [line["clients"] for line in records(run)] == [[0, 1, 2]] * 2
     assert (run.stat().st_mode & 0o777, (run / "model.safetensors").stat().st_mode & 0o777) == (0o777, 0o666)

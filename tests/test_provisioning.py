@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import stat
 
@@ -11,6 +12,7 @@ from fedspike import InputError, load_config
 from fedspike.common.credentials import Address, read_bundle
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.server import certificates
 from fedspike.server.roster import read_roster
 
 
@@ -147,7 +149,6 @@ def test_partition_writes_the_simulations_shards(cli, small_npz, tmp_path):
         (["run", "--inline", "data.source=none", "data.classes=[a, b]"], "Only `fedspike serve`"),
         (["join", "credentials/ca.crt", "--data", "."], "not a device's bundle"),
         (["join", "credentials/bundles/device-1.json", "--data", "nowhere"], "--data"),
-        (["prepare-volumes", ".", "server", "9"], "CLIENTS is 9"),
         (["testbed", "federation.clients=100000"], "MiB are free"),
     ],
 )
@@ -156,3 +157,35 @@ def test_bad_input_is_refused_before_anything_starts(cli, folder, tmp_path, argu
     assert (status, err.count("\n"), message in err) == (2, 1, True), err
     shutil.rmtree(folder)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("lost", ["server.key", "server.crt"])
+def test_a_missing_server_file_is_named_and_the_advice_restores_it(cli, folder, lost):
+    (folder / lost).unlink()
+    status, _, err = cli("provision", "--revoke", "device-2")
+    assert (status, f"{lost} is missing" in err, len(read_roster(folder).active)) == (2, True, 1)
+    assert cli(*shlex.split(err.partition("Renew it with: fedspike ")[2])).status == 0
+
+
+def test_a_certificate_is_warned_of_a_month_ahead_and_refused_once_it_has_expired(cli, folder, monkeypatch):
+    assert cli("provision").err == ""
+    monkeypatch.setattr(certificates, "VALID_DAYS", 29)
+    status, _, err = cli("provision", "--host", "hub.example")
+    assert (status, "server.crt expires on" in err) == (0, True)
+    monkeypatch.setattr(certificates, "VALID_DAYS", -0.5)
+    cli("provision", "--host", "hub.example")
+    status, _, err = cli("serve", "federation.clients=2", "federation.per_round=2", "--listen", "127.0.0.1:1")
+    assert (status, "server.crt expired on" in err) == (2, True)
+
+
+def test_each_container_claims_one_device_and_keeps_it_over_a_restart(cli, small_npz, tmp_path):
+    def claim(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        status = cli("claim-device", "setup/unclaimed", name).status
+        return status or read_bundle(tmp_path / name / "bundle.json").name
+
+    setup = "prepare-volumes", "setup", "server"
+    assert cli(*setup, 2, f"data.source={small_npz}").status == 0
+    assert [claim(name) for name in "aabca"] == ["device-1", "device-1", "device-2", 2, "device-1"]
+    assert cli(*setup, 11, f"data.source={small_npz}").status == 0
+    assert [claim(name) for name in "bac"] == ["device-2", "device-1", "device-10"]

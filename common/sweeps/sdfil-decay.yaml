@@ -1,11 +1,12 @@
-# Why Table 4 of the SDFIL paper falls short: its weight decay, with and without the batch norms' γ. IID, 1 of 100 clients.
+# Why Table 4 of the SDFIL paper falls short: its weight decay, with and without the batch norms' γ.
 extends: shrunk-cifar10
-seeds: [100]
+seeds: [100, 101, 102]
 data.validation: 0.04
-model: {width: 0.25, timesteps: 8}
 partition.scheme: iid
-federation.per_round: 1
-evaluation.every: 20
+federation: {per_round: 1, rounds: 50}
+train.drop_after: [20, 30, 40]
+loss.name: ce
+evaluation.every: 5
 grid:
   decay:
     5e-4: {train.weight_decay: 5e-4}
