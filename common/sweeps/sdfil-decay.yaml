@@ -1,6 +1,6 @@
 # Why Table 4 of the SDFIL paper falls short: its weight decay, with and without the batch norms' γ.
 extends: shrunk-cifar10
-seeds: [100, 101, 102]
+seeds: [100]
 data.validation: 0.04
 partition.scheme: iid
 federation: {per_round: 1, rounds: 50}
