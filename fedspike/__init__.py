@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from fedspike.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
     from os import PathLike
 
     from torch import Tensor, nn
@@ -16,7 +17,18 @@ if TYPE_CHECKING:
     from fedspike.server.results import Run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "__version__", "load_config", "load_model", "load_run", "predict", "run"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "__version__",
+    "evaluate",
+    "load_config",
+    "load_model",
+    "load_run",
+    "predict",
+    "run",
+    "sweep",
+]
 
 
 def load_model(path: Paths, engine: str = "auto", *, passes: int | None = None, seed: int | None = None) -> nn.Module:
@@ -47,25 +59,59 @@ def predict(model: nn.Module | Paths, images: Paths | Tensor, threshold: float =
     return list(prediction.predict(opened, images, threshold))
 
 
-def load_config(source: str | PathLike[str] = "quickstart", *overrides: str) -> Config:
-    """Read a preset or a YAML file, apply overrides such as "train.lr=0.05", and check the result."""
+def load_config(source: str | PathLike[str] | Mapping[str, Any] = "quickstart", *overrides: str) -> Config:
+    """Read a preset, a YAML file or a dict like it, apply overrides such as "train.lr=0.05", and check the result."""
     from fedspike.common.config.loading import load_config
 
     return load_config(source, overrides)
 
 
 def run(
-    config: Config | str | PathLike[str] = "quickstart",
+    config: Config | str | PathLike[str] | Mapping[str, Any] = "quickstart",
     *overrides: str,
     out: str | PathLike[str] | None = None,
     inline: bool = False,
     workers: int | None = None,
     progress: bool = True,
+    on_round: Callable[[dict[str, Any]], object] | None = None,
 ) -> Run:
-    """As `fedspike run`: train a simulated federation, and return what `load_run` would."""
-    from fedspike.cli.running import run_from_python
+    """As `fedspike run`: train a simulated federation, and return what `load_run` would.
 
-    return load_run(run_from_python(config, overrides, out, inline, workers, progress))
+    `on_round` gets each line of `metrics.jsonl` once it is saved. An exception from it stops the run.
+    """
+    from fedspike.cli import from_python
+
+    return from_python.run(config, overrides, out, inline, workers, progress, on_round)
+
+
+def evaluate(
+    model: str | PathLike[str] | Sequence[str | PathLike[str]],
+    *settings: str,
+    data: str | PathLike[str] | None = None,
+    corrupt: str | Sequence[str] = (),
+    severity: int | Sequence[int] = (),
+    samples: int | None = None,
+    passes: int | None = None,
+) -> dict[str, Any]:
+    """As `fedspike evaluate --json`. A list of models is an ensemble, and `settings` are those of `--set`."""
+    from fedspike.cli import from_python
+
+    return from_python.evaluate(model, settings, data, corrupt, severity, samples, passes)
+
+
+def sweep(
+    source: str | PathLike[str],
+    *overrides: str,
+    base: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    jobs: int | None = None,
+    inline: bool = False,
+    progress: bool = True,
+) -> list[tuple[dict[str, str], Run]]:
+    """As `fedspike sweep`. Returns each run, after its cell's label on each axis."""
+    from fedspike.cli import from_python
+
+    return from_python.sweep(source, overrides, base, out, jobs, inline, progress)
 
 
 def load_run(path: str | PathLike[str]) -> Run:

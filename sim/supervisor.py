@@ -31,15 +31,20 @@ def run_on_ray(job: Job, options: RayOptions, observe: Observer) -> dict[str, An
         with theirs:
             command = [sys.executable, "-P", "-c", CHILD, str(theirs.fileno())]
             child = guard.start(command, stdout=log, stderr=log, pass_fds=[theirs.fileno()])
-        try:
+
+        def receive() -> Any:
+            try:
+                return ours.recv()
+            except (EOFError, ConnectionError):
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(LEAVE_SECONDS)
+                return _crash(child.returncode, guard.scratch / LOG_FILE, folder)
+
+        with suppress(ConnectionError):  # it has died, which `receive` will show
             ours.send((job, options, guard.scratch))
-            while isinstance(message := ours.recv(), Event):
-                folder = message.folder if isinstance(message, Started) else folder
-                observe(message)
-        except (EOFError, ConnectionError):
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(LEAVE_SECONDS)
-            message = _crash(child.returncode, guard.scratch / LOG_FILE, folder)
+        while isinstance(message := receive(), Event):
+            folder = message.folder if isinstance(message, Started) else folder
+            observe(message)
     if isinstance(message, BaseException):
         raise message
     return message

@@ -8,7 +8,7 @@ from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
 from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.errors import InputError
 from fedspike.sim.sweep import published, running, tables
-from fedspike.sim.sweep.intervals import t_975
+from fedspike.sim.sweep.intervals import mean_and_margin
 from fedspike.sim.sweep.plan import SWEEPS, _stored_names, read_sweep
 
 PAIRED = "seeds: [0, 1, 2]\ngrid:\n  partition.alpha: [0.1]\n  loss.name: [ce, sdfil]\nbaseline:\n  loss.name: ce\n"
@@ -123,8 +123,12 @@ def test_a_run_is_known_by_its_settings_and_its_plugins_text(tmp_path):
     assert folder("train.lr: 0.3", "x = 1") == first != folder("grid: {a: {old: {train.lr: 0.3}}}", "x = 2")
 
 
-def test_t_quantiles():
-    assert [t_975(n) for n in (1, 2, 4, 30, 1000)] == pytest.approx([12.7062, 4.3027, 2.7764, 2.0423, 1.9623], abs=1e-4)
+@pytest.mark.parametrize(
+    ("freedom", "quantile"), [(1, 12.7062), (2, 4.3027), (4, 2.7764), (30, 2.0423), (1000, 1.9623)]
+)
+def test_t_quantiles(freedom, quantile):
+    one_outlier = [freedom + 1] + [0] * freedom  # its mean and its standard error are both 1
+    assert mean_and_margin(one_outlier) == pytest.approx((1, quantile), abs=1e-4)
 
 
 def test_means_intervals_and_paired_differences(tmp_path, train):

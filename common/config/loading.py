@@ -2,13 +2,14 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from fedspike.common.config.checking import build, flatten, known_only
-from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
+from fedspike.common.config.parsing import Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
@@ -19,9 +20,15 @@ DEFAULT_PRESET = "quickstart"
 PATH_KEYS = ("data.source", "data.root", "model.init")
 MAX_EXTENDS = 16
 
+Source = str | os.PathLike[str] | Mapping[str, Any]  # a preset, a file, or what such a file would hold
 
-def load_config(source: str | os.PathLike[str] = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
-    return build(read_settings(os.fspath(source), Path()) | read_overrides(overrides))
+
+def load_config(source: Source = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
+    if isinstance(source, Mapping):
+        settings = _extended(parse_dict(source), "the dict", Path(), ())
+    else:
+        settings = read_settings(os.fspath(source), Path())
+    return build(settings | read_overrides(overrides))
 
 
 def read_settings(source: str, folder: Path) -> Settings:
@@ -69,17 +76,20 @@ def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
         raise InputError(f"{path} extends itself, directly or through another file. Remove one `extends:`.")
     if len(children) >= MAX_EXTENDS:
         raise InputError(f"{children[0]} extends through more than {MAX_EXTENDS} files.")
-    settings = parse_file(path)
+    return _extended(parse_file(path), str(path), path.parent, (*children, path.resolve()))
+
+
+def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Path, ...]) -> Settings:
     version = settings.pop("version", CONFIG_VERSION)
     if str(version) != str(CONFIG_VERSION):
         raise InputError(
-            f"{path} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
+            f"{origin} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
         )
     parent = settings.pop("extends", DEFAULT_PRESET)
     if isinstance(parent, list):
-        raise InputError(f"extends in {path} must name one preset or file.")
-    inherited = _layers(_locate(parent, path.parent), (*children, path.resolve())) if parent else {}
-    return inherited | anchor_paths(known_only(settings, f"in {path}"), path.parent)
+        raise InputError(f"extends in {origin} must name one preset or file.")
+    inherited = _layers(_locate(parent, folder), children) if parent else {}
+    return inherited | anchor_paths(known_only(settings, f"in {origin}"), folder)
 
 
 def _find(name: str, folder: Path) -> Path:

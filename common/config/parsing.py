@@ -4,8 +4,10 @@ Values stay text, and the schema gives them their types. So 5e-4 is a number, 01
 folder may be called 2024 or no, none of which holds under YAML 1.1's own guesses.
 """
 
+import json
+import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,27 @@ def parse_file(path: Path) -> Settings:
             )
         if node is not _SECTION:
             settings[key] = node
+    return settings
+
+
+def parse_dict(given: Mapping[str, Any]) -> Settings:
+    """With the meaning of a file that holds the same. Values may also be paths, or NumPy's numbers and arrays."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        return dict(value) if isinstance(value, Mapping) else value.tolist()
+
+    try:
+        text = json.dumps(given, default=plain, ensure_ascii=False)  # which is YAML too
+    except (AttributeError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"A config may hold only text, numbers, paths, lists and dicts ({error}).") from None
+    settings: Settings = {}
+    for key, _, value in _Walk("The dict").entries(_compose(text, "The dict")):
+        if key in settings:
+            raise InputError(f"The dict sets {key} twice. Keep one.")
+        if value is not _SECTION:
+            settings[key] = value
     return settings
 
 
@@ -111,7 +134,7 @@ class _Walk:
         self.origin = origin
         self.seen = 0
 
-    def entries(self, node: yaml.Node, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, int, Any]]:
+    def entries(self, node: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, int, Any]]:
         for name, child in node.value:
             self._count(depth)
             line = name.start_mark.line + 1

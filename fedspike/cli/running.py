@@ -16,7 +16,6 @@ from fedspike.common.errors import InputError
 from fedspike.common.events import Observer
 
 if TYPE_CHECKING:
-    from fedspike.common.config.schema import Config
     from fedspike.sim.job import Job
 
 Workers = Annotated[
@@ -59,42 +58,16 @@ def resume(
     execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
 
 
-def run_from_python(
-    source: Config | str | os.PathLike[str],
-    overrides: tuple[str, ...],
-    out: str | os.PathLike[str] | None,
-    inline: bool,
-    workers: int | None,
-    progress: bool,
-) -> Path:
-    """`fedspike.run`. Returns the run's folder."""
-    from fedspike.cli.progress import ProgressView
-    from fedspike.common.config.loading import load_config, read_overrides, with_settings
-    from fedspike.sim.job import NewRun
-
-    if workers is not None and workers < 1:
-        raise InputError(f"workers is {workers}, but it must be 1 or more.")
-    if isinstance(source, str | os.PathLike):
-        config, name = load_config(source, overrides), Path(source).stem
-    else:
-        config, name = with_settings(source, read_overrides(overrides)), "run"
-    work = _work(NewRun(config, absolute(Path(out or Path("runs", name))), numbered=not out), workers, inline, None)
-    with ProgressView(quiet=not progress) as view:
-        work(view)
-    assert view.folder is not None
-    return view.folder
-
-
 def execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
     from fedspike.cli.progress import watch
 
     flags = ["--inline"] if inline else ["--ray-address", address] if address else []
-    work = _work(job, workers, inline, address)
+    work = prepare(job, workers, inline, address)
     summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
     _suggest(folder, summary)
 
 
-def _work(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
+def prepare(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
     from fedspike.sim.job import RayOptions
 
     if inline and (address or (workers or 1) > 1):

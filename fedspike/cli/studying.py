@@ -1,11 +1,9 @@
 """`fedspike sweep` and `fedspike report`."""
 
-import importlib.util
 import itertools
 import os
 import sys
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +12,7 @@ import typer
 from fedspike.cli.arguments import absolute
 from fedspike.cli.running import RayAddress
 from fedspike.cli.terminal import command, duration, result, say, short, tell
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import InputError
 
 
 class Kind(StrEnum):
@@ -42,53 +40,23 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate their time.")] = False,
 ) -> None:
     """Run a grid of configs over several seeds, and tabulate them. The same command goes on where it stopped."""
-    from fedspike.sim.sweep.plan import read_sweep
+    from fedspike.cli.sweeping import Sweeper
+    from fedspike.server.report import REPORT_FILE
 
-    planned, folder = read_sweep(source, base, overrides or ()), absolute(out or Path("runs", Path(source).stem))
-    inline = inline or os.name != "posix"  # workers need process groups
-    if inline and (ray_address or (jobs or 1) > 1):
-        raise InputError(
-            f"--inline is one process, so it cannot go with {'--ray-address' if ray_address else '--jobs'}."
-        )
-    if ray_address and importlib.util.find_spec("ray") is None:
-        raise InputError("--ray-address needs Ray. Install fedspike with its sim extra: pip install '.[sim]'")
-    if os.path.exists(folder) and not (folder / "runs").is_dir() and (not folder.is_dir() or os.listdir(folder)):
-        raise InputError(f"{folder} is neither empty nor a sweep's folder. Choose another --out.")
-    from fedspike.cli import sweep_worker
-    from fedspike.sim.sweep import running, tables
-    from fedspike.sim.sweep.costs import Costs
-
-    runs, costs, total = running.pending(planned, folder), Costs(tell), sum(len(cell.configs) for cell in planned.cells)
-    sharing = running.share(runs, costs, 1 if inline else jobs, ray_address) if runs else running.Sharing(1, 1)
-    line = f"{total:,} run{'s' * (total > 1)}, {len(runs):,} still to do, {sharing.jobs} at a time"
+    sweeper = Sweeper(source, overrides or (), base, out, jobs, inline, ray_address, tell)
     if dry_run:
-        ends = [0.0] * sharing.jobs
-        for run in runs:
-            workers = min(sharing.workers, run.config.federation.per_round)
-            ends[ends.index(min(ends))] += costs.seconds(run.config, run.rounds_left) / workers
-        return result(f"{line}: about {duration(max(ends))} at this machine's pace. Nothing was run.")
-    say(f"{line}, in {short(folder)}")
-    in_workers = partial(running.in_workers, sweep_worker.COMMAND, sharing.jobs)
+        seconds = sweeper.seconds()
+        return result(f"{sweeper.outline}: about {duration(seconds)} at this machine's pace. Nothing was run.")
     try:
-        if runs:
-            player = partial(running.one_by_one, sweep_worker.play) if inline else in_workers
-            running.run_all(runs, folder, sharing, player, tell)
+        sweeper.play()
     except KeyboardInterrupt:
-        if folder.is_dir():
-            tables.write_tables(planned, folder)
         say(f"Interrupted. Every finished round is saved. To go on: {command(*sys.argv[1:])}")
         raise
-    result(tables.write_tables(planned, folder))
-    from fedspike.server.report import REPORT_FILE
-    from fedspike.sim.sweep.grid import Grid
-    from fedspike.sim.sweep.report import write_sweep_report
-
-    write_sweep_report(Grid.read(folder), folder.name, folder / REPORT_FILE, folder / "figures")
-    say(f"± is a 95% interval over seeds. {REPORT_FILE}, figures/, the tables and results.csv are in {short(folder)}")
-    if failed := running.pending(planned, folder):
-        raise RunError(
-            f"{len(failed):,} of the {total:,} runs failed; results.csv says why. The same command tries them again."
-        )
+    result(sweeper.write_tables())
+    sweeper.write_report()
+    where = short(sweeper.folder)
+    say(f"± is a 95% interval over seeds. {REPORT_FILE}, figures/, the tables and results.csv are in {where}")
+    sweeper.raise_for_failures()
 
 
 def report(
