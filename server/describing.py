@@ -35,7 +35,8 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
             if evaluator.test
             else "all on the devices, images"
         )
-    federation = f"{config.federation.clients:,} clients, {config.federation.per_round:,} a round"
+    clients = config.federation.clients
+    federation = f"{clients:,} client{'s' * (clients > 1)}, {config.federation.per_round:,} a round"
     return [
         f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
         *remarks(census(dataset)),
