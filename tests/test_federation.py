@@ -32,6 +32,7 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
+@pytest.mark.full
 def test_the_testbed_and_ray_give_the_same_weights(launcher, small_npz, tmp_path):
     for command in ("testbed", "run"):
         status, _, err = launcher.run(command, "quickstart", *settings(small_npz, *SMALL), "--out", command)

@@ -55,6 +55,7 @@ def install_and_run(requirement, source, launcher, tmp_path, *flags):
     return err
 
 
+@pytest.mark.full
 def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist
     (wheel,) = tmp_path.glob("dist/*.whl")

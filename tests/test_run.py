@@ -22,13 +22,14 @@ def test_a_run_leaves_its_folder_and_says_what_to_try(cli, small_npz, train, tmp
     folder = tmp_path / "runs" / "quickstart-1"
     assert status == 0
     assert model_bytes(folder) == model_bytes(train())
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.iterdir()} - {".lock"} == {
         "config.yaml",
         "metrics.jsonl",
         "summary.json",
         "model.safetensors",
         "checkpoint.safetensors",
         "shards.json",
+        "examples.npz",
     }
     lines, result = records(folder), summary(folder)
     size = sum(array.nbytes for array in load_file(folder / "model.safetensors").values())

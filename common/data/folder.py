@@ -1,6 +1,7 @@
 """An image folder. Its labels are the names of its subfolders, or stand in a table that lies among the images."""
 
 from collections import Counter
+from collections.abc import Set
 from pathlib import Path
 
 from fedspike.common.data import rows
@@ -95,7 +96,7 @@ def _tables(paths: list[Path], request: Request) -> list[Table]:
     return tables
 
 
-def _from_tables(part: str | None, files: set[object], tables: list[Table], request: Request) -> Listing:
+def _from_tables(part: str | None, files: Set[object], tables: list[Table], request: Request) -> Listing:
     chosen: dict[Path, tuple[str, Item]] = {}
     named = [part_in(table.path.stem) for table in tables]
     if part is None and "train" in named and None in named:

@@ -49,15 +49,17 @@ def fast_layer(
     """The fast engines cover our own float32 synapses themselves: a subclass may compute something else."""
     if type(synapse) not in (Conv, Dense, Thinned) or (isinstance(x, Tensor) and not x.numel()):
         return None
-    weight = cast(Synapse, synapse).weight
-    if weight.dtype != torch.float32:
+    own = cast(Synapse, synapse)
+    if own.weight.dtype != torch.float32:
         return None
-    chosen = choose_engine(engine, weight.device.type)
+    chosen = choose_engine(engine, own.weight.device.type)
     if chosen.why:
         warnings.warn(f"fedspike computes in plain PyTorch, which is slower: {chosen.why}.", stacklevel=1)
     if chosen.name == "fused":
         return functools.partial(chosen.spiking_layer, x, synapse, low_memory=low_memory)
-    return None if chosen.name == "reference" else functools.partial(checked, chosen.spiking_layer, dense(x), synapse)
+    if chosen.name == "reference":
+        return None
+    return functools.partial(checked, cast(Callable[..., Tensor], chosen.spiking_layer), dense(x), own)
 
 
 @functools.cache

@@ -43,8 +43,8 @@ for command in (
     joining.doctor,
 ):
     app.command()(command)
-for command in (deploying.prepare_volumes, deploying.claim_device):
-    app.command(hidden=True)(command)
+for helper in (deploying.prepare_volumes, deploying.claim_device):
+    app.command(hidden=True)(helper)
 
 
 def _print_version(asked: bool) -> None:

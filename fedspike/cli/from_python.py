@@ -88,7 +88,7 @@ def evaluate(
     passes: int | None,
 ) -> dict[str, Any]:
     _check_counts(samples=samples, passes=passes)
-    paths = models if isinstance(models, list | tuple) else [models]
+    paths: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("evaluate takes the path of a run folder or a model file, or a list of them.")
     severities = [severity] if isinstance(severity, int) else list(severity)
