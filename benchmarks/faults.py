@@ -53,7 +53,7 @@ app.answer = answer
 SERVER = """
 import os, signal
 def fsync(handle, real=os.fsync):
-    if os.path.exists({orders!r}):
+    if os.path.exists({orders!r}) and os.readlink(f"/proc/self/fd/{{handle}}").endswith(".partial"):
         os.remove({orders!r})
         os.ftruncate(handle, 1000)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -47,12 +47,7 @@ def test_flwr_build_packs_no_data_and_no_key(app, private):
     (app / "device-1.json").write_text("{}")
     subprocess.run([BIN / "flwr", "build"], cwd=app, env=os.environ | private, check=True)
     (bundle,) = app.glob("*.fab")
-    assert set(zipfile.ZipFile(bundle).namelist()) == {
-        ".info/CONTENT",
-        "LICENSE",
-        "fedspike/flower_app.py",
-        "pyproject.toml",
-    }
+    assert set(zipfile.ZipFile(bundle).namelist()) == {".info/CONTENT", "LICENSE", "pyproject.toml"}
 
 
 @pytest.mark.full

@@ -72,6 +72,7 @@ def cluster(two_hosts, launcher):
     """A head and one other node, of one core each. Returns how to run fedspike on the head."""
     (launcher.tmpdir / "ray_bootstrap_config.yaml").write_text("{}")
     quiet = {"HOME": str(launcher.tmpdir), "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+    quiet["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # 0, which keeps a local Ray on loopback, refuses a second node
     common = ["--num-cpus=1", "--object-store-memory=200000000", "--disable-usage-stats"]
     roles = ["--head", "--port=6390", "--include-dashboard=false"], [f"--address={HEAD}:6390"]
     for namespace, address, role in zip(two_hosts, (HEAD, OTHER), roles, strict=True):
