@@ -23,11 +23,12 @@ test-compose test-arm: test-%: .venv/.dev
 	TORCH_INDEX='$(TORCH_INDEX)' tests/outside_ci/$*.sh
 
 # The quick tests, on the oldest release that pyproject.toml allows of each package that fedspike imports.
+# Two are left out, since they need Flower Datasets, which would raise those releases, and a newer torch's Muon.
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --clear --seed --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct -e '.[sim,data]'
-	$(BIN)/uv pip install --python .venv/lowest build flwr-datasets hypothesis pytest-xdist scikit-learn setuptools tensorboard
-	.venv/lowest/bin/pytest -n 2
+	$(BIN)/uv pip install --python .venv/lowest build hypothesis pytest-xdist scikit-learn setuptools 'tensorboard<2.21'
+	.venv/lowest/bin/pytest -n 2 -k 'not a_federated_dataset and not torchs_muon'
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
