@@ -4,7 +4,6 @@ A table stands between `<!-- table NAME -->` and `<!-- end -->`. A sweep's resul
 The CIFAR runs' are those that recipe.py keeps.
 """
 
-import csv
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -13,51 +12,19 @@ from typing import Any
 
 import matplotlib.style
 import recipe
+import reproduction
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from stored import FORMS, Rows, Table, by, paired, read, spread, values
 
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, STYLE
-from fedspike.sim.sweep.intervals import mean_and_margin
 
-RESULTS, DOCS = Path(__file__).parent / "results", Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
 PROCESSORS = {
     "AMD EPYC, family 25, model 17": "EPYC (Zen 4), 2.6 GHz",
     "Intel(R) Xeon(R) Processor @ 2.80GHz, family 6, model 106": "Xeon (Ice Lake), 2.8 GHz",
 }
-
-Rows = list[dict[str, Any]]
-Table = list[list[str]]
-
-
-def read(name: str) -> Rows:
-    with (RESULTS / f"{name}.csv").open() as file:
-        return [row for row in csv.DictReader(file) if row.get("status", "done") == "done"]
-
-
-def by(rows: Rows, key: str) -> dict[str, Rows]:
-    return {label: [row for row in rows if row[key] == label] for label in dict.fromkeys(row[key] for row in rows)}
-
-
-def values(rows: Rows, key: str = "accuracy") -> list[float]:
-    return [float(row[key]) for row in rows]
-
-
-def spread(rows: Rows, key: str = "accuracy") -> str:
-    """The mean, and the standard deviation over seeds."""
-    scale, form = FORMS[key.removeprefix("shifted_")]
-    found = [scale * value for value in values(rows, key)]
-    return format(statistics.mean(found), form) + (f" ± {statistics.stdev(found):{form}}" if found[1:] else "")
-
-
-def paired(rows: Rows, baseline: Rows) -> str:
-    """The mean difference in points, with its 95% interval."""
-    others = {row["seed"]: float(row["accuracy"]) for row in baseline}
-    mean, margin = mean_and_margin(
-        [100 * (float(r["accuracy"]) - others[r["seed"]]) for r in rows if r["seed"] in others]
-    )
-    return f"{mean:+z.1f}" + ("" if margin is None else f" ± {margin:.1f}")
 
 
 def privacy() -> Table:
@@ -135,11 +102,6 @@ def priors() -> Table:
     return table
 
 
-def paper() -> Table:
-    rows = read("paper")
-    return [["Round", *by(rows, "round")], ["Accuracy (%)", *(spread([row]) for row in rows)]]
-
-
 def gpu() -> Table:
     table = [["", "Paper size, float32", "Paper size, mixed", "Narrow, float32", "Narrow, mixed"]]
     for name, rows in by(read("gpu"), "contender").items():
@@ -148,7 +110,8 @@ def gpu() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, paper, gpu)},
+    **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
+    **{table.__name__: table for table in reproduction.TABLES},
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }
@@ -205,7 +168,7 @@ def main() -> None:
         page.write_text(with_tables(page.read_text()))
     (DOCS / "figures").mkdir(exist_ok=True)
     with matplotlib.style.context(["default", STYLE]):
-        for draw in (draw_privacy, draw_attacks, draw_compression):
+        for draw in (draw_privacy, draw_attacks, draw_compression, reproduction.draw_decay):
             figure = Figure(figsize=(6.4, 3.2), layout="constrained")
             draw(figure.add_subplot())
             figure.legend(loc="outside upper center", ncols=4 if draw is draw_compression else 3)

@@ -138,6 +138,8 @@ def _band(axes: Axes, where: np.ndarray, mean: np.ndarray, deviation: np.ndarray
 def _finished(figure: Figure, axes: Axes, scale: Any, metric: str, legend: dict[str, Any]) -> Figure:
     if METRICS[metric].form.endswith("%"):
         scale.set_major_formatter(PercentFormatter(1))
+    if scale is axes.xaxis:  # beside long labels, there is room for few numbers
+        axes.locator_params("x", nbins=4)
     axes.grid(alpha=0.3)
     if legend := {name: handle for name, handle in legend.items() if name}:
         figure.set_figheight(figure.get_figheight() + 0.19 * len(legend))
