@@ -12,15 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedspike.client.training import Trainer
+from fedspike.client.training.trainer import Trainer
 from fedspike.common import machine
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
-from fedspike.common.model_file import SavedModel
 from fedspike.common.snn.encoders import poisson
 from fedspike.common.snn.vgg9 import VGG9
-from fedspike.server.tasks import make_task
+from fedspike.server.schedule.tasks import make_task
 
 
 class Work(NamedTuple):

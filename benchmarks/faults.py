@@ -22,13 +22,13 @@ from lab import Lab, Process, wait_until
 from fedspike.client.pipeline import answer
 from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.events import ignore
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
+from fedspike.common.rules.weighted_mean import aggregate
 from fedspike.common.tensors import Arrays
-from fedspike.server.starting import first_model
+from fedspike.server.run.opening import first_model
+from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import read_checkpoint
-from fedspike.server.tasks import make_task
-from fedspike.server.weighted_mean import aggregate
 
 # Lets a file order the device to spoil its updates, or to pause between steps so that a kill finds it training.
 DEVICE = """

@@ -23,8 +23,8 @@ from speed import SHAPES
 
 import fedspike
 from fedspike.common.events import ignore
-from fedspike.common.model_file import SavedModel
-from fedspike.server.starting import first_model
+from fedspike.common.formats.model_file import SavedModel
+from fedspike.server.run.opening import first_model
 from fedspike.sim.step_bench import bench_batch
 
 RESULT = Path(__file__).parent / "results/gpu.csv"

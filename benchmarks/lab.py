@@ -14,12 +14,12 @@ from typing import Self
 from cryptography.hazmat.primitives import serialization as pem
 
 import fedspike
-from fedspike.common.credentials import read_bundle
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
-from fedspike.server.provisioning import bundle_path, provision
+from fedspike.common.formats.credentials import read_bundle
+from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.sim.guard import Guard
-from fedspike.sim.shards import write_shards
+from fedspike.sim.testbed.shards import write_shards
 
 SUBNET = "10.214.0"
 PATIENCE = 150

@@ -33,7 +33,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 from torch.nn import functional as F
 
-from fedspike.client.epochs import batches
+from fedspike.client.training.epochs import batches
 from fedspike.common import machine
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import normalise
@@ -41,8 +41,8 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.vgg9 import VGG9
-from fedspike.server.starting import first_state
-from fedspike.sim import ray_cluster
+from fedspike.server.run.opening import first_state
+from fedspike.sim.ray import cluster
 
 
 def train(config: Config, spec: ModelSpec, stored: list, message: Message, context: Context) -> Message:
@@ -80,7 +80,7 @@ def main() -> None:
         strategy.start(grid, first, federation.rounds, evaluate_fn=lambda round, arrays: ends.append(time.monotonic()))
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        ray_cluster.start_here(int(sys.argv[1]), 0, 2**30, Path(scratch))
+        cluster.start_here(int(sys.argv[1]), 0, 2**30, Path(scratch))
         client.train()(functools.partial(train, config, state.spec, [ray.put((data.train, state.owners))]))
         logging.getLogger("flwr").setLevel(logging.ERROR)
         run_simulation(server, client, federation.clients, backend_config={"client_resources": {"num_cpus": 1}})

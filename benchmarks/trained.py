@@ -6,21 +6,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedspike.client.training import Trainer
+from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
+from fedspike.common.formats.model_file import SavedModel, write_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.model_file import SavedModel, write_model
 from fedspike.common.snn.engines import spiking_layer
 from fedspike.common.snn.layers import BNTT, dense
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, state_of
-from fedspike.server.starting import first_model
-from fedspike.server.tasks import make_task
+from fedspike.server.run.opening import first_model
+from fedspike.server.schedule.tasks import make_task
 
 BATCH, THINNING = 16, 0.4
 RECIPE = {"train.lr": 0.01, "train.momentum": 0.9, "train.weight_decay": 0.006, "model.init_gain": 1, "loss.beta": 0}

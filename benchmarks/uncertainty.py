@@ -18,9 +18,9 @@ import torch
 import fedspike
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.metrics import evaluate, examine
-from fedspike.common.model_file import open_models
-from fedspike.common.shift import OWN, own_corruptions, under_shift
+from fedspike.common.formats.model_file import open_models
+from fedspike.common.scoring.metrics import evaluate, examine
+from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
 from fedspike.common.snn.ensemble import Model, members_of
 
 PASSES = 5

@@ -13,19 +13,19 @@ import fedspike
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.common import plugins
-from fedspike.common.compression import widened
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.formats.model_file import SavedModel, misfit
 from fedspike.common.hardware import Hardware
-from fedspike.common.metrics import means_on
-from fedspike.common.model_file import SavedModel, misfit
-from fedspike.common.protocol import COMPRESSED, PACKED, PRIVATE_PROTOCOL, PROTOCOL
+from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.stages.compression import widened
 from fedspike.common.tensors import ModelState, pack, unpack
-from fedspike.common.update import Task
+from fedspike.common.wire.protocol import COMPRESSED, PACKED, PRIVATE_PROTOCOL, PROTOCOL
+from fedspike.common.wire.update import Task
 
 
 def client_app(config: Config) -> ClientApp:

@@ -28,11 +28,11 @@ from fedspike.common.data.sources import hold_out as fifth_held_out
 from fedspike.common.data.sources import known_classes, read_source, relabel
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Event, Note, Observer, ignore
+from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.update import Task
+from fedspike.common.wire.update import Task
 
 UNREADABLE = "its data cannot be read; the device's log names the file"
 

@@ -17,14 +17,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import httpx
 import psutil
 
-from fedspike.client.connection import CALL_SECONDS, Connection, LinkError
-from fedspike.client.proxy import http_client
-from fedspike.common import machine, protocol
+from fedspike.client.flower.connection import CALL_SECONDS, Connection, LinkError
+from fedspike.client.flower.proxy import http_client
+from fedspike.common import machine
 from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.config.schema import Config
-from fedspike.common.credentials import expiry_notice, read_bundle
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
+from fedspike.common.formats.credentials import expiry_notice, read_bundle
+from fedspike.common.wire import protocol
 
 if TYPE_CHECKING:  # it imports torch
     from fedspike.common.data.dataset import Samples

@@ -15,11 +15,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationError
 
 from fedspike.client.site import StoppedError
-from fedspike.common.accounting import Accountant
 from fedspike.common.config.schema import Delta, Epsilon, Section
 from fedspike.common.errors import InputError
-from fedspike.common.files import locked, sync_folder, write_atomically
-from fedspike.common.protocol import OVER_BUDGET
+from fedspike.common.formats.files import locked, sync_folder, write_atomically
+from fedspike.common.stages.accounting import Accountant
+from fedspike.common.wire.protocol import OVER_BUDGET
 
 DEFAULT_DELTA = 1e-5
 

@@ -6,16 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedspike.client import attacks
-from fedspike.client.noise import GaussianNoise
-from fedspike.client.survey import survey
-from fedspike.client.training import train_locally
-from fedspike.common import compression, privacy
+from fedspike.client.training.survey import survey
+from fedspike.client.training.trainer import train_locally
 from fedspike.common.data.dataset import Samples
 from fedspike.common.hardware import Hardware
 from fedspike.common.seeds import Draws, SecretDraws, generator
+from fedspike.common.stages import attacks, compression, privacy
+from fedspike.common.stages.noise import GaussianNoise
 from fedspike.common.tensors import ModelState
-from fedspike.common.update import Task, Update
+from fedspike.common.wire.update import Task, Update
 
 
 def answer(

@@ -6,10 +6,10 @@ from typing import Any, Protocol, Self
 
 from fedspike.common import plugins
 from fedspike.common.data.dataset import Samples
+from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
-from fedspike.common.model_file import SavedModel
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.update import Task
+from fedspike.common.wire.update import Task
 
 
 class StoppedError(Exception):

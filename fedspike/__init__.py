@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from fedspike.common.config.schema import Config
-    from fedspike.common.model_file import Paths
-    from fedspike.server.results import Run
+    from fedspike.common.formats.model_file import Paths
+    from fedspike.server.run.results import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +38,7 @@ def load_model(path: Paths, engine: str = "auto", *, passes: int | None = None, 
     logits and its `image_shape` is (C, H, W). `engine` is "auto" or "reference" (plain PyTorch).
     `passes` averages so many with dropout on (MC-dropout), and `seed` gives other draws than the model's own.
     """
-    from fedspike.common.model_file import open_models
+    from fedspike.common.formats.model_file import open_models
 
     return open_models(path, engine, passes, seed)
 
@@ -50,7 +50,7 @@ def predict(model: nn.Module | Paths, images: Paths | Tensor, threshold: float =
     """
     from torch import nn
 
-    from fedspike.common import prediction
+    from fedspike.common.scoring import prediction
     from fedspike.common.snn.ensemble import Model
 
     opened = model if isinstance(model, nn.Module) else load_model(model)
@@ -116,6 +116,6 @@ def sweep(
 
 def load_run(path: str | PathLike[str]) -> Run:
     """A run folder's `config`, `metrics` (a dict a round), `summary` (None until it ends) and `folder`."""
-    from fedspike.server.results import load_run
+    from fedspike.server.run.results import load_run
 
     return load_run(path)

@@ -15,8 +15,8 @@ from fedspike.client.app import build_app, simulated_site
 from fedspike.common.config.checking import KEYS
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.schema import Config
-from fedspike.server.pool import PooledFleet
-from fedspike.server.starting import start_run
+from fedspike.server.fleet.pool import PooledFleet
+from fedspike.server.run.opening import start_run
 from fedspike.server.strategy import SDFILStrategy, to_flowers_log
 
 FLOWERS_NAMES = {"num-server-rounds": "federation.rounds", "local-epochs": "train.epochs"}

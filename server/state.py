@@ -12,10 +12,10 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.partition import VALIDATION
 from fedspike.common.errors import InputError
-from fedspike.common.model_file import SavedModel, read_model_file, write_model
+from fedspike.common.formats.model_file import SavedModel, read_model_file, write_model
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState
-from fedspike.server.journal import Bookmark, read_records
+from fedspike.server.run.journal import Bookmark, read_records
 
 VELOCITY = "velocity."
 

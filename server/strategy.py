@@ -1,4 +1,4 @@
-"""SDFIL as a Flower Strategy. Its hooks only translate; server/rounds.py does the work."""
+"""SDFIL as a Flower Strategy. Its hooks only translate; server/round.py does the work."""
 
 import functools
 import os
@@ -14,21 +14,21 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedspike.common.compression import narrowed
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied, RoundFinished
-from fedspike.common.learner import HEAD
-from fedspike.common.metrics import SCORES
+from fedspike.common.losses.learner import HEAD
+from fedspike.common.scoring.metrics import SCORES
+from fedspike.common.stages.compression import narrowed
 from fedspike.common.tensors import Arrays, ModelState, mismatch
-from fedspike.common.update import Reply, Task
-from fedspike.server.checks import METRICS
-from fedspike.server.fleet import Fleet, SimulatedFleet
-from fedspike.server.messaging import from_record, to_node, to_record, to_reply, to_wire
-from fedspike.server.pool import PooledFleet
-from fedspike.server.rounds import Server
-from fedspike.server.starting import start_run
+from fedspike.common.wire.update import Reply, Task
+from fedspike.server.aggregation.checks import METRICS
+from fedspike.server.fleet.messaging import from_record, to_node, to_record, to_reply, to_wire
+from fedspike.server.fleet.pool import PooledFleet
+from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
+from fedspike.server.round import Server
+from fedspike.server.run.opening import start_run
 
 
 def to_flowers_log(event: Event) -> None:

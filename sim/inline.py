@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedspike.client.pipeline import answer
-from fedspike.common.compression import narrowed, widened
 from fedspike.common.events import Observer, Replied, ignore
 from fedspike.common.hardware import Hardware
+from fedspike.common.stages.compression import narrowed, widened
 from fedspike.common.tensors import ModelState
-from fedspike.common.update import Task, Update
+from fedspike.common.wire.update import Task, Update
 from fedspike.sim.job import Job
 
 

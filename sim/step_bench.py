@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from fedspike.client.training import Trainer
+from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE, SAMPLE, Entry
 from fedspike.common.data.dataset import Samples
@@ -19,8 +19,8 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
 from fedspike.common.snn.spec import ModelSpec, architecture_of
-from fedspike.server.starting import check_hardware, first_model
-from fedspike.server.tasks import make_task
+from fedspike.server.run.opening import check_hardware, first_model
+from fedspike.server.schedule.tasks import make_task
 
 MIN_STEPS = 3
 MIN_SECONDS = 2

@@ -1,9 +1,12 @@
 """Small data, small configs, and ways to watch processes."""
 
+import base64
 import json
+import re
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import psutil
@@ -72,6 +75,11 @@ def summary(folder):
 
 def model_bytes(folder):
     return (folder / "model.safetensors").read_bytes()
+
+
+def figures(page):
+    found = re.findall(r'href="data:image/svg\+xml;base64,([^"]+)" download="([^"]+)\.svg"', page.read_text())
+    return {name: list(ElementTree.fromstring(base64.b64decode(svg)).itertext()) for svg, name in found}
 
 
 def wait_for(condition, seconds=180):

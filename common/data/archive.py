@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError
-from fedspike.common.files import cache_folder
+from fedspike.common.formats.files import cache_folder
 
 MAX_MEMBERS = 2_000_000
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedspike.common.corruptions import SEVERITIES
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.errors import InputError
+from fedspike.common.scoring.corruptions import SEVERITIES
 from fedspike.common.snn.spec import ModelSpec
 
 LABELS = "labels.npy"

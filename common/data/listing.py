@@ -21,7 +21,7 @@ from fedspike.common.data.names import PART_NAMES, natural
 from fedspike.common.data.pixels import FILLED, Extent, usual_range
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError
-from fedspike.common.files import cache_folder, replacing
+from fedspike.common.formats.files import cache_folder, replacing
 
 CACHE_FROM = 200  # images; fewer decode in a moment
 CACHE_VERSION = 2  # of the decoding

@@ -22,7 +22,7 @@ from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.dataset import Samples, Source
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
-from fedspike.common.files import cache_folder
+from fedspike.common.formats.files import cache_folder
 
 SYSTEM_DATASETS = Path("/usr/share/datasets")  # where Debian's dataset-* packages install
 PROBE_SECONDS = 5

@@ -9,7 +9,7 @@ import typer
 import typer.core
 
 import fedspike
-from fedspike.cli import deploying, inspecting, joining, models, running, studying
+from fedspike.cli import device_commands, inspect_commands, model_commands, run_commands, serve_commands, sweep_commands
 from fedspike.cli.terminal import prepare_streams, say_error, warnings_said
 from fedspike.common.errors import InputError, RunError
 
@@ -25,25 +25,25 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    running.run,
-    running.resume,
-    studying.sweep,
-    studying.report,
-    models.evaluate,
-    models.predict,
-    models.import_fedsnn,
-    inspecting.inspect,
-    inspecting.bench,
-    inspecting.presets,
-    deploying.provision,
-    deploying.partition,
-    deploying.serve,
-    deploying.testbed,
-    joining.join,
-    joining.doctor,
+    run_commands.run,
+    run_commands.resume,
+    sweep_commands.sweep,
+    sweep_commands.report,
+    model_commands.evaluate,
+    model_commands.predict,
+    model_commands.import_fedsnn,
+    inspect_commands.inspect,
+    inspect_commands.bench,
+    inspect_commands.presets,
+    serve_commands.provision,
+    serve_commands.partition,
+    serve_commands.serve,
+    serve_commands.testbed,
+    device_commands.join,
+    device_commands.doctor,
 ):
     app.command()(command)
-for helper in (deploying.prepare_volumes, deploying.claim_device):
+for helper in (serve_commands.prepare_volumes, serve_commands.claim_device):
     app.command(hidden=True)(helper)
 
 

@@ -11,17 +11,17 @@ import torch
 
 from fedspike.cli.arguments import absolute
 from fedspike.cli.progress import ProgressView
-from fedspike.cli.running import prepare
-from fedspike.cli.sweeping import Sweeper
+from fedspike.cli.run_commands import prepare
+from fedspike.cli.sweep_steps import Sweeper
 from fedspike.cli.terminal import tell
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.loading import Source, load_config, read_overrides, with_settings
 from fedspike.common.config.schema import Config, DataConfig
-from fedspike.common.corruptions import SEVERITIES
 from fedspike.common.errors import InputError
 from fedspike.common.events import Event, RoundFinished, ignore
-from fedspike.server.rescoring import Choice, score_saved
-from fedspike.server.results import Run, load_run
+from fedspike.common.scoring.corruptions import SEVERITIES
+from fedspike.server.run.results import Run, load_run
+from fedspike.server.scoring.saved_model import Choice, score_saved
 from fedspike.sim.job import NewRun
 
 Place = str | os.PathLike[str]

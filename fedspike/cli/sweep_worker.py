@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TextIO
 
-from fedspike.cli.running import execute
+from fedspike.cli.run_commands import execute
 from fedspike.cli.terminal import say_error
 from fedspike.common import plugins
 from fedspike.common.errors import InputError, RunError

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedspike.server.results import load_run
+from fedspike.server.run.results import load_run
 
 REPORT_FILE = "report.html"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.ticker import PercentFormatter
 
-from fedspike.common.calibration import BINS
+from fedspike.common.scoring.calibration import BINS
 from fedspike.server.report.canvas import BLUE, GREY, Plot, new_axes
 
 Rows = list[dict[str, Any]]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from fedspike.common.errors import RunError
 from fedspike.server.report.canvas import STYLE, Plot, shortened
-from fedspike.server.results import EXAMPLES_FILE, Run
+from fedspike.server.run.results import EXAMPLES_FILE, Run
 
 ZOOMED_SIDE = 48  # small images are enlarged to about this, so that a line between them can be thin
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from fedspike.server.report import certainty, contact_sheet
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, shortened
-from fedspike.server.results import Run
+from fedspike.server.run.results import Run
 
 MOST_NAMES = 25  # on one axis
 MOST_BANDS = 100

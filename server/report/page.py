@@ -15,11 +15,11 @@ from fedspike.common.config.checking import flatten
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RunError
-from fedspike.common.files import write_atomically
-from fedspike.server.health import Health
+from fedspike.common.formats.files import write_atomically
 from fedspike.server.report import figures
 from fedspike.server.report.canvas import STYLE, Plot, printable
-from fedspike.server.results import Run
+from fedspike.server.run.health import Health
+from fedspike.server.run.results import Run
 
 MOST_RUNS, MOST_IN_DETAIL = 40, 8
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from fedspike.common import machine
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config, DataConfig
-from fedspike.common.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import Observer
-from fedspike.common.metrics import evaluate
+from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
+from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
 

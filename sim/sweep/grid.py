@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, ValidationError
 
 from fedspike.common.errors import InputError, some
-from fedspike.server.results import Run, load_run
+from fedspike.server.run.results import Run, load_run
 
 GRID_FILE = "sweep.json"
 VERSION = 1

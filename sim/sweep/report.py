@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedspike.server.report.page import MOST_RUNS, Overview, write_report
-from fedspike.server.results import Run
+from fedspike.server.run.results import Run
 from fedspike.sim.sweep import figures
 from fedspike.sim.sweep.grid import METRICS, Grid
 from fedspike.sim.sweep.tables import rows_by_columns, write_grid_table

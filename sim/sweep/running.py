@@ -15,14 +15,14 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.snn.engines import choose_device, engine_for
-from fedspike.server.results import CONFIG_FILE
-from fedspike.server.run_folder import RunFolder
+from fedspike.server.run.folder import RunFolder
+from fedspike.server.run.results import CONFIG_FILE
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import Job, NewRun, Resume
+from fedspike.sim.ray.workers import MOST_ON_A_GPU, Host, workers_that_fit
 from fedspike.sim.sweep.costs import Costs
 from fedspike.sim.sweep.grid import stored
 from fedspike.sim.sweep.plan import Sweep
-from fedspike.sim.workers import MOST_ON_A_GPU, Host, workers_that_fit
 
 
 class Pending(NamedTuple):
@@ -71,7 +71,7 @@ def share(runs: list[Pending], costs: Costs, jobs: int | None, address: str | No
     if address is None:
         here = Host(machine.cores(), machine.free_memory(), min(1, torch.cuda.device_count()))
         return Sharing(min(len(runs), jobs or workers_that_fit([here], threads, memory, on_a_gpu)), 1)
-    from fedspike.sim.driver import cluster_hosts
+    from fedspike.sim.ray.driver import cluster_hosts
 
     room = workers_that_fit(cluster_hosts(address), threads, memory, on_a_gpu)
     jobs = min(len(runs), room, jobs or -(-room // max(config.federation.per_round for config in configs)))

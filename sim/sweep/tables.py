@@ -11,8 +11,8 @@ from typing import Any
 
 from fedspike.common.config.checking import KEYS
 from fedspike.common.errors import RunError
-from fedspike.common.files import write_atomically
-from fedspike.server.results import Run
+from fedspike.common.formats.files import write_atomically
+from fedspike.server.run.results import Run
 from fedspike.sim.sweep.grid import GRID_FILE, METRICS, Grid, Layout, Place, Results, final_value, stored
 from fedspike.sim.sweep.intervals import mean_and_margin
 from fedspike.sim.sweep.plan import Sweep

@@ -22,7 +22,7 @@ on_arm() {
         OMP_NUM_THREADS=1 qemu-aarch64-static -cpu cortex-a72 -L "$work/root" "$work/root/usr/bin/python3.11" "$@"
 }
 on_arm -c 'import platform, torch; print(platform.machine(), "torch", torch.__version__)'
-on_arm -m pytest -q tests/test_engines.py -k 'reference or packed or winograd or own_way or exactly_one or by_hand'
+on_arm -m pytest -q tests/common/snn/test_engines.py -k 'reference or packed or winograd or own_way or exactly_one or by_hand'
 
 address=127.0.0.1:$("$bin/python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
 "$bin/fedspike" provision --host "$address" --devices 1

@@ -1,0 +1,156 @@
+"""A SuperNode in one process: join, take a message, run the installed ClientApp on it, reply.
+
+It stands in for Flower's flower-supernode, on the same Fleet API and node keys. That one installs and runs
+whatever the server sends, opens a local port, starts Python and torch again for every message, cannot
+stop a ClientApp, and leaves it running when it is stopped itself.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.supercore.task_identity import TaskIdentity
+
+from fedspike.client.app import build_app
+from fedspike.client.device import Device
+from fedspike.client.flower.connection import Connection, LinkError, TooLateError
+from fedspike.client.site import StoppedError
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.events import Note
+from fedspike.common.formats.model_file import MODEL_FILE
+from fedspike.common.wire import protocol, shim
+from fedspike.common.wire.update import Task
+
+POLL_SECONDS = 0.25
+REJOIN_SECONDS = 2
+DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor may still be arriving
+
+
+class Node:
+    def __init__(self, connection: Connection, device: Device, client: int, alive_file: Path | None = None) -> None:
+        self.connection, self.device, self.alive_file = connection, device, alive_file
+        self._app = build_app(lambda context: device)
+        self._context = Context(0, 0, {"partition-id": client}, RecordDict(), {})
+        self._joined = threading.Event()
+        self._checked_run: int | None = None
+        TaskIdentity.task_id = 1  # Flower stamps it on every reply
+
+    def run(self, patience: float) -> Path:
+        """Take part until the run ends, and return the final model's file.
+
+        A server that has never answered is given up after `patience` seconds; one that has, never.
+        """
+        give_up: float | None = time.monotonic() + patience
+        said, duplicates = None, 0
+        done = threading.Event()
+        threading.Thread(target=self._beat, args=[done], daemon=True).start()
+        try:
+            while True:
+                try:
+                    self.connection.join()
+                    give_up, said, duplicates = None, None, 0
+                    self.device.cancelled.clear()
+                    self._joined.set()
+                    self._say(f"Joined the server at {self.connection.address}.")
+                    while not self._take_one():
+                        time.sleep(POLL_SECONDS)
+                    return self.device.out / MODEL_FILE
+                except LinkError as error:
+                    self._joined.clear()
+                    duplicates += error.kind == protocol.DUPLICATE
+                    _raise_if_final(error, give_up, duplicates)
+                    if error.kind != said:
+                        said = error.kind
+                        self._say(f"{error} Trying again.")
+                    time.sleep(REJOIN_SECONDS)
+        finally:
+            done.set()
+            if self._joined.is_set():
+                with suppress(LinkError):
+                    self.connection.leave()
+
+    def _beat(self, done: threading.Event) -> None:
+        while not done.wait(protocol.HEARTBEAT_SECONDS):
+            if not self._joined.is_set():
+                continue
+            try:
+                self.connection.heartbeat()
+            except LinkError as error:
+                if error.kind != "unreachable" and self._joined.is_set():  # restarted, or our key is revoked
+                    self.device.cancelled.set()
+            else:
+                if self.alive_file:
+                    with suppress(OSError):
+                        self.alive_file.touch()
+
+    def _take_one(self) -> bool:
+        """Handle the next message, if there is one. True once the final model is kept."""
+        if not (waiting := self.connection.poll()):
+            return False
+        self.device.cancelled.clear()
+        began, (run, tree) = time.monotonic(), waiting
+        objection = None if run == self._checked_run else shim.objection(self.connection.bundle_of(run))
+        try:
+            message = self.connection.download(run, tree)
+            if objection:
+                self._send_if_possible(
+                    Message(Error(ErrorCode.INVALID_FAB, f"it refuses the app: {objection}"), reply_to=message)
+                )
+                raise InputError(
+                    f"The server's Flower app is refused, since {objection}. Nothing was installed or run."
+                )
+            self._checked_run = run
+            return self._handle(message, time.monotonic() - began)
+        except TooLateError:
+            self._say("Too late: the server has closed that round.")
+            return False
+
+    def _handle(self, message: Message, download_seconds: float) -> bool:
+        kind = message.metadata.message_type
+        try:
+            config = message.content.config_records["config"]
+            if isinstance(seconds := config.get("seconds"), float):
+                config["seconds"] = seconds - download_seconds
+            task = Task.model_validate_json(str(config["task"])) if kind == "train" else None
+            round = f"Round {task.round}" if task and not task.survey else None
+            if round:
+                self._say(f"{round}: training.")
+            reply = self._app(message, self._context)
+        except Exception as error:  # a node outlives any one bad message; the server is told no local detail
+            self._say(f"Gave up on a {kind[:20]} message: {error}")
+            reason = str(error) if isinstance(error, StoppedError) else f"it failed with {type(error).__name__}"
+            self.connection.upload(Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message))
+            if kind == protocol.FINISH:
+                raise RunError(f"Cannot keep the final model in {self.device.out}: {error}") from None
+            return False
+        if kind == protocol.REFUSED:
+            self._send_if_possible(reply)
+            raise InputError(
+                f"The server refused this device: {self.device.problem or str(config.get('reason'))[:500]}"
+            )
+        if kind == protocol.FINISH:
+            self._send_if_possible(reply)
+            return True
+        if round:
+            loss = reply.content.metric_records["metrics"].get("loss")
+            self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
+        self.connection.upload(reply)
+        return False
+
+    def _send_if_possible(self, reply: Message) -> None:
+        with suppress(LinkError, TooLateError):
+            self.connection.upload(reply)
+
+    def _say(self, text: str) -> None:
+        self.device.observe(Note(text))
+
+
+def _raise_if_final(error: LinkError, give_up: float | None, duplicates: int) -> None:
+    """Once a server has answered, a wrong certificate is more likely a passing network than the end."""
+    if error.kind == protocol.BAD_KEY or duplicates >= DUPLICATE_TRIES or (error.kind == "certificate" and give_up):
+        raise InputError(str(error)) from None
+    if give_up is not None and time.monotonic() > give_up:
+        raise RunError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Local training, and the measurements that a server may ask for in its place."""

@@ -1,0 +1,117 @@
+"""Local training: from the global model and a shard to an update. Nothing is kept between rounds."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedspike.client.training.augment import augment
+from fedspike.client.training.epochs import balanced_batches, batches, showings
+from fedspike.client.training.optimiser import Muon, Sparing
+from fedspike.common import machine
+from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.hardware import Hardware
+from fedspike.common.losses.learner import Learner, Loss, label_share_shift
+from fedspike.common.seeds import derive_seed, generator
+from fedspike.common.snn.engines import choose_device, has_mixed_precision
+from fedspike.common.snn.layers import BNTT, Spikes, spike_rate
+from fedspike.common.tensors import ModelState
+from fedspike.common.wire.update import RATE, Task, Update
+
+NORMS = BNTT, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
+
+
+class Trainer:
+    """One client's model and fresh optimiser for one round."""
+
+    def __init__(self, task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware) -> None:
+        machine.keep_freed_memory()
+        torch.set_num_threads(hardware.threads)
+        self.task, self.device = task, choose_device(hardware.device)
+        self.learner = Learner(task.spec, task.loss, hardware.engine, hardware.low_memory)
+        self.mixed = hardware.precision == "mixed" and has_mixed_precision(self.device)
+        self.learner.restore(model)
+        self.learner.to(self.device).train()
+        self.parameters: list[Tensor] = [weight for weight in self.learner.parameters() if weight.requires_grad]
+        self.received = [weight.detach().clone() for weight in self.parameters if task.train.proximal]
+        self.optimiser = self._optimiser()
+        self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
+        self.augmenting = generator(task.seed, "augment", task.round, client)
+        self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
+        self.logit_shift = None
+        if task.loss.label_shift:
+            labels, shown = torch.tensor(shard.labels), None if self.shown is None else torch.tensor(self.shown).float()
+            self.logit_shift = label_share_shift(labels, len(task.spec.classes), shown).to(self.device)
+
+    def _optimiser(self) -> Sparing | Muon:
+        train, network = self.task.train, self.learner.network
+        if train.optimiser != "muon":
+            norms = () if train.decay_norms else (m for m in network.modules() if isinstance(m, NORMS))
+            return Sparing(self.parameters, train, self.task.lr, {p for norm in norms for p in norm.parameters()})
+        hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
+        decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
+        return Muon(self.parameters, self.task.train, self.task.lr, decaying)
+
+    def step(self, batch: Samples) -> Loss:
+        train = self.task.train
+        images = normalise(augment(batch.images, train.flip, train.max_shift, self.augmenting)).to(self.device)
+        labels = torch.tensor(batch.labels, device=self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
+            loss: Loss = self.learner(images, labels, self.draws, self.logit_shift)
+        # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
+        gradients = [g.contiguous() for g in torch.autograd.grad(loss.total, self.parameters, materialize_grads=True)]
+        for index, received in enumerate(self.received):  # FedProx: the gradient of μ/2·‖w − received‖²
+            gradients[index] = gradients[index].add(self.parameters[index].detach() - received, alpha=train.proximal)
+        self.optimiser.step(gradients)
+        return Loss(*(part.detach() for part in loss))
+
+    def watched_step(self, batch: Samples) -> tuple[Loss, dict[str, float]]:
+        """A step, and each layer's spike rate in it."""
+        network, rates = self.learner.network, {}
+        names: dict[Any, str] = network.hidden_synapses() if network.spec.architecture.spiking else {}
+
+        def watch(x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
+            if synapse in names:
+                rates[RATE + names[synapse]] = spike_rate(out)
+
+        network.watcher = watch
+        try:
+            return self.step(batch), rates
+        finally:
+            network.watcher = None
+
+
+def train_locally(
+    task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+) -> Update:
+    """`check` is called before each step, and may raise to stop."""
+    trainer = Trainer(task, model, shard, client, hardware)
+    began = time.monotonic()
+    shuffling = generator(task.seed, "shuffle", task.round, client)
+    means = dict.fromkeys(["loss", "cross_entropy", *["kl"] * task.loss.has_bottleneck], 0.0)  # in the order of Loss
+    rates: dict[str, float] = {}
+    used = math.ceil(task.share * len(shard))
+    epoch = partial(batches, len(shard)) if trainer.shown is None else partial(balanced_batches, trainer.shown)
+    epochs = (epoch(task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
+    for index, chosen in enumerate(itertools.chain.from_iterable(epochs)):
+        check()
+        if index:
+            loss = trainer.step(shard[chosen])
+        else:
+            loss, rates = trainer.watched_step(shard[chosen])
+        share = len(chosen) / (used * task.train.epochs)
+        for name, part in zip(means, loss, strict=False):
+            means[name] += share * part.item()
+        if not math.isfinite(means["loss"]):
+            break  # the server will drop this update, and say why
+    metrics = means | rates | {"seconds": time.monotonic() - began}
+    local = trainer.learner.export()
+    with np.errstate(all="ignore"):
+        delta = {name: weight - model.weights[name] for name, weight in local.weights.items()}
+    return Update(client, delta, local.statistics, len(shard), metrics)

@@ -1,0 +1,80 @@
+"""Reading a checkpoint of FedSNN's SNN_VGG9_BNTT (Venkatesha et al. 2021).
+
+It keeps one batch norm for each step (bntt1.0.weight, bntt1.1.weight, ...), which become the rows of one
+tensor here. It does not store the leak or the class names.
+"""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedspike.common.config.schema import Architecture
+from fedspike.common.errors import InputError, some
+from fedspike.common.formats.model_file import SavedModel, misfit
+from fedspike.common.snn.spec import VGG9, ModelSpec
+from fedspike.common.tensors import Arrays, ModelState
+
+NORMS = (*(f"bntt{number}" for number in range(1, 8)), "bntt_fc")
+SYNAPSES = (*(f"conv{number}" for number in range(1, 8)), "fc1", "fc2")
+WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
+
+
+def read_fedsnn(path: Path, leak: float = 0.95, image_size: int | None = None) -> SavedModel:
+    found = _state_dict(path)
+    try:
+        return _convert(found, leak, image_size)
+    except KeyError as error:
+        problem = f"{error.args[0]} is missing"
+    except (ValueError, IndexError, ZeroDivisionError) as error:
+        problem = str(error).splitlines()[0]
+    raise InputError(f"{path} is not a checkpoint of FedSNN's SNN_VGG9_BNTT: {problem}.")
+
+
+def _state_dict(path: Path) -> Arrays:
+    if not os.path.isfile(path):
+        raise InputError(f"There is no file at {path}.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # torch.load raises a different type for nearly every way in which a file can be wrong
+        raise InputError(
+            f"{path} is not a PyTorch file of tensors alone, and nothing else is loaded, since it could run code. "
+            "Save the model with torch.save(model.state_dict(), path)."
+        ) from None
+    if not isinstance(content, Mapping):
+        raise InputError(f"{path} holds a {type(content).__name__}, not a state dict.")
+    content = next((content[key] for key in WRAPPERS if isinstance(content.get(key), Mapping)), content)
+    tensors = {str(name).removeprefix("module."): value for name, value in content.items() if torch.is_tensor(value)}
+    return {name: value.detach().float().numpy() for name, value in tensors.items()}
+
+
+def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
+    arrays = {f"{name}.weight": found.pop(f"{name}.weight") for name in SYNAPSES}
+    steps = max(1, sum(name.startswith("bntt1.") and name.endswith(".weight") for name in found))
+    shift = "bntt1.0.bias" in found
+    for norm in NORMS:
+        for part in ("weight", "running_mean", "running_var", *(["bias"] if shift else [])):
+            arrays[f"{norm}.{part}"] = np.stack([found.pop(f"{norm}.{step}.{part}") for step in range(steps)])
+        # FedSNN's averaging and noise turn the counters into floats.
+        counters = [found.pop(f"{norm}.{step}.num_batches_tracked", 0) for step in range(steps)]
+        arrays[f"{norm}.num_batches_tracked"] = np.array(max(0, round(float(np.nan_to_num(counters[0])))), np.int64)
+        if (arrays[f"{norm}.running_var"] < 0).any():
+            raise ValueError(f"{norm} has a negative variance")
+    if found:
+        raise ValueError(f"it also has {some(found, 3)}")
+
+    last_channels = len(arrays["conv7.weight"])
+    side = image_size or 8 * math.isqrt(arrays["fc1.weight"].shape[1] // last_channels)
+    spec = ModelSpec(
+        architecture=Architecture(width=last_channels / VGG9.channels[-1], timesteps=steps, leak=leak, shift=shift),
+        image_shape=(arrays["conv1.weight"].shape[1], side, side),
+        classes=tuple(str(number) for number in range(len(arrays["fc2.weight"]))),
+    )
+    if problem := misfit(arrays, spec):
+        raise ValueError(problem)
+    return SavedModel(spec, ModelState.of(arrays))

@@ -1,0 +1,144 @@
+"""Model files: safetensors, with all that is needed to rebuild the network as JSON in the metadata.
+
+A checkpoint is a model file too. It adds tensors under "server." and more keys to the JSON.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+
+from fedspike.common.config.checking import build_without_plugins
+from fedspike.common.config.schema import LossConfig, PixelRules
+from fedspike.common.errors import InputError
+from fedspike.common.formats.files import write_atomically
+from fedspike.common.losses.bottleneck import Head
+from fedspike.common.losses.learner import HEAD
+from fedspike.common.snn.ensemble import Model, together
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch, pack
+
+MODEL_FILE = "model.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+FORMAT_VERSION = 1
+METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
+SERVER = "server."
+SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    spec: ModelSpec
+    state: ModelState
+    dataset: str | None = None  # the known dataset that it was trained on; never a path
+
+    def network(self, engine: str = "auto") -> Network:
+        network = make_network(self.spec, engine)
+        load_state(network, self.state)
+        return network.eval()
+
+    def drawing(self, passes: int | None = None, seed: int | None = None) -> "SavedModel":
+        """With another number of passes, or other draws, than it was saved with."""
+        if seed is not None and not (isinstance(seed, int) and seed >= 0):
+            raise InputError(f"seed is {seed!r}, but it must be a whole number from 0.")
+        arch = self.spec.architecture
+        if passes is not None:
+            settings = {f"model.{key}": value for key, value in [*arch, ("passes", passes)]}
+            arch = build_without_plugins(settings).model.architecture
+        changed = {"architecture": arch, "seed": self.spec.seed if seed is None else seed}
+        return replace(self, spec=self.spec.model_copy(update=changed))
+
+
+def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
+    arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
+    header = {
+        "version": FORMAT_VERSION,
+        "spec": model.spec.model_dump(exclude={"pixels"} if model.spec.pixels == PixelRules() else None),
+        "input": SCALING,
+        "dataset": model.dataset,
+        "sha256": checksum(arrays),
+    }
+    write_atomically(path, pack(arrays, {METADATA_KEY: json.dumps(header | extra)}))
+
+
+def checksum(arrays: Arrays) -> str:
+    """Of the tensors' bytes, in the order of their names."""
+    digest = hashlib.sha256()
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    """A model file, or the latest model of a run folder, finished or not."""
+    path = Path(path).expanduser()
+    if os.path.isdir(path):
+        present = [path / name for name in (CHECKPOINT_FILE, MODEL_FILE) if (path / name).exists()]
+        if not present:
+            raise InputError(f"{path} is not a run folder: it has no {MODEL_FILE} and no {CHECKPOINT_FILE}.")
+        path = present[0]
+    return read_model_file(path)[0]
+
+
+def open_models(paths: Paths, engine: str = "auto", passes: int | None = None, seed: int | None = None) -> Model:
+    """One model, or the ensemble of several."""
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return together([read_model(path).drawing(passes, seed).network(engine) for path in several])
+
+
+def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
+    """The model, the server's tensors and the whole header."""
+    if not os.path.isfile(path):
+        raise InputError(f"There is no model file or run folder at {path}.")
+    try:
+        with safe_open(path, "numpy") as file:
+            if METADATA_KEY not in (file.metadata() or {}):
+                raise ValueError("it has no fedspike metadata")
+            header = json.loads(file.metadata()[METADATA_KEY])
+            arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
+        version = header["version"]
+        spec = ModelSpec.model_validate(header["spec"]) if version == FORMAT_VERSION else None
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a fedspike model, or is damaged ({str(error).splitlines()[0]}). "
+            "A FedSNN checkpoint needs `fedspike import-fedsnn` first."
+        ) from None
+    if spec is None:
+        raise InputError(
+            f"{path} has format version {version}, and this fedspike reads {FORMAT_VERSION}. Upgrade fedspike."
+        )
+
+    intact = "sha256" not in header or header["sha256"] == checksum(arrays)
+    server = {name.removeprefix(SERVER): arrays.pop(name) for name in list(arrays) if name.startswith(SERVER)}
+    if problem := misfit(arrays, spec):
+        raise InputError(f"{path} is damaged: {problem}.")
+    if not intact:
+        raise InputError(
+            f"{path} is damaged: its tensors do not match its checksum. Put a good copy back. If you changed them on "
+            "purpose, remove sha256 from the JSON in its metadata."
+        )
+    return SavedModel(spec, ModelState.of(arrays), header.get("dataset")), server, header
+
+
+def misfit(arrays: Arrays, spec: ModelSpec) -> str | None:
+    """Why these are not the tensors of that network, with or without a bottleneck head. Allocates nothing."""
+    with torch.device("meta"):
+        network = make_network(spec)
+        tensors = network.state_dict()
+        if heads := sum(name.startswith(HEAD) for name in arrays):
+            tensors |= Head(network, LossConfig(layers="all" if heads > 2 else "last")).state_dict(prefix=HEAD)
+    shapes = {name: tuple(value.shape) for name, value in tensors.items()}
+    counters = {name for name in shapes if name.endswith(".num_batches_tracked")}
+    zeros = {name: np.broadcast_to((np.int64 if name in counters else np.float32)(0), shapes[name]) for name in shapes}
+    return mismatch(arrays, zeros)

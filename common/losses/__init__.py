@@ -1,0 +1,1 @@
+"""The losses, the bottleneck, and a network with its loss."""

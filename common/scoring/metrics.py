@@ -1,0 +1,69 @@
+"""How good predictions are: accuracy, negative log-likelihood, Brier score and calibration error."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.scoring.calibration import BINS, bin_of, curves
+from fedspike.common.scoring.energy import EnergyMeter
+from fedspike.common.snn.ensemble import Model, members_of
+from fedspike.common.snn.network import Network
+
+BATCH_ACTIVATIONS = 2**23
+SCORES = ("accuracy", "nll", "brier", "ece")
+
+
+def evaluate(network: Model, samples: Samples) -> dict[str, float]:
+    return scores(means_on(network, samples))
+
+
+def examine(network: Network, samples: Samples) -> tuple[dict[str, float], dict[str, Any]]:
+    """In one pass, the scores; and the energy, the curves, and each class's accuracy (None for an absent class)."""
+    network.watcher = meter = EnergyMeter(network)
+    try:
+        logits = logits_on(network, samples)
+    finally:
+        network.watcher = None
+    right, classes = logits.argmax(1).numpy() == samples.labels, range(len(network.classes))
+    by_class = [right[samples.labels == label].mean().item() if label in samples.labels else None for label in classes]
+    details = {"class_accuracy": by_class, "energy": meter.result(), **curves(logits, samples.labels)}
+    return scores(means(logits, samples.labels)), details
+
+
+def means_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> np.ndarray:
+    return means(logits_on(network, samples, check), samples.labels)
+
+
+def logits_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> Tensor:
+    """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
+    device, largest = next(network.parameters()).device, max(member.spec.activations for member in members_of(network))
+    size = max(4, BATCH_ACTIVATIONS // largest) * (1 if device.type == "cpu" else 16)
+    logits = []
+    with torch.no_grad():
+        for start in range(0, len(samples), size):
+            check()
+            logits.append(network(normalise(samples.images[start : start + size]).to(device)).cpu())
+    return torch.cat(logits)
+
+
+def means(logits: Tensor, labels: np.ndarray, bins: int = BINS) -> np.ndarray:
+    """Accuracy, NLL, Brier, and each bin's confidence less its accuracy, all as means over the samples.
+
+    So the weighted mean of several sets' results is exactly the result on their union.
+    Brier is a mean over classes, not a sum.
+    """
+    log_p = logits.double().log_softmax(1).numpy()
+    p, rows = np.exp(log_p), np.arange(len(labels))
+    confidence, right = p.max(1), p.argmax(1) == labels
+    gaps = np.bincount(bin_of(confidence, bins), confidence - right, minlength=bins) / len(labels)
+    p[rows, labels] -= 1
+    return np.array([right.mean(), -log_p[rows, labels].mean(), (p**2).mean(), *gaps])
+
+
+def scores(means: np.ndarray) -> dict[str, float]:
+    accuracy, nll, brier, *gaps = means.tolist()
+    return {"accuracy": accuracy, "nll": nll, "brier": brier, "ece": sum(map(abs, gaps))}

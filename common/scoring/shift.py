@@ -1,0 +1,38 @@
+"""Quality under shift: a model's scores on each corruption at each severity, and their means."""
+
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from fedspike.common.data.dataset import Samples
+from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from fedspike.common.scoring.metrics import SCORES, evaluate
+from fedspike.common.snn.ensemble import Model
+
+OWN = "fedspike's own corruptions"
+
+Shifted = tuple[str, int, Samples]  # a corruption, a severity, and the images
+
+
+def own_corruptions(
+    samples: Samples, names: Sequence[str] = tuple(CORRUPTIONS), severities: Sequence[int] = SEVERITIES
+) -> Iterator[Shifted]:
+    for name in names:
+        for severity in severities:
+            yield name, severity, Samples(corrupt(samples.images, name, severity), samples.labels)
+
+
+def under_shift(model: Model, sets: Iterable[Shifted], source: str) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = [
+        {"corruption": name, "severity": severity, "samples": len(samples), **evaluate(model, samples)}
+        for name, severity, samples in sets
+    ]
+    by_severity = [
+        {"severity": severity, **_mean([row for row in rows if row["severity"] == severity])}
+        for severity in sorted({row["severity"] for row in rows})
+    ]
+    return {"source": source, "mean": _mean(rows), "by_severity": by_severity, "results": rows}
+
+
+def _mean(rows: list[dict[str, Any]]) -> dict[str, float]:
+    return {score: statistics.fmean(row[score] for row in rows) for score in SCORES}

@@ -1,0 +1,40 @@
+"""What a simulated attacker does to its labels or its update. None of these adapts to the server's rule."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fedspike.common.config.schema import FaultsConfig
+from fedspike.common.data.dataset import Samples
+from fedspike.common.seeds import Draws
+from fedspike.common.stages.privacy import MEAN, VARIANCE
+from fedspike.common.tensors import Arrays, norm
+from fedspike.common.wire.update import Update
+
+
+def flip_labels(shard: Samples, classes: int) -> Samples:
+    return replace(shard, labels=classes - 1 - shard.labels)
+
+
+@np.errstate(all="ignore")
+def poison(faults: FaultsConfig, private: bool, update: Update, rng: Draws) -> Update:
+    strength, delta = np.float32(faults.strength), sorted(update.delta.items())
+    if faults.attack == "statistics":
+        return replace(update, statistics=_shifted(update.statistics, strength, private))
+    if faults.attack == "noise":
+        deviation = strength * np.float32(norm(update.delta) / math.sqrt(sum(array.size for _, array in delta)))
+        return replace(update, delta={n: deviation * rng.standard_normal(a.shape, np.float32) for n, a in delta})
+    factor = -strength if faults.attack == "sign-flip" else strength
+    return replace(update, delta={name: factor * array for name, array in delta})
+
+
+def _shifted(statistics: Arrays, strength: np.float32, private: bool) -> Arrays:
+    """Each mean moves by `strength` deviations, and each deviation grows by that factor."""
+    found = dict(statistics)
+    for name, array in statistics.items():
+        if name.endswith(MEAN):
+            found[name] = array + strength * (1 if private else np.sqrt(statistics[name.removesuffix(MEAN) + VARIANCE]))
+        elif name.endswith(VARIANCE):
+            found[name] = array + 2 * np.log(strength) if private else array * strength**2
+    return found

@@ -1,0 +1,123 @@
+"""A device's commands: join and doctor."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedspike.cli.arguments import EdgeWords, Plugins, Reading, absolute, reading, source_and_overrides
+from fedspike.cli.terminal import result, say, short, tell
+from fedspike.common import plugins
+from fedspike.common.data.catalogue import HUB_PREFIX
+from fedspike.common.errors import InputError
+
+Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
+DATA_HELP = "This device's own image folder, .zip, .csv, .npz or .parquet file."
+
+
+class Where(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class Engine(StrEnum):
+    auto = "auto"
+    reference = "reference"
+
+
+class Precision(StrEnum):
+    float32 = "float32"
+    mixed = "mixed"
+
+
+def join(
+    bundle: Annotated[Path, typer.Argument(help="This device's bundle, from `fedspike provision`.")],
+    data: Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the final model. Default: runs/DEVICE.")] = None,
+    server: Server = None,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to try a server that has not yet answered.")
+    ] = 120,
+    threads: Annotated[int, typer.Option(min=1, max=256, help="Threads to train with.")] = 1,
+    device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
+    engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
+    low_memory: Annotated[bool, typer.Option("--low-memory", help="Train slower, in less memory.")] = False,
+    precision: Annotated[Precision, typer.Option(help="mixed uses bfloat16 on a GPU.")] = Precision.float32,
+    seeded_noise: Annotated[
+        bool,
+        typer.Option("--seeded-noise", help="For trials: draw update noise from the seed, which the server knows."),
+    ] = False,
+    alive_file: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Touched while joined, for health checks.")
+    ] = None,
+    plugin: Plugins = None,
+    epsilon: Annotated[
+        float | None, typer.Option(help="This device's own privacy budget, over all runs. Its ledger keeps it.")
+    ] = None,
+    delta: Annotated[float | None, typer.Option(help="The δ of that budget. Default: 1e-5.")] = None,
+    ledger: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: ~/.local/state/fedspike/ledger.json.")
+    ] = None,
+    keys: Reading = None,
+) -> None:
+    """Train on this device's data in a federation, until its run ends."""
+    from fedspike.common.formats.credentials import read_bundle
+
+    credentials = read_bundle(bundle)
+    address, folder = credentials.address(server), absolute(out or Path("runs", credentials.name))
+    source = str(data) if str(data).startswith((plugins.DATA_PREFIX, HUB_PREFIX)) else str(absolute(data))
+    if os.path.isabs(source) and not os.path.exists(source):
+        raise InputError(f"--data: there is no folder or file at {data}.")
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"The final model could not be written to {folder}. Choose another --out.")
+    from fedspike.client.device import Device
+    from fedspike.client.flower.connection import Connection
+    from fedspike.client.flower.node import Node
+    from fedspike.client.ledger import Ledger, default_path
+    from fedspike.common.hardware import Hardware, describe_hardware
+
+    budget, asked = None, (epsilon, delta, ledger) != (None, None, None)
+    if asked and seeded_noise:
+        raise InputError("--seeded-noise lets the server remove the noise, so it cannot go with a privacy budget.")
+    if asked or (os.path.lexists(default_path()) and not seeded_noise):
+        budget = Ledger.open(absolute(ledger or default_path()), epsilon, delta)
+        say(f"This device's budget: {budget.balance()}. Its ledger is {short(budget.path)}")
+    plugins.load(plugin or ())
+    hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
+    say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
+    if seeded_noise:
+        say("The update noise is seeded, so the server can remove it.")
+    try:
+        with reading(keys) as settings:
+            site = Device(source, folder, hardware, seeded_noise, tell, budget, settings)
+            model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+    except KeyboardInterrupt:
+        say("Stopped.")
+        os._exit(130)  # a normal exit would wait for the threads of a stalled transfer
+    result(f"The run has ended. Its model is in {short(model)}")
+
+
+def doctor(
+    words: EdgeWords = None,
+    bundle: Annotated[Path | None, typer.Option(metavar="FILE", help="Also check the way to its server.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help=DATA_HELP)] = None,
+    server: Server = None,
+) -> None:
+    """Check that this device can take part, and estimate a round's time."""
+    from fedspike.client.doctor import examine
+    from fedspike.common.config.loading import load_config
+
+    if words and words[0].endswith(".json") and not bundle:
+        raise InputError(f"Name the bundle with --bundle {words[0]}.")
+    source, overrides = source_and_overrides(words, "edge")
+    failed = False
+    for finding in examine(load_config(source, overrides), bundle, server, str(absolute(data)) if data else None):
+        result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
+        failed |= not finding.good
+    if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:
+        result(f"Give {' and '.join(skipped)} to check more.")
+    raise typer.Exit(int(failed))

@@ -1,0 +1,135 @@
+"""`fedspike evaluate`, `predict` and `import-fedsnn`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedspike.cli.arguments import Json, Plugins, Reading, reading
+from fedspike.cli.terminal import command, result, tell
+from fedspike.common.errors import InputError, RunError
+
+SHOWN = ("accuracy", "accuracy", ".1%"), ("nll", "NLL", ".3f"), ("brier", "Brier", ".4f"), ("ece", "ECE", ".3f")
+
+ModelPath = Annotated[Path, typer.Argument(metavar="RUN|MODEL", help="A run folder or a model file.")]
+Others = Annotated[
+    list[Path] | None, typer.Option("--with", metavar="RUN|MODEL", help="A further member of an ensemble. Repeatable.")
+]
+Passes = Annotated[int | None, typer.Option(min=1, max=1000, help="MC-dropout: average so many passes.")]
+
+
+def evaluate(
+    model: ModelPath,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="An image folder, a .csv or .npz file, CIFAR-10-C or a known name. Default: the run's test set.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    plugin: Plugins = None,
+    corrupt: Annotated[
+        list[str] | None, typer.Option(metavar="all|NAME,...", help="Also score under these corruptions.")
+    ] = None,
+    severity: Annotated[
+        list[int] | None, typer.Option(min=1, max=5, help="Only this severity. Repeatable. Default: all five.")
+    ] = None,
+    samples: Annotated[int | None, typer.Option(min=1, help="Use only so many images, evenly spaced.")] = None,
+    others: Others = None,
+    passes: Passes = None,
+    keys: Reading = None,
+) -> None:
+    """Score a model on a test set, clean or corrupted."""
+    from fedspike.common import plugins
+    from fedspike.server.scoring.saved_model import Choice, score_saved
+
+    plugins.load(plugin or ())
+    paths = [path.expanduser() for path in (model, *(others or ()))]
+    with reading(keys) as settings:
+        scores = score_saved(paths, Choice(data, corrupt or (), severity or (), samples, settings), passes, tell)
+    if as_json:
+        print(json.dumps(scores))
+        return
+    cost = f", in {scores['passes']} passes each" if "passes" in scores else ""
+    result(f"Accuracy {scores['accuracy']:.2%} on {scores['samples']:,} images{cost}")
+    result(f"NLL {scores['nll']:.4f}, Brier {scores['brier']:.4f}, ECE {scores['ece']:.4f}")
+    if "shift" in scores:
+        _print_shift(scores["shift"])
+
+
+def _print_shift(shift: dict[str, Any]) -> None:
+    rows: dict[str, list[float]] = {}
+    for row in shift["results"]:
+        rows.setdefault(row["corruption"], []).append(row["accuracy"])
+    lines = [("severity", [str(row["severity"]) for row in shift["by_severity"]])]
+    lines += [(name, [f"{value:.1%}" for value in values]) for name, values in rows.items()]
+    for score, name, form in SHOWN:
+        lines.append((f"mean {name}", [format(row[score], form) for row in shift["by_severity"]]))
+    result(f"\nAccuracy under shift: {shift['source']}")
+    width = max(len(name) for name, _ in lines)
+    for name, cells in lines:
+        result(name.ljust(width) + "".join(cell.rjust(9) for cell in cells))
+
+
+def predict(
+    model: ModelPath,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    threshold: Annotated[float, typer.Option(help="Abstain below this confidence, from 0 to 1.")] = 0,
+    as_json: Json = False,
+    others: Others = None,
+    passes: Passes = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="For other draws than the model's own.")] = None,
+    plugin: Plugins = None,
+    keys: Reading = None,
+) -> None:
+    """Label images, and say how sure the model is."""
+    from fedspike.common import plugins
+    from fedspike.common.config.checking import reading_config
+    from fedspike.common.config.schema import DataConfig
+    from fedspike.common.formats.model_file import open_models
+    from fedspike.common.scoring import prediction
+
+    plugins.load(plugin or ())
+    opened = open_models([model, *(others or ())], passes=passes, seed=seed)
+    with reading(keys) as settings:
+        found = list(prediction.predict(opened, images, threshold, tell, reading_config(DataConfig(), settings)))
+    if as_json:
+        print(json.dumps(found))
+        return
+    labels = [f"unsure ({row['best_guess']}?)" if row["abstained"] else row["label"] for row in found]
+    width = max(map(len, ["label", *labels]))
+    result(f"{'label':<{width}}  confidence  entropy  disagreement  file")
+    for label, row in zip(labels, found, strict=True):
+        numbers = "{confidence:>10.1%}  {entropy:>7.3f}  {disagreement:>12.3f}  {file}".format_map(row)
+        result(f"{label:<{width}}  {numbers}".replace("\n", "\\n"))
+
+
+def import_fedsnn(
+    checkpoint: Annotated[Path, typer.Argument(help="The state dict that FedSNN saved for its VGG9-BNTT.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    leak: Annotated[float, typer.Option(min=0, max=1, help="The leak that it was trained with.")] = 0.95,
+    image_size: Annotated[
+        int | None, typer.Option(min=1, help="The images' side, if it is not a multiple of 8.")
+    ] = None,
+) -> None:
+    """Turn a FedSNN checkpoint into a fedspike model file."""
+    out = out.expanduser()
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists already. Choose another --out.")
+    from fedspike.common.formats.fedsnn import read_fedsnn
+    from fedspike.common.formats.model_file import write_model
+
+    model = read_fedsnn(checkpoint.expanduser(), leak, image_size)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_model(out, model)
+    except OSError as error:
+        raise RunError(f"Cannot write {out}: {error.strerror}.") from None
+    spec = model.spec
+    shape = "×".join(map(str, spec.image_shape))
+    result(f"Wrote {out}: T={spec.architecture.timesteps}, {len(spec.classes)} classes, images of {shape}.")
+    dataset = {10: "cifar10", 100: "cifar100"}.get(len(spec.classes), "PATH")
+    result(f"To score it: {command('evaluate', str(out), '--data', dataset)}")

@@ -1,0 +1,127 @@
+"""The server's commands for a real federation: provision, partition, serve and testbed."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedspike.cli.arguments import EdgeWords, absolute, source_and_overrides
+from fedspike.cli.terminal import command, result, say, short, tell
+from fedspike.common.errors import InputError
+
+Credentials = Annotated[Path, typer.Option(metavar="DIR", help="The federation's credentials folder.")]
+DEFAULT_CREDENTIALS = Path("credentials")
+
+
+def provision(
+    credentials: Credentials = DEFAULT_CREDENTIALS,
+    host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST[:PORT]", help="An address at which devices reach this server. May be repeated."),
+    ] = None,
+    devices: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Make device-1 to device-N.")] = 0,
+    add: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Add a device of this name.")] = None,
+    revoke: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Revoke a device's key.")] = None,
+) -> None:
+    """Make or change a federation's credentials, and list its devices."""
+    from fedspike.common.formats.credentials import Address
+    from fedspike.server.credentials import provisioning
+    from fedspike.server.credentials.certificate_check import check_certificates
+
+    folder = absolute(credentials)
+    roster, new = provisioning.provision(folder, host or [], devices, add or [], revoke or [])
+    result(f"Server: {Address(roster.hosts[0], roster.port)}, with a certificate for {', '.join(roster.hosts)}")
+    for entry in roster.devices:
+        state = "revoked" if entry.revoked else short(provisioning.bundle_path(folder, entry.name))
+        result(f"  client {entry.client:<4}{entry.name:<16} {state}{'  (new)' * (entry in new)}")
+    for warning in check_certificates(folder):
+        say(warning)
+    if new:
+        option = [] if credentials == DEFAULT_CREDENTIALS else ["--credentials", short(folder)]
+        count = len(roster.active)
+        size = [] if count == 3 else [f"federation.clients={count}", f"federation.per_round={count}"]
+        result("\nEach bundle holds a private key: copy it to its own device only. Then run")
+        result(f"  on the server  {command('serve', 'edge', *size, *option)}")
+        result(f"  on a device    fedspike join {new[0].name}.json --data FOLDER")
+
+
+def partition(
+    words: EdgeWords = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards.")] = Path("shards"),
+) -> None:
+    """Cut a dataset into one shard for each device, for trials."""
+    from fedspike.common.config.loading import load_config
+
+    config, folder = load_config(*source_and_overrides(words, "edge")), absolute(out)
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
+    from fedspike.common.data.partition import assign_owners
+    from fedspike.common.data.sources import load_dataset
+    from fedspike.sim.testbed.shards import TEST_FILE, write_npz, write_shards
+
+    data = load_dataset(config.data, tell)
+    for path, shard in write_shards(data, assign_owners(data.train.labels, config, data.train.owners), folder).items():
+        result(f"{short(path)}: {len(shard):,} images of {len(set(shard.labels.tolist()))} classes")
+    write_npz(folder / TEST_FILE, "test", data.test, data.classes)
+    result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test images, for the server's data.source")
+
+
+def serve(
+    words: EdgeWords = None,
+    credentials: Credentials = DEFAULT_CREDENTIALS,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; a run in it goes on. Default: runs/NAME-served.")
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST[:PORT]", help="Default: every interface, at the provisioned port.")
+    ] = None,
+) -> None:
+    """Run the server of a real federation."""
+    from fedspike.cli.progress import watch
+    from fedspike.common.config.loading import load_config
+
+    source, overrides = source_and_overrides(words, "edge")
+    config, folder = load_config(source, overrides), absolute(out or Path("runs", f"{Path(source).stem}-served"))
+    from fedspike.server.flower import serving
+
+    watch(
+        lambda view: serving.serve(config, absolute(credentials), folder, listen, view),
+        way_on=lambda folder: command(*sys.argv[1:]),
+    )
+
+
+def testbed(
+    words: EdgeWords = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")] = None,
+) -> None:
+    """Run a real server and real nodes on this machine, over TLS."""
+    from fedspike.cli.progress import watch
+    from fedspike.common.config.loading import load_config
+    from fedspike.sim.job import NewRun
+
+    source, overrides = source_and_overrides(words, "edge")
+    config = load_config(source, overrides)
+    from fedspike.sim.testbed import processes
+
+    job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
+    watch(lambda view: processes.run_testbed(job, view), way_on=lambda folder: command("resume", folder))
+
+
+def prepare_volumes(
+    root: Path, host: str, clients: int, overrides: Annotated[list[str] | None, typer.Argument()] = None
+) -> None:
+    """The first step of docker-compose.yml. Not public."""
+    from fedspike.common.config.loading import load_config, read_overrides, with_settings
+    from fedspike.sim.testbed.volumes import fill_volumes
+
+    settings = {"federation.per_round": clients} | read_overrides(overrides or []) | {"federation.clients": clients}
+    fill_volumes(with_settings(load_config("edge"), settings), root, host, tell)
+
+
+def claim_device(unclaimed: Path, own: Path) -> None:
+    """The first step of a device in docker-compose.yml. Not public."""
+    from fedspike.sim.testbed.claims import claim
+
+    claim(unclaimed, own)

@@ -1,0 +1,1 @@
+"""The nodes that a Strategy talks to, simulated or real."""

@@ -1,0 +1,140 @@
+"""Real devices as the Strategy's fleet. They come and go, so a round has a deadline and a quorum."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedspike.common.config.combinations import least_updates
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import some
+from fedspike.common.events import Devices, Note
+from fedspike.common.wire.protocol import FINISH, OVER_BUDGET
+from fedspike.server.fleet.membership import Member, Membership
+from fedspike.server.fleet.messaging import to_node, to_wire
+from fedspike.server.fleet.simulated import Fleet, Progress
+from fedspike.server.flower.link_grid import failure
+from fedspike.server.round import Terms
+from fedspike.server.state import ServerState
+
+POLL_SECONDS = 0.05
+ATTEMPTS = 5
+CAP_TIMES_MEDIAN = 10
+BUSY = {"train": "training", "evaluate": "evaluating", FINISH: "saving"}
+
+
+class DeviceFleet(Fleet):
+    def __init__(
+        self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called while the fleet waits, and may raise to stop the run."""
+        self.membership, self.network, self.hold_out, self.check = membership, config.network, hold_out, check
+        self.observe = membership.observe
+        self.wait_for = config.network.wait_for or config.federation.clients
+        self.quorum = config.network.quorum or max(
+            math.ceil(min(config.federation.per_round, self.wait_for) / 2), least_updates(config)
+        )
+        self._started = time.monotonic()
+        self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
+        self._shown: dict[str, str] = {}
+
+    def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
+        """Those online and idle. A restarted server first gives its devices network.silence to come back."""
+        told = 0
+        while True:
+            self._look()
+            online = {c: m for c, m in self.membership.with_status("online").items() if not m.out_of_budget}
+            all_back = len(self.membership.samples) >= self.wait_for
+            settled = rounds_done and (all_back or time.monotonic() - self._started > self.network.silence)
+            needed = self.quorum if settled else max(self.wait_for, self.quorum)
+            if len(online) >= needed:
+                return {client: member.presence.node for client, member in online.items()}
+            if needed != told:
+                told = needed
+                key = self._quorum_key if settled else "network.wait_for"
+                budget = " with privacy budget left" * any(m.out_of_budget for m in self.membership.members.values())
+                self.observe(Note(f"Waiting until {needed} of the devices are online{budget} ({key})."))
+            time.sleep(POLL_SECONDS)
+
+    def terms(self) -> Terms:
+        claims = self.membership.samples.values()
+        cap = self.network.max_samples or CAP_TIMES_MEDIAN * statistics.median_low(claims or [1])
+        return Terms(
+            self.quorum, cap, self.network.deadline, ATTEMPTS, self.hold_out, self.membership.names().__getitem__
+        )
+
+    def exchange(
+        self, grid: Grid, messages: list[Message], progress: Progress = lambda count, of: None
+    ) -> list[Message]:
+        """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
+        link, members = self.membership.grid, self.membership.members
+        by_node = {member.presence.node: member for member in members.values()}
+        pending: dict[str, tuple[Member, Message]] = {}
+        for message in messages:
+            member = by_node[message.metadata.dst_node_id]
+            member.status = BUSY[message.metadata.message_type]
+            pending[self.membership.send(member, message)] = member, message
+        deadline, replies = time.monotonic() + self.network.deadline, []
+        while pending:
+            self._show()
+            time.sleep(POLL_SECONDS)
+            self.check()
+            self.membership.update()
+            for reply in link.pull_messages(list(pending)):
+                member, message = pending.pop(reply.metadata.reply_to_message_id)
+                member.status = "online"
+                if reply.has_error() and OVER_BUDGET in (reply.error.reason or ""):
+                    member.out_of_budget = True
+                if message.metadata.message_type == FINISH and not reply.has_error():
+                    self.membership.done.add(member.presence.entry.client)
+                replies.append(reply)
+                progress(len(replies), len(messages))
+            for sent_id, (member, message) in list(pending.items()):
+                if members.get(member.presence.entry.client) is not member:
+                    reason = "it left, fell silent or restarted"
+                elif time.monotonic() > deadline:
+                    reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
+                    member.status, member.late_since = "late", time.monotonic()
+                else:
+                    continue
+                del pending[sent_id]
+                link.forget(sent_id)
+                replies.append(failure(message, reason))
+        self._show()
+        return replies
+
+    def hand_out(self, state: ServerState) -> None:
+        """Give the final model to each device. Those that took part and are away get network.linger to return."""
+        membership = self.membership
+        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.for_the_wire()}
+        took_part = {client for record in state.history for client in record["clients"] or ()}
+        deadline = None
+        while True:
+            self._look()
+            online = [
+                member for client, member in membership.with_status("online").items() if client not in membership.done
+            ]
+            self.exchange(membership.grid, [to_node(member.presence.node, FINISH, config, arrays) for member in online])
+            expected = {*took_part, *membership.samples, *membership.with_status("joining")} - membership.done
+            missing = some((entry.name for entry in membership.allowed() if entry.client in expected), 10)
+            if missing and deadline is None:
+                deadline = time.monotonic() + self.network.linger
+                self.observe(Note(f"Waiting up to {self.network.linger:g} s to give the final model to: {missing}."))
+            if not missing or time.monotonic() > (deadline or 0):
+                break
+            time.sleep(POLL_SECONDS)
+        rest = f" Not reached: {missing}. The same command gives it to them once they are back." if missing else ""
+        self.observe(Note(f"{len(membership.done)} of the devices got the final model.{rest}"))
+
+    def _look(self) -> None:
+        self.check()
+        self.membership.update()
+        self._show()
+
+    def _show(self) -> None:
+        if (statuses := self.membership.statuses()) != self._shown:
+            self._shown = statuses
+            self.observe(Devices(statuses))

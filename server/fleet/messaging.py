@@ -1,0 +1,60 @@
+"""Packing Flower messages, and unpacking their replies."""
+
+import secrets
+from typing import Any, cast
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+
+from fedspike.common.tensors import Arrays, pack, unpack
+from fedspike.common.wire.protocol import COMPRESSED, PACKED
+from fedspike.common.wire.update import Reply, Unreadable, Update
+
+NO_EXPIRY = 10 * 365 * 86400.0  # Flower's default of 12 hours is shorter than a paper-size round can be
+
+
+def to_node(node: int, kind: str, config: dict[str, Any], arrays: ArrayRecord | None = None) -> Message:
+    content = RecordDict({"config": ConfigRecord(config)} | ({} if arrays is None else {"arrays": arrays}))
+    # Flower lets any node that knows a message's id read or delete it. A random group id makes that unguessable.
+    return Message(content, node, kind, ttl=NO_EXPIRY, group_id=secrets.token_hex(16))
+
+
+def to_wire(arrays: Arrays) -> ArrayRecord:
+    packed = pack(arrays)
+    return ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
+
+
+def to_record(arrays: Arrays) -> ArrayRecord:
+    """By name, as Flower's hooks and results hold a model."""
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def from_record(record: ArrayRecord) -> Arrays:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+def to_reply(message: Message, client: int) -> Reply:
+    if message.has_error():
+        return Unreadable(client, cause(message.error.reason or "").rstrip("."))
+    try:
+        parts, metrics = message.content.array_records, dict(message.content.metric_records["metrics"])
+        samples = cast(int, metrics.pop("num-examples"))
+        numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
+        if COMPRESSED in parts:
+            return Update(client, {}, {}, samples, numbers, parts[COMPRESSED][PACKED].data)
+        delta, statistics = (unpack(parts[part][PACKED].data) for part in ("delta", "statistics"))
+        return Update(client, delta, statistics, samples, numbers)
+    except KeyError as error:
+        return Unreadable(client, f"its reply has no {error.args[0]}")
+    except Exception as error:  # no reply, however it is broken, may stop the server
+        return Unreadable(client, f"its reply cannot be decoded ({str(error)[:100]})")
+
+
+def cause(reason: str) -> str:
+    """One line from what Flower sends, which in a simulation is "<class 'Kind'>:<'a whole traceback'>"."""
+    kind, wrapped, text = reason.partition(":<'")
+    lines = (text.removesuffix("'>") if wrapped else reason).strip().splitlines() or ["no reason given"]
+    if wrapped and "ray.exceptions.OutOfMemoryError" in kind:
+        return "Ray killed a worker because memory ran out. Use fewer --workers."
+    if wrapped and "ray.exceptions.Actor" in kind:
+        return f"a Ray worker died and could not be replaced: {lines[-1].strip()[:300]}"
+    return lines[-1].rpartition("Message: ")[2].strip()[:300]

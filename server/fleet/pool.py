@@ -1,0 +1,53 @@
+"""A simulation's clients on a few Flower nodes, each of which plays whichever client it is told to.
+
+Flower polls every node ten times a second and holds every reply until it is fetched. So there are only
+enough nodes to keep the workers busy, and a round's memory and overhead depend on neither K nor P.
+"""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedspike.common.errors import RunError
+from fedspike.server.fleet.simulated import POLL_SECONDS, Progress, SimulatedFleet
+
+NODES_A_WORKER = 3
+
+
+class PooledFleet(SimulatedFleet):
+    def __init__(self, clients: int, nodes: int | None) -> None:
+        """Without a number of nodes, it takes as many as the simulation has."""
+        super().__init__(nodes or 0, timeout=None)
+        self._everyone = range(clients)
+
+    def _expect(self, nodes: int | None) -> None:
+        if not (self.clients or nodes):
+            raise RunError("This Flower App runs simulations. For real devices, use `fedspike serve`.")
+        self.clients = self.clients or nodes or 0
+
+    def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
+        return self.seats(list(self._everyone), super().available(grid, rounds_done))
+
+    def seats(self, cohort: list[int], node_of: dict[int, int]) -> dict[int, int]:
+        """Flower hands out messages in the order of its nodes, so the cohort's order is kept."""
+        return dict(zip(cohort, itertools.cycle(self._node_of.values())))
+
+    def replies(self, grid: Grid, messages: list[Message], progress: Progress) -> Iterator[Message]:
+        """In the messages' order. A node gets its next message once its last reply has been used."""
+        waiting, pending = iter(messages), set()
+        order: list[str] = []
+        arrived: dict[str, Message] = {}
+        for done in range(len(messages)):
+            sent = self._push(grid, list(itertools.islice(waiting, self.clients - len(order))))
+            order += sent
+            pending.update(sent)
+            while order[0] not in arrived:
+                for reply in self._pull(grid, pending):
+                    arrived[reply.metadata.reply_to_message_id] = reply
+                    progress(done + len(arrived), len(messages))
+                if order[0] not in arrived:
+                    time.sleep(POLL_SECONDS)
+            yield arrived.pop(order.pop(0))

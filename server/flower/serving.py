@@ -1,0 +1,70 @@
+"""Running a server for real devices: the same Strategy and ServerApp as in a simulation, on a SuperLink."""
+
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, RecordDict
+from flwr.common.constant import SUPERLINK_NODE_ID
+
+from fedspike.common.config.checking import flatten
+from fedspike.common.config.schema import Config
+from fedspike.common.errors import InputError
+from fedspike.common.events import Note, Observer
+from fedspike.common.formats.credentials import Address
+from fedspike.common.wire.protocol import PRIVATE_PROTOCOL
+from fedspike.server.app import server_app
+from fedspike.server.credentials.certificate_check import check_certificates
+from fedspike.server.credentials.roster import read_roster
+from fedspike.server.fleet.devices import DeviceFleet
+from fedspike.server.fleet.membership import Membership
+from fedspike.server.flower.superlink import listen, superlink
+from fedspike.server.round import Server
+from fedspike.server.run.opening import holds_run, resume_run, start_run
+from fedspike.server.scoring.on_devices import DeviceEvaluator
+from fedspike.server.strategy import SDFILStrategy
+
+
+def serve(config: Config, credentials: Path, out: Path, where: str | None, observe: Observer) -> dict[str, Any]:
+    """Start the run in `out`, or go on with it if it is there. Returns its summary."""
+    roster = read_roster(credentials)
+    wanted = max(config.network.wait_for or config.federation.clients, config.network.quorum or 1)
+    if len(roster.active) < wanted and not holds_run(out):
+        raise InputError(
+            f"Round 1 would wait for {wanted} devices, but {credentials} has {len(roster.active)}. Add some with "
+            "`fedspike provision`, or lower federation.clients or network.wait_for."
+        )
+    address = Address.parse(where, roster.port, "--listen") if where else Address("::", roster.port)
+    for warning in check_certificates(credentials):
+        observe(Note(warning))
+    with listen(address) as listener:
+        if holds_run(out):
+            server, _ = resume_run(out, flatten(config), observe, served=True)
+        else:
+            server, _ = start_run(config, out, observe, served=True)
+        observe(
+            Note(f"Listening on port {address.port}. The bundles point at {Address(roster.hosts[0], roster.port)}.")
+        )
+        return run_server(server, listener, credentials)
+
+
+def run_server(
+    server: Server, listener: socket.socket, credentials: Path, check: Callable[[], None] = lambda: None
+) -> dict[str, Any]:
+    state, hold_out = server.state, not server.evaluator.test
+    config = state.config
+    # Room for an update and for pieces that are sent again over a bad link, and no more.
+    max_upload = 2**23 + 3 * sum(array.nbytes for array in state.model.arrays.values())
+    with superlink(listener, credentials, max_upload) as (grid, gate):
+        greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size, "hold-out": hold_out}
+        greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL} if state.spending else {}
+        fleet = DeviceFleet(
+            Membership(grid, gate, greeting, config.network.silence, server.observe), config, hold_out, check
+        )
+        if hold_out:
+            server.evaluator = DeviceEvaluator(server.evaluator, fleet)
+        strategy = SDFILStrategy(server, fleet)
+        server_app(strategy)(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
+        fleet.hand_out(server.state)
+    return strategy.run_summary

@@ -1,0 +1,1 @@
+"""What differs between a plain, a centralised and a private run. The round asks its regime."""

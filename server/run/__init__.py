@@ -1,0 +1,1 @@
+"""A run's life on the disk: opening, resuming, its folder, and reading it back."""

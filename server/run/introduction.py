@@ -1,0 +1,70 @@
+"""The lines with which a run introduces itself."""
+
+from collections.abc import Iterator
+
+from fedspike.common.config.schema import PREDICTIONS, Config
+from fedspike.common.data.census import census, remarks
+from fedspike.common.data.dataset import Dataset
+from fedspike.common.losses.learner import HEAD
+from fedspike.server.aggregation.settling import objection
+from fedspike.server.regimes import private
+from fedspike.server.schedule.tasks import attack_of
+from fedspike.server.scoring.evaluator import Evaluator
+from fedspike.server.state import ServerState
+
+SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try loss.error=ce, or aot-quickstart's Adam."
+
+
+def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list[str]:
+    config, spec = state.config, state.spec
+    held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
+    dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
+    splits = {"dirichlet": dirichlet, "iid": "IID", "owner": "one for each owner"}
+    split = splits.get(config.partition.scheme, f"{config.partition.classes_per_client} classes each")
+    noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
+    if state.spending:
+        noise = "privacy noise" + " in place of noise.strength" * bool(config.noise.strength)
+    training = "" if state.train_samples is None else f"{state.train_samples:,} "
+    steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
+    parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
+    data = f"{config.data.source}, {training}training{held} and {len(evaluator.test):,} test images"
+    if state.served:
+        split = "each on its own data"
+        data = (
+            f"{config.data.source}, {len(evaluator.test):,} test images"
+            if evaluator.test
+            else "all on the devices, images"
+        )
+    clients = config.federation.clients
+    federation = f"{clients:,} client{'s' * (clients > 1)}, {config.federation.per_round:,} a round"
+    return [
+        f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
+        *remarks(census(dataset)),
+        f"Centralised, on as many samples as {federation} would train on, {config.loss.name} loss"
+        if config.federation.centralised
+        else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
+        f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
+        *_protections(state),
+        *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
+    ]
+
+
+def _mse_with_sgd(config: Config) -> bool:
+    return config.loss.name in PREDICTIONS and config.loss.error == "mse" and config.train.optimiser == "sgd"
+
+
+def _protections(state: ServerState) -> Iterator[str]:
+    config, faults = state.config, state.config.faults
+    if state.spending:
+        privacy = config.privacy
+        yield (
+            f"Privacy: ε {privacy.epsilon:g} at δ {privacy.delta:g}, noise added by the {privacy.noise_by}, "
+            f"multiplier {state.spending.multiplier:.3g}. {private.for_summary(state)['privacy_note']}"
+        )
+    if config.evaluation.settle_samples and (why := objection(config)):
+        yield f"evaluation.settle_samples is left aside: {why}."
+    if attack := attack_of(config):
+        count = len(attack.attackers(config.seed))
+        yield f"Attack: {faults.attack}, by {count:,} of the clients, against {config.aggregation.rule}"
+    elif faults.attack or faults.attackers:
+        yield "No client attacks: that takes both faults.attack and faults.attackers."

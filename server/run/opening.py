@@ -1,0 +1,207 @@
+"""From a config to a server at round 0, or from a run folder to one at its last finished round.
+
+Everything that can be refused is refused here, before any training and before anything is written.
+"""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedspike.common import machine, plugins
+from fedspike.common.config.checking import load_plugins
+from fedspike.common.config.loading import load_config
+from fedspike.common.config.parsing import Settings
+from fedspike.common.config.schema import Config
+from fedspike.common.data.census import examples
+from fedspike.common.data.dataset import Dataset, normalise
+from fedspike.common.data.partition import VALIDATION, assign_owners
+from fedspike.common.data.sources import load_dataset, load_server_data
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.events import Note, Observer, Started
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, read_model
+from fedspike.common.hardware import Hardware, describe_hardware
+from fedspike.common.losses.learner import Learner
+from fedspike.common.seeds import derive_seed
+from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.initial import initialise
+from fedspike.common.snn.spec import ModelSpec, architecture_of
+from fedspike.common.tensors import ModelState
+from fedspike.server.regimes import private
+from fedspike.server.round import Server
+from fedspike.server.run import tensorboard
+from fedspike.server.run.folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
+from fedspike.server.run.introduction import describe
+from fedspike.server.run.resume_rules import edited_settings, resumed_config
+from fedspike.server.scoring.evaluator import Evaluator
+from fedspike.server.state import ServerState, read_checkpoint
+
+
+def start_run(
+    config: Config, out: Path, observe: Observer, numbered: bool = False, served: bool = False
+) -> tuple[Server, Dataset]:
+    """With `served`, devices hold the training data, and the server at most a test set."""
+    if not numbered:
+        refuse_if_taken(out)
+    load_plugins(config)
+    data = load_run_data(config, served, observe)
+    state = first_state(config, data, observe)
+    return _server(state, data, RunFolder.create(out, state, numbered), observe), data
+
+
+def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[Server, Dataset]:
+    if not holds_run(path):
+        raise InputError(f"{path} is not a run folder: it has no {CONFIG_FILE} and no {CHECKPOINT_FILE}.")
+    folder = RunFolder(path)
+    try:
+        state, data = _stored_state(path, changes, served, observe)
+        folder.save_all(state)
+    except BaseException:
+        folder.close()
+        raise
+    return _server(state, data, folder, observe), data
+
+
+def holds_run(path: Path) -> bool:
+    return os.path.isfile(path / CONFIG_FILE) or os.path.isfile(path / CHECKPOINT_FILE)
+
+
+def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[str, ...] = ()) -> Dataset:
+    if served and config.data.validation:
+        raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
+    if served and config.federation.centralised:
+        raise InputError("federation.centralised needs all the data in one place. Use `fedspike run`.")
+    if served and config.privacy.epsilon and config.data.source is None:
+        raise InputError(
+            "A private run withholds the devices' scores, so its server needs a test set of its own. Set data.source."
+        )
+    data = (load_server_data if served else load_dataset)(config.data, observe, known)
+    if config.evaluation.temperature and not (config.data.validation or data.validation):
+        way = "Give the server's data a val folder, or x_val and y_val" if served else "Set data.validation, say to 0.1"
+        raise InputError(f"evaluation.temperature is fitted on held-out data, and this run has none. {way}.")
+    if config.evaluation.shift_samples and not data.test:
+        observe(Note("evaluation.shift_samples is left aside: this server has no test set to corrupt."))
+    return data
+
+
+def stored_data(state: ServerState, config: Config, observe: Observer) -> Dataset:
+    """A run that has begun keeps its classes, so none of them is doubted again."""
+    return load_run_data(config, state.served, observe, state.spec.classes)
+
+
+def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
+    spec = ModelSpec(
+        architecture=architecture_of(config),
+        image_shape=data.image_shape,
+        classes=data.classes,
+        seed=config.seed,
+        pixels=config.data.rules,
+    )
+    owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
+    state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
+    check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
+    state = replace(state, model=first_model(config, spec, observe), spending=private.first_spending(config))
+    _try_own_code(state, data)
+    return state
+
+
+def _try_own_code(state: ServerState, data: Dataset) -> None:
+    """One small batch through a user's model and loss, so that a fault in them stops the run before it begins."""
+    config = state.config
+    if plugins.find("model", config.model.name) or plugins.find("loss", config.loss.name):
+        images = np.resize((data.train or data.test).images[:2], (2, *data.image_shape))
+        who = f"The model {config.model.name} with the loss {config.loss.name}"
+        packed = f"{who}, on the fast engine (where a layer's output is a tensor only after fedspike.nn.dense),"
+        for engine, blame in [("reference", who), (config.model.engine, packed)]:
+            with plugins.blamed(blame, InputError):
+                learner = Learner(state.spec, config.loss, engine)
+                learner.restore(state.model)
+                learner(normalise(images), torch.arange(2), torch.Generator()).total.backward()
+
+
+def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
+    if config.runtime.tensorboard:
+        tensorboard.check_installed()
+    if choose_device(config.runtime.device).type == "cpu":
+        machine.check_fits(spec, batch_size, config.model.wanted_engine, config.runtime.low_memory)
+
+
+def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
+    learner = Learner(spec, config.loss)
+    initialise(learner.network, config.model, torch.Generator().manual_seed(derive_seed(config.seed, "init")))
+    fresh = learner.export()
+    if config.model.init is None:
+        return fresh
+    try:
+        saved = read_model(config.model.init)
+    except InputError as error:
+        raise InputError(f"model.init: {error}") from None
+    _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
+    arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
+    return ModelState.of({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
+
+
+def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
+    if len(saved.classes) != len(wanted.classes):
+        raise InputError(f"{origin} has {len(saved.classes)} classes, but the data has {len(wanted.classes)}.")
+    if saved.image_shape != wanted.image_shape:
+        raise InputError(
+            f"{origin} takes images of shape {saved.image_shape}, but the data's are {wanted.image_shape}. "
+            f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
+        )
+    theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
+    differing = [key for key in ours if key not in ("surrogate_height", "prediction") and theirs[key] != ours[key]]
+    settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
+    if {"name", "width", "timesteps", "shift"}.intersection(differing):
+        raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
+    if differing:
+        observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))
+    if saved.classes != wanted.classes and not all(name.isdecimal() for name in saved.classes):
+        observe(Note(f"{origin} has other class names than the data. Its outputs are taken in their order."))
+
+
+def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer) -> tuple[ServerState, Dataset]:
+    if not (path / CHECKPOINT_FILE).exists():
+        if (path / METRICS_FILE).exists():
+            raise InputError(
+                f"{path} has no {CHECKPOINT_FILE}. To train its model further, start a run with model.init={path}."
+            )
+        stored = load_config(path / CONFIG_FILE)  # stopped while the folder was being made
+        config = resumed_config(stored, 0, path / CONFIG_FILE, changes, served, observe)
+        data = load_run_data(config, served, observe)
+        return first_state(config, data, observe), data
+    edited_settings(path / CONFIG_FILE, changes)  # runs its plug-ins, since the checkpoint may hold one's model
+    state = read_checkpoint(path / CHECKPOINT_FILE)
+    if state.served and not served:
+        raise InputError(f"{path} is a run on real devices. To go on: fedspike serve {path / CONFIG_FILE} --out {path}")
+    if served and not state.served:
+        raise InputError(f"{path} holds a simulation. Choose another --out, or go on with `fedspike resume`.")
+    config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, served, observe)
+    data = stored_data(state, config, observe)
+    if data.fingerprint() != state.fingerprint:
+        raise InputError(
+            f"The data at {config.data.source} has changed since this run began. Put it back, set data.source to "
+            f"where the original lies, or start a new run on the new data with model.init={path}."
+        )
+    check_hardware(config, state.spec, state.largest_batch)
+    return replace(state, config=config), data
+
+
+def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> Server:
+    evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
+    observe(Started(folder.path, state.round, state.config.federation.rounds))
+    if not state.served and not state.spending:
+        held, counts = state.owners != VALIDATION, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
+        np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
+        try:
+            folder.save_shards(counts)
+            folder.save_examples(examples(data.train) if state.config.data.show else None, data.classes)
+        except RunError:
+            folder.close()
+            raise
+    for line in describe(state, evaluator, data):
+        observe(Note(line))
+    observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))
+    return Server(state, evaluator, folder, observe)

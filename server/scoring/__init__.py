@@ -1,0 +1,1 @@
+"""Scoring a model: during a run, on its clients, or afterwards."""

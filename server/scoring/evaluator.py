@@ -1,0 +1,60 @@
+"""Scoring the global model. With a validation split, the test set is used after the last round only."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fedspike.common import machine
+from fedspike.common.data.dataset import Samples
+from fedspike.common.scoring.calibration import fit_temperature
+from fedspike.common.scoring.metrics import SCORES, evaluate, examine, logits_on
+from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
+from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.network import Network
+from fedspike.server.state import ServerState
+
+
+class Evaluator:
+    def __init__(self, test: Samples, validation: Samples | None) -> None:
+        self.test, self.validation = test, validation
+        self._details: dict[str, Any] = {}
+
+    def after_round(self, state: ServerState) -> dict[str, float]:
+        every, last = state.config.evaluation.every, state.round == state.config.federation.rounds
+        return self.score(state, last) if last or (every and state.round % every == 0) else {}
+
+    def final(self, state: ServerState) -> tuple[ServerState, dict[str, Any]]:
+        """The state with its temperature, and its scores with the details that a test set gives.
+
+        The last round's scores are used again, unless a resume or the temperature calls for new ones.
+        """
+        settings, record = state.config.evaluation, state.history[-1] if state.history else {}
+        extra: dict[str, Any] = {}
+        if "accuracy" not in record or (self.test and not self._details):
+            record = self.score(state, last=True)
+        if settings.temperature and self.validation:
+            temperature = fit_temperature(logits_on(_network(state), self.validation), self.validation.labels)
+            extra = {"temperature": temperature, "before_temperature": {key: record[key] for key in SCORES}}
+            state = replace(state, spec=state.spec.model_copy(update={"temperature": temperature}))
+            record = self.score(state, last=True)
+        if settings.shift_samples and self.test:
+            network, some = _network(state), self.test.spread(settings.shift_samples)
+            extra["shift"] = under_shift(network, own_corruptions(some), OWN) | {"clean": evaluate(network, some)}
+        found = {key: value for key, value in record.items() if key.endswith(SCORES)}
+        return state, {"energy": None} | found | self._details | extra
+
+    def score(self, state: ServerState, last: bool) -> dict[str, float]:
+        network = _network(state)
+        if last:
+            found, self._details = examine(network, self.test)
+        else:
+            found = {} if self.validation else evaluate(network, self.test)
+        if self.validation:
+            found |= {f"validation_{name}": value for name, value in evaluate(network, self.validation).items()}
+        return found
+
+
+def _network(state: ServerState) -> Network:
+    torch.set_num_threads(machine.cores())  # the clients are idle now
+    return state.saved_model.network(state.config.model.engine).to(choose_device(state.config.runtime.device))

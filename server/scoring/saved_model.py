@@ -1,0 +1,121 @@
+"""Scoring a saved model or an ensemble: on the test set of its run or on other data, clean or under shift."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedspike.common.config.checking import reading_config
+from fedspike.common.config.loading import read_overrides
+from fedspike.common.config.parsing import Settings
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.corrupted import corruption_files, read_corrupted
+from fedspike.common.data.dataset import Samples
+from fedspike.common.data.sources import load_test_set
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.events import Note, Observer
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, read_model
+from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
+from fedspike.common.scoring.metrics import evaluate
+from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
+from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.ensemble import members_of, together
+from fedspike.server.regimes import private
+from fedspike.server.run.opening import stored_data
+from fedspike.server.state import ServerState, read_checkpoint
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What to score on."""
+
+    data: str | None = None
+    corruptions: Sequence[str] = ()  # names, or "all"
+    severities: Sequence[int] = ()
+    samples: int | None = None
+    reading: Settings = field(default_factory=dict)  # how the files are read
+
+
+def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, observe: Observer) -> dict[str, Any]:
+    """The first model names the data. On CIFAR-10-C, which has no clean images, the scores are the mean of all."""
+    saved = [read_model(path) for path in paths]
+    run = _run_of(paths[0], saved[0])
+    model = together([one.drawing(passes).network(run.config.model.engine if run else "auto") for one in saved])
+    model.to(choose_device("auto"))
+    source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
+    if choice.data is not None and not isinstance(source, str):
+        raise InputError("--data must name an image folder, an .npz file or a known dataset.")
+    if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
+        ended = "stopped at its privacy budget" if run.spending and not private.charged(run) else "is unfinished"
+        observe(Note(f"This run {ended}: scoring round {run.round} of {run.config.federation.rounds}."))
+    severities = sorted(set(choice.severities or SEVERITIES))
+    found: dict[str, Any]
+    if source and (files := corruption_files(Path(source))):
+        chosen = {name: files[name] for name in _known(choice.corruptions, files)}
+        sets = read_corrupted(chosen, severities, model.spec, choice.samples)
+        shift = under_shift(model, _told(sets, observe), next(iter(files.values())).parent.name)
+        found = shift["mean"] | {"samples": sum(row["samples"] for row in shift["results"]), "shift": shift}
+    else:
+        names = _known(choice.corruptions, CORRUPTIONS)
+        samples = _test_set(paths[0], saved[0], run, source, choice.reading, observe).spread(choice.samples)
+        found = evaluate(model, samples) | {"samples": len(samples)}
+        if choice.corruptions or choice.severities:
+            found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
+    if not math.isfinite(found["nll"]):
+        raise RunError(f"The predictions of {paths[0]} are not finite.")
+    passes = sum(member.spec.architecture.passes for member in members_of(model))
+    return found | ({"passes": passes} if passes > 1 else {})
+
+
+def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:
+    names, known = [name.strip() for words in asked for name in words.split(",") if name.strip()], list(known)
+    if unknown := [name for name in names if name not in (*known, "all")]:
+        raise InputError(f"--corrupt: there is no {unknown[0]!r}. It must be all, or any of: {', '.join(known)}.")
+    return known if "all" in names or not names else list(dict.fromkeys(names))
+
+
+def _told(sets: Iterable[Shifted], observe: Observer) -> Iterator[Shifted]:
+    last = None
+    for shifted in sets:
+        if shifted[0] != last:
+            observe(Note(f"Scoring under {(last := shifted[0])}."))
+        yield shifted
+
+
+def _test_set(
+    path: Path, model: SavedModel, run: ServerState | None, source: str | None, reading: Settings, observe: Observer
+) -> Samples:
+    if source:
+        data = DataConfig(source=source, root=run.config.data.root if run else None)
+        return load_test_set(reading_config(data, reading), model.spec, observe)
+    if run:
+        return _test_set_of(run, reading, observe)
+    if not model.dataset:
+        raise InputError(f"{path} does not say which data it was trained on. Name a test set with --data.")
+    return load_test_set(reading_config(DataConfig(source=model.dataset), reading), model.spec, observe)
+
+
+def _run_of(path: Path, model: SavedModel) -> ServerState | None:
+    """The run that a folder holds, or whose own file this is."""
+    if not path.is_dir() and path.name not in (MODEL_FILE, CHECKPOINT_FILE):
+        return None
+    try:
+        run = read_checkpoint((path if path.is_dir() else path.parent) / CHECKPOINT_FILE)
+    except InputError:
+        return None
+    return run if run.spec == model.spec else None
+
+
+def _test_set_of(run: ServerState, reading: Settings, observe: Observer) -> Samples:
+    if run.config.data.source is None:
+        raise InputError("This run's server had no test set. Name one with --data.")
+    dataset = stored_data(
+        run, run.config.model_copy(update={"data": reading_config(run.config.data, reading)}), observe
+    )
+    if dataset.fingerprint() != run.fingerprint:
+        raise InputError(
+            f"The data at {run.config.data.source} has changed since this run began. "
+            "To score the model on it all the same, name it with --data."
+        )
+    return dataset.test

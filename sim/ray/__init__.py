@@ -1,0 +1,1 @@
+"""Flower's simulation on Ray, in a supervised process."""

@@ -1,0 +1,51 @@
+"""The supervisor's child: runs one job on Ray, and sends back its events and its outcome."""
+
+import os
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from fedspike.common.errors import InputError, RunError
+
+
+def _stay_on_loopback(address: str | None) -> None:
+    if address is None or address.startswith(("127.0.0.1:", "localhost:")):
+        # Despite its name, this keeps Ray on loopback on Linux too. Ray reads it on import.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+
+
+def cluster_hosts(address: str) -> list[Any]:
+    """Look at a cluster's nodes from this process, and leave."""
+    _stay_on_loopback(address)
+    import ray
+
+    from fedspike.sim.ray import cluster
+
+    try:
+        return cluster.join(address)
+    finally:
+        ray.shutdown()
+
+
+def main() -> NoReturn:
+    """An unforeseen exception ends the process with a traceback, which the supervisor keeps and reports."""
+    connection, lock = Connection(int(sys.argv[1])), threading.Lock()
+    os.set_inheritable(connection.fileno(), False)
+    job, options, scratch = connection.recv()
+
+    def send(message: object) -> None:
+        with lock:
+            connection.send(message)
+
+    _stay_on_loopback(options.address)
+    try:
+        from fedspike.sim.ray.simulation import simulate
+
+        send(simulate(job, options, scratch, observe=send, abort=send))
+    except (InputError, RunError) as error:
+        send(error)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+    os._exit(1)  # Flower's server thread may still be waiting, and would block a normal exit

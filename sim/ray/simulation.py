@@ -1,0 +1,123 @@
+"""A Flower simulation of our ServerApp and ClientApp, with Ray's workers as the clients."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import ray
+import torch
+from flwr.simulation import run_simulation
+
+from fedspike.client.app import build_app
+from fedspike.client.site import SimulatedSite
+from fedspike.common import machine, plugins
+from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.errors import RunError
+from fedspike.common.events import Note, Observer
+from fedspike.common.hardware import Hardware
+from fedspike.common.snn.engines import choose_device
+from fedspike.server.app import server_app
+from fedspike.server.fleet.pool import NODES_A_WORKER, PooledFleet
+from fedspike.server.state import ServerState
+from fedspike.server.strategy import SDFILStrategy
+from fedspike.sim.job import Job, RayOptions
+from fedspike.sim.ray import cluster
+from fedspike.sim.ray.workers import Host, clients_on_a_gpu, worker_bytes, workers_that_fit
+
+# Clients keep no state, so Ray may restart a dead worker and give it the same message: the result is the same.
+RECOVERY = {"max_restarts": 3, "max_task_retries": 2}
+RAY_BYTES = 2**30  # Ray's own processes
+
+
+class Pool(NamedTuple):
+    workers: int
+    cpus_each: int
+    gpus_each: float
+
+    @property
+    def needs(self) -> dict[str, float]:
+        return {"CPU": self.cpus_each, "GPU": self.gpus_each}
+
+
+def simulate(
+    job: Job, options: RayOptions, scratch: Path, observe: Observer, abort: Callable[[RunError], None]
+) -> dict[str, Any]:
+    hosts = cluster.join(options.address) if options.address else None
+    server, data = job.open(observe)
+    if not server.rounds_left:
+        return server.run(lambda: None, lambda *_: [])
+    state = server.state
+    if hosts:
+        pool = _pool_on(hosts, state, options.workers, observe)
+    else:
+        pool = _local_pool(state, data, options.workers, scratch)
+    where = f"the cluster at {options.address}" if hosts else "this machine"
+    observe(Note(f"Flower on Ray: {pool.workers} worker{'s' * (pool.workers > 1)} on {where}"))
+    cluster.watch(pool.needs, pool.workers, abort)
+
+    # The data goes through Ray's object store: one copy on each node, and no file that a node could lack.
+    shards = functools.partial(_shard, ray.put((data.train, state.owners)))
+    site = SimulatedSite(shards, Hardware.of(state.config), plugins.read(state.config.plugins))
+    del data
+    nodes = min(NODES_A_WORKER * pool.workers, state.config.federation.per_round)
+    strategy = SDFILStrategy(server, PooledFleet(state.config.federation.clients, nodes))
+    resources = {"num_cpus": pool.cpus_each, "num_gpus": pool.gpus_each, **RECOVERY}
+    logging.getLogger("flwr").setLevel(logging.ERROR)
+    # Flower has no setting for the number of workers: it would take every core of a shared cluster, and then
+    # feed at most 32 of them, the size of a default thread pool.
+    feeders = functools.partial(ThreadPoolExecutor, pool.workers)
+    with (
+        patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers),
+        patch("flwr.server.superlink.fleet.vce.vce_api.ThreadPoolExecutor", feeders),
+    ):
+        run_simulation(
+            server_app(strategy),
+            build_app(site.ready),
+            num_supernodes=nodes,
+            backend_config={"client_resources": dict(resources)},
+        )
+    if not strategy.run_summary:
+        raise RunError("Flower ended the simulation before its last round.")
+    return strategy.run_summary
+
+
+def _shard(stored: "ray.ObjectRef[Any]", client: int) -> Samples:
+    train, owners = ray.get(stored)
+    return train[owners == client]
+
+
+def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
+    config = state.config
+    gpus = sum(host.gpus for host in hosts) if choose_device(config.runtime.device).type == "cuda" else 0
+    fitting = workers_that_fit(
+        hosts, config.runtime.threads, worker_bytes(state), clients_on_a_gpu(state) if gpus else 0
+    )
+    workers = min(asked or fitting, config.federation.per_round)  # more would idle
+    share = math.floor(1000 / math.ceil(workers / gpus)) / 1000 if gpus else 0
+    return Pool(workers, config.runtime.threads, share)
+
+
+def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: Path) -> Pool:
+    model_bytes = sum(array.nbytes for array in state.model.arrays.values())
+    in_flight = min(NODES_A_WORKER * machine.cores(), state.config.federation.per_round)
+    in_server = (8 + 2 * in_flight) * model_bytes + data.train.images.nbytes
+    here = Host(machine.cores(), machine.free_memory() - RAY_BYTES - in_server, torch.cuda.device_count())
+    pool = _size([here], state, asked)
+    store_bytes = 2**27 + 2 * data.train.images.nbytes + 8 * pool.workers * model_bytes
+    cluster.start_here(pool.workers * pool.cpus_each, int(here.gpus), store_bytes, scratch)
+    return pool
+
+
+def _pool_on(hosts: list[Host], state: ServerState, asked: int | None, observe: Observer) -> Pool:
+    pool = _size(hosts, state, asked)
+    free = cluster.free_room(pool.needs, pool.workers)
+    if not free:
+        raise RunError(f"The cluster has no free room for a worker of {pool.cpus_each} cores (runtime.threads).")
+    if free < pool.workers:
+        observe(Note(f"The cluster has free room for {free} of the {pool.workers} workers wanted."))
+    return pool._replace(workers=free)

@@ -1,0 +1,1 @@
+"""A real federation on one machine, as processes or containers."""

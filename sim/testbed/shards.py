@@ -1,0 +1,41 @@
+"""Cutting a dataset into one file for each device, exactly as a simulation deals it out."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from fedspike.common.config.loading import with_settings
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.partition import VALIDATION
+from fedspike.common.errors import RunError
+from fedspike.common.formats.files import write_atomically
+from fedspike.server.credentials.provisioning import device_name
+
+TEST_FILE = "test.npz"
+
+
+def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Samples]:
+    shards = {out / f"{device_name(client)}.npz": data.train[owners == client] for client in range(owners.max() + 1)}
+    for path, shard in shards.items():
+        write_npz(path, "train", shard, data.classes)
+    return shards
+
+
+def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...]) -> None:
+    content = io.BytesIO()
+    np.savez(content, **{f"x_{part}": samples.images, f"y_{part}": samples.labels, "classes": np.array(classes)})  # type: ignore[arg-type]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content.getvalue())
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def uncapped(config: Config, owners: np.ndarray) -> Config:
+    """These shards are our own, so no honest one is capped, however uneven they are."""
+    if config.privacy.epsilon:  # all weigh the same, and the largest size is not for the server to know
+        return config
+    largest = int(np.bincount(owners[owners != VALIDATION]).max())
+    return with_settings(config, {"network.max_samples": config.network.max_samples or largest})

@@ -1,0 +1,111 @@
+"""The options of the CIFAR recipe: Muon, balanced epochs and the first weights."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_spec
+
+from fedspike import load_config
+from fedspike.client.pipeline import answer
+from fedspike.client.training.epochs import balanced_batches, showings
+from fedspike.client.training.optimiser import Muon, orthogonalised
+from fedspike.client.training.trainer import Trainer
+from fedspike.common.config.schema import TrainConfig
+from fedspike.common.data.dataset import Samples
+from fedspike.common.events import ignore
+from fedspike.common.hardware import Hardware
+from fedspike.common.snn.spec import ModelSpec, architecture_of
+from fedspike.server.run.opening import first_model
+from fedspike.server.schedule.tasks import make_task
+
+SKEWED = np.repeat([0, 1, 3], [95, 20, 4])
+
+
+def random(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def client(*overrides):
+    config = load_config("fast-cifar10", "model.width=0.0625", *overrides)
+    spec = ModelSpec(architecture=architecture_of(config), image_shape=(3, 8, 8), classes=tuple("abcd"))
+    shard = Samples(np.random.default_rng(0).integers(256, size=(len(SKEWED), 3, 8, 8), dtype=np.uint8), SKEWED)
+    return make_task(config, spec, 1), first_model(config, spec, ignore), shard, 0, Hardware("cpu")
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (64, 27), (1, 9)])
+def test_orthogonalising_evens_the_singular_values_and_keeps_their_vectors(shape):
+    left, _, right = torch.linalg.svd(random(*shape), full_matrices=False)
+    found = left.T @ orthogonalised(left * torch.logspace(-3, -4.5, min(shape)) @ right) @ right.T
+    assert found.diagonal().min() > 0.6
+    assert found.diagonal().max() < 1.3
+    torch.testing.assert_close(found, found.diagonal().diag(), atol=1e-3, rtol=0)
+    assert not orthogonalised(torch.zeros(shape)).any()
+
+
+def test_muon_steps_as_torchs_muon_and_adam_do():
+    conv, scale = random(8, 4, 3, 3), random(2, 8, seed=1)
+    their_conv, their_scale = conv.flatten(1).clone(), scale.clone()
+    ours = Muon([conv, scale], TrainConfig(momentum=0.5, weight_decay=0.1, adam_share=0.2), 0.05, [conv])
+    theirs = torch.optim.Muon([their_conv], 0.05, weight_decay=0.1, momentum=0.5), torch.optim.Adam([their_scale], 0.01)
+    for step in range(4):
+        gradients = [random(8, 4, 3, 3, seed=step + 2), random(2, 8, seed=step + 9)]
+        their_conv.grad, their_scale.grad = gradients[0].flatten(1).clone(), gradients[1].clone()
+        ours.step(gradients)
+        for optimiser in theirs:
+            optimiser.step()
+    torch.testing.assert_close(conv.flatten(1), their_conv, atol=2e-3, rtol=0)  # theirs is in bfloat16
+    torch.testing.assert_close(scale, their_scale)
+
+
+def test_muon_decays_only_the_hidden_layers_synapses():
+    trainer = Trainer(*client("train.lr=0.5", "train.weight_decay=0.2"))
+    before = trainer.learner.export().weights
+    before = {name: weight.copy() for name, weight in before.items()}
+    trainer.optimiser.step([torch.zeros_like(weight) for weight in trainer.parameters])
+    for name, weight in trainer.learner.export().weights.items():
+        np.testing.assert_allclose(weight, before[name] * (0.9 if name.startswith(("conv", "fc1")) else 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_balanced_epoch_is_as_long_and_shows_each_sample_its_share(seed):
+    shown = showings(SKEWED, 1)
+    assert shown[[0, 95, 115]] / shown[0] == pytest.approx([1, 100 / 25, 100 / 9])
+    epoch = balanced_batches(shown, 59, np.random.default_rng(seed))
+    assert [len(batch) for batch in epoch] == [59, 60]
+    assert np.abs(np.bincount(np.concatenate(epoch), minlength=len(SKEWED)) - shown).max() < 1
+
+
+def test_training_and_the_label_shift_follow_the_balanced_shares(monkeypatch):
+    seen, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda self, batch: seen.extend(batch.labels) or step(self, batch))
+    arguments = client("train.balance=1", "train.epochs=4")
+    assert answer(*arguments).samples == len(SKEWED)
+    shares = np.array([95 / 100, 20 / 25, 0, 4 / 9]) / (95 / 100 + 20 / 25 + 4 / 9)
+    np.testing.assert_allclose(np.bincount(seen) / len(seen), shares, atol=0.03)
+    np.testing.assert_allclose(Trainer(*arguments).logit_shift.exp(), shares + 0.1 / len(SKEWED), rtol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("width", [1 / 64, 0.25])
+def test_structured_filters_see_edges_and_hand_spikes_on(channels, width):
+    spec = make_spec((channels, 8, 8), width=width, shift=True)
+    plain, structured = (
+        first_model(load_config("quickstart", f"model.init_filters={kind}"), spec, ignore).weights
+        for kind in ("random", "structured")
+    )
+    first, edges = structured["conv1.weight"], 12 if width == 0.25 else 1
+    np.testing.assert_allclose(first[:edges].sum((2, 3)), 0, atol=1e-6)
+    if channels == 3:
+        np.testing.assert_allclose(first[edges:].sum(1), 0, atol=1e-6)
+    np.testing.assert_allclose((first**2).sum((1, 2, 3)), (plain["conv1.weight"] ** 2).sum((1, 2, 3)), rtol=1e-5)
+    added = structured["conv4.weight"] - plain["conv4.weight"] / 2
+    np.testing.assert_allclose(added[:, :, 1, 1], 0.87 * np.eye(len(added)), atol=1e-6)
+
+
+def test_batch_norm_starts_where_the_config_says_but_not_in_an_ann():
+    weights = client("model.init_scale=0.25", "model.init_shift=0.75")[1].weights
+    assert (weights["bntt_fc.weight"] == 0.25).all()
+    assert (weights["bntt1.bias"] == 0.75).all()
+    weights = client("model.init_scale=0.25", "model.name=vgg9-ann")[1].weights
+    assert (weights["bntt_fc.weight"] == 1).all()
+    assert not weights["bntt1.bias"].any()

@@ -1,0 +1,94 @@
+import tracemalloc
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import records, summary
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedspike.common.stages.compression import BLOCK, TOP, decode, encode, narrowed, widened
+from fedspike.common.tensors import ModelState, mismatch
+from fedspike.common.wire.update import Update
+from fedspike.server.aggregation.checks import opened
+
+codecs = st.sampled_from(list(TOP))
+
+
+def update_of(shapes, scale=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    weights = {f"w{i}": np.asarray(scale * rng.laplace(size=shape), np.float32) for i, shape in enumerate(shapes)}
+    return ModelState(weights, {"n.running_var": rng.random(3, np.float32), "n.num_batches_tracked": np.array(7)})
+
+
+MODEL = update_of([(3, 100), (5,)])
+
+
+@given(
+    codecs,
+    st.lists(st.lists(st.integers(1, 20), max_size=3), min_size=1, max_size=4),
+    st.sampled_from([0, 1e-30, 1, 1e30]),
+)
+def test_each_value_comes_back_within_one_level(name, shapes, scale):
+    update = update_of(shapes, scale)
+    found = decode(encode(update, name, np.random.default_rng(0)), name, update)
+    assert mismatch(found.arrays, update.arrays) is None
+    np.testing.assert_equal(found.statistics, update.statistics)
+    for key, array in update.weights.items():
+        for start in range(0, array.size, BLOCK):
+            sent, got = (values.ravel()[start : start + BLOCK] for values in (array, found.weights[key]))
+            assert abs(got - sent).max() <= 1.0001 * abs(sent).max() / TOP[name]
+
+
+@pytest.mark.parametrize("name", TOP)
+def test_rounding_is_unbiased(name):
+    block = np.linspace(-0.37, 1, BLOCK, dtype=np.float32)
+    update = ModelState({"w": np.tile(block, (4000, 1))}, {})
+    mean = decode(encode(update, name, np.random.default_rng(0)), name, update).weights["w"].mean(0, np.float64)
+    assert abs(mean - block).max() < 0.04 / TOP[name]  # rounding to the nearest would be off by 0.5 of a level
+
+
+@given(codecs, st.integers(0, 400), st.integers(0, 30), st.binary(max_size=30), st.booleans())
+def test_a_changed_payload_is_refused_or_has_the_models_shapes(name, at, cut, filling, inside):
+    payload = encode(MODEL, name, np.random.default_rng(0))
+    content = zlib.decompress(payload) if inside else payload
+    changed = content[:at] + filling + content[at + cut :]
+    update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, zlib.compress(changed) if inside else changed)
+    found = opened(update, MODEL, name, private=False)
+    if len(changed) != len(content):
+        assert isinstance(found, str)
+    assert isinstance(found, str) or mismatch(found.delta | found.statistics, MODEL.arrays) is None
+
+
+def test_a_bomb_is_refused_without_being_unpacked():
+    bomb = zlib.compress(bytes(2**25), 1)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="does not unpack to"):
+            decode(bomb, "int4", MODEL)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_not_hidden(value):
+    broken = replace(MODEL, weights=MODEL.weights | {"w1": np.float32([1, 2, value, 3, 4])})
+    update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, encode(broken, "int8", np.random.default_rng(0)))
+    assert opened(update, MODEL, "int8", private=False) == "w1 holds NaN or infinite values"
+
+
+def test_a_download_narrows_only_what_float16_can_hold():
+    model = replace(MODEL, weights=MODEL.weights | {"w1": np.float32([1e5] * 5)})
+    sent = narrowed(model, "float16")
+    assert [name for name, array in sent.items() if array.dtype == np.float16] == ["w0"]
+    np.testing.assert_allclose(widened(sent)["w0"], model.weights["w0"], rtol=1e-3)
+    assert mismatch(widened(sent), model.arrays) is None
+
+
+@pytest.mark.parametrize(("name", "least"), [("int8", 3.5), ("int4", 6)])
+def test_a_run_uploads_less_and_learns_alike(train, name, least):
+    plain, small = train(), train(f"compression.name={name}", "compression.download=float16")
+    assert summary(plain)["upload_bytes"] > least * summary(small)["upload_bytes"]
+    assert records(small)[-1]["loss"] == pytest.approx(records(plain)[-1]["loss"], rel=0.15)
