@@ -24,8 +24,10 @@ from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.rules.weighted_mean import aggregate
+from fedspike.common.rules.weighted_mean import WeightedMean
 from fedspike.common.tensors import Arrays
+from fedspike.common.wire.update import largest_first
+from fedspike.server.aggregation.optimiser import step
 from fedspike.server.run.opening import first_model
 from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import read_checkpoint
@@ -241,7 +243,10 @@ class Trial:
                 replace(answer(task, model, self.lab.shards[client], client, Hardware("cpu")), samples=samples)
                 for client, samples in zip(record["clients"], record["client_samples"], strict=True)
             ]
-            model, velocity = aggregate(model, velocity, updates, state.config.aggregation)
+            mean = WeightedMean(state.next_round("rule", model))
+            for update in sorted(updates, key=largest_first):
+                mean.add(update)
+            model, velocity = step(model, velocity, mean.result(), state.config.aggregation)
         np.testing.assert_equal(model.arrays, state.model.arrays)
 
 

@@ -13,12 +13,13 @@ from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
-from fedspike.common.formats.model_file import SavedModel, write_model
+from fedspike.common.formats.model_file import SavedModel, fitted, write_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import spiking_layer
 from fedspike.common.snn.layers import BNTT, dense
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState, state_of
+from fedspike.common.snn.state import state_of
+from fedspike.common.tensors import Arrays
 from fedspike.server.run.opening import first_model
 from fedspike.server.schedule.tasks import make_task
 
@@ -39,7 +40,7 @@ def train(config: Config, spec: ModelSpec, path: Path) -> None:
         task = make_task(config, spec.model_copy(update={"architecture": short}), 1)
         fresh = first_model(config, task.spec, ignore).arrays
         arrays = {name: _lengthened(arrays.get(name, array), array.shape) for name, array in fresh.items()}
-        trainer, losses = Trainer(task, ModelState.of(arrays), data, 0, Hardware("cpu")), []
+        trainer, losses = Trainer(task, fitted(arrays, task.spec), data, 0, Hardware("cpu")), []
         for step in range(steps):
             trainer.task = task.model_copy(update={"lr": task.lr * min(1, (steps - step) / 200)})
             batch = data[rng.choice(len(data), BATCH)]
@@ -48,7 +49,7 @@ def train(config: Config, spec: ModelSpec, path: Path) -> None:
         arrays = trainer.learner.export().arrays
         print(f"{path}: cross-entropy {np.mean(losses[-40:]):.2f} after {steps} steps", file=sys.stderr)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_model(path, SavedModel(spec, ModelState.of(arrays)))
+    write_model(path, SavedModel(spec, fitted(arrays, spec)))
 
 
 def _lengthened(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -67,7 +68,7 @@ def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
             norm.weight.mul_(THINNING)
     for _ in range(30):
         network.hidden(normalise(batch.images[:8]), generator)
-    write_model(path, SavedModel(model.spec, ModelState.of(model.state.arrays | state_of(network).arrays)))
+    write_model(path, SavedModel(model.spec, model.state.like(model.state.arrays | state_of(network).arrays)))
 
 
 @torch.no_grad()

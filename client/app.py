@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -17,15 +18,17 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.formats.model_file import SavedModel, misfit
+from fedspike.common.errors import InputError
+from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.hardware import Hardware
+from fedspike.common.plugins.client_side import personal
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.stages.compression import widened
-from fedspike.common.tensors import ModelState, pack, unpack
-from fedspike.common.wire.protocol import COMPRESSED, PACKED, PRIVATE_PROTOCOL, PROTOCOL
-from fedspike.common.wire.update import Task
+from fedspike.common.tensors import pack, unpack
+from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED, PRIVATE_PROTOCOL, PROTOCOL
+from fedspike.common.wire.update import Parcel, Task, Update
 
 
 def client_app(config: Config) -> ClientApp:
@@ -49,7 +52,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
             about["nodes"] = int(context.node_config["num-partitions"])
         if asked.get("protocol") == spoken and "spec" in asked:  # else the server refuses, and says why
             spec = ModelSpec.model_validate_json(asked["spec"])
-            about |= site_of(context).introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
+            about |= _introduction(site_of(context), spec, asked)
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
 
     @app.train()
@@ -58,30 +61,30 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         client = asked.get("client", _client(context)) if isinstance(site, SimulatedSite) else _client(context)
         check = _checker(site, asked)
         task = Task.model_validate_json(asked["task"])
-        model = _model(message, task.spec)
+        model, parcel = _model(message, task.spec), site.recall(client, _parcel(message))
         site.permit(task)
-        shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
-        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check)
-        reply = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
-        plain = {"delta": update.delta, "statistics": update.statistics}
-        parts = {COMPRESSED: update.compressed} if update.compressed else {k: pack(v) for k, v in plain.items()}
-        for part, packed in parts.items():
-            reply[part] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
-        return Message(reply, reply_to=message)
+        if task.score:
+            shard = site.held_out_data(client, task.spec)
+        else:
+            shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
+        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel)
+        return Message(_content(site.remember(task, parcel, update)), reply_to=message)
 
     @app.evaluate()
     def evaluate(message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
         check = _checker(site, asked)
         model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
-        samples = site.held_out_data(model.spec)
+        samples = site.held_out_data(_client(context), model.spec)
         means = means_on(model.network(site.hardware.engine).to(choose_device(site.hardware.device)), samples, check)
         metrics = MetricRecord({"num-examples": len(samples), "means": means.tolist()})
         return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
     @app.query("finish")
     def finish(message: Message, context: Context) -> Message:
-        site_of(context).keep(_model(message, ModelSpec.model_validate_json(_config(message)["spec"])))
+        site, model = site_of(context), _model(message, ModelSpec.model_validate_json(_config(message)["spec"]))
+        memory = site.recall(_client(context), _parcel(message)).memory
+        site.keep(replace(model, state=personal(model.state, memory)))
         return Message(RecordDict(), reply_to=message)
 
     @app.query("refused")
@@ -89,6 +92,30 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         return Message(RecordDict(), reply_to=message)
 
     return app
+
+
+def _introduction(site: Site, spec: ModelSpec, asked: dict[str, Any]) -> dict[str, Any]:
+    try:
+        plugins.check("method", asked.get("method", "fedavg"))
+    except InputError as error:
+        return {"problem": str(error)}
+    return site.introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
+
+
+def _content(update: Update) -> RecordDict:
+    content = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
+    plain = {"delta": update.delta, "statistics": update.statistics}
+    parts = {COMPRESSED: update.compressed} if update.compressed else {k: pack(v) for k, v in plain.items()}
+    parts |= {name: pack(arrays) for name, arrays in ((EXTRAS, update.extras), (MEMORY, update.memory)) if arrays}
+    for name, packed in parts.items():
+        content[name] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
+    return content
+
+
+def _parcel(message: Message) -> Parcel:
+    asked, records = _config(message), message.content.array_records
+    extras, memory = (unpack(records[name][PACKED].data) if name in records else {} for name in (EXTRAS, MEMORY))
+    return Parcel(extras, str(asked.get("run", "")), int(asked.get("since", 0)), memory)
 
 
 def _config(message: Message) -> dict[str, Any]:
@@ -101,9 +128,10 @@ def _client(context: Context) -> int:
 
 def _model(message: Message, spec: ModelSpec) -> SavedModel:
     arrays = widened(unpack(message.content.array_records["arrays"][PACKED].data))
-    if problem := misfit(arrays, spec):
-        raise StoppedError(f"the server's model is not the one that it describes: {problem}")
-    return SavedModel(spec, ModelState.of(arrays))
+    try:
+        return SavedModel(spec, fitted(arrays, spec))
+    except MisfitError as problem:
+        raise StoppedError(f"the server's model is not the one that it describes: {problem}") from None
 
 
 def _checker(site: Site, asked: dict[str, Any]) -> Callable[[], None]:

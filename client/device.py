@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import secrets
 import threading
 from collections.abc import Iterator
@@ -26,13 +27,14 @@ from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources import hold_out as fifth_held_out
 from fedspike.common.data.sources import known_classes, read_source, relabel
-from fedspike.common.errors import InputError, some
+from fedspike.common.errors import InputError, RunError, some
 from fedspike.common.events import Event, Note, Observer, ignore
+from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.update import Parcel, Task, Update
 
 UNREADABLE = "its data cannot be read; the device's log names the file"
 
@@ -65,7 +67,7 @@ class Device:
             )
             return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
         try:
-            plugins.find("model", spec.architecture.name)
+            plugins.check("model", spec.architecture.name)
             data = self._dataset(spec, hold_out, private=bool(noise_by))
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name
@@ -92,11 +94,31 @@ class Device:
         with self._discreetly():
             return self._dataset(spec, hold_out, private).train
 
-    def held_out_data(self, spec: ModelSpec) -> Samples:
+    def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
         if self.ledger:
             raise StoppedError("it has a privacy budget of its own, and reports no scores")
         with self._discreetly():
             return self._dataset(spec, hold_out=True).test
+
+    def recall(self, client: int, parcel: Parcel) -> Parcel:
+        try:
+            return replace(parcel, memory=self._memories(parcel).read(client, parcel.since) if parcel.run else {})
+        except RunError as error:
+            self.observe(Note(f"{error} This device goes on as if it had never trained."))
+            return replace(parcel, memory={})
+
+    def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
+        """The earlier memory stays too, since the server may yet drop this update or play the round again."""
+        if parcel.run and not task.score:
+            memories = self._memories(parcel)
+            memories.keep_only({update.client: parcel.since})
+            memories.write(update.client, task.round, update.memory)
+        return replace(update, memory={})
+
+    def _memories(self, parcel: Parcel) -> Memories:
+        if not re.fullmatch("[0-9a-f]{16}", parcel.run):
+            raise StoppedError("the server's name for its run is not one that fedspike makes")
+        return Memories(self.out / FOLDER / parcel.run)
 
     def keep(self, model: SavedModel) -> None:
         """An earlier run's model moves to model-1.safetensors, and so on."""

@@ -6,10 +6,11 @@ from typing import Any, Protocol, Self
 
 from fedspike.common import plugins
 from fedspike.common.data.dataset import Samples
+from fedspike.common.data.partition import held_by
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.update import Parcel, Task, Update
 
 
 class StoppedError(Exception):
@@ -30,7 +31,13 @@ class Site(Protocol):
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples: ...
 
-    def held_out_data(self, spec: ModelSpec) -> Samples: ...
+    def held_out_data(self, client: int, spec: ModelSpec) -> Samples: ...
+
+    def recall(self, client: int, parcel: Parcel) -> Parcel:
+        """With the client's memory in it."""
+
+    def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
+        """See to it that the update's memory is kept. Returns what is to be sent."""
 
     def keep(self, model: SavedModel) -> None:
         """The run has ended with this model."""
@@ -63,8 +70,15 @@ class SimulatedSite:
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
         return self.shard_of(client)
 
-    def held_out_data(self, spec: ModelSpec) -> Samples:
-        raise StoppedError("a simulated client holds no test data")
+    def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
+        return self.shard_of(held_by(client))
+
+    def recall(self, client: int, parcel: Parcel) -> Parcel:
+        return parcel
+
+    def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
+        """The run folder keeps it, since any worker may play this client next."""
+        return update
 
     def keep(self, model: SavedModel) -> None:
         raise StoppedError("a simulated client keeps no model")

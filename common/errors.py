@@ -20,9 +20,32 @@ class RunError(RuntimeError):
 class RoundError(RunError):
     """A round gave no new model. The server's state is as it was before."""
 
+    @property
+    def cause(self) -> str:
+        """The message without any advice."""
+        return str(self)
+
 
 class DivergedError(RoundError):
     """Training broke down, and would again if it were resumed."""
+
+    ADVICE = " Start a new run with a lower train.lr, aggregation.lr or noise.strength."
+
+    @classmethod
+    def in_round(cls, round: int, sign: str) -> "DivergedError":
+        return cls(f"Training diverged in round {round}: {sign}.{cls.ADVICE}")
+
+    @property
+    def cause(self) -> str:
+        return str(self).removesuffix(self.ADVICE)
+
+
+class RejectedError(Exception):
+    """Why a client's reply must be dropped. The round goes on without it."""
+
+    def __init__(self, reason: str, finite: bool = True) -> None:
+        super().__init__(reason)
+        self.finite = finite
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 import psutil
 
+from fedspike.common import plugins
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec
 
@@ -16,6 +17,7 @@ CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
 BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 24}
+COPIES_OF_SAVED = 2  # what autograd keeps, and its gradients
 COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and their encoded forms
 
 
@@ -38,8 +40,13 @@ def free_memory() -> int:
 def training_bytes(spec: ModelSpec, batch_size: int, engine: str, low_memory: bool = False) -> int:
     """An estimate of the peak memory of a process that trains this model on a CPU."""
     kind = "reference" if engine == "reference" else "low memory" if low_memory else "fused"
-    activations = BYTES_PER_ACTIVATION[kind] * spec.activations * batch_size
-    return PROCESS_BYTES + activations + 4 * COPIES_OF_WEIGHTS * spec.synapses
+    activations, saved_bytes, parameters = spec.activations, 0, spec.synapses
+    if plugins.is_own("model", spec.architecture.name):
+        from fedspike.common.snn.footprint import footprint  # its file has loaded torch already
+
+        activations, saved_bytes, parameters = footprint(spec)
+    an_image = BYTES_PER_ACTIVATION[kind] * activations + COPIES_OF_SAVED * saved_bytes
+    return PROCESS_BYTES + an_image * batch_size + 4 * COPIES_OF_WEIGHTS * parameters
 
 
 def check_fits(spec: ModelSpec, batch_size: int, engine: str, low_memory: bool = False) -> None:

@@ -1,31 +1,43 @@
 """A model's tensors as plain named arrays, the form in which they are sent, averaged and stored."""
 
+import hashlib
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
-import torch
-from torch import nn
 
 Arrays = dict[str, np.ndarray]
 
-STATISTICS = (".running_mean", ".running_var", ".num_batches_tracked")
+STATISTICS = MEAN, VARIANCE, COUNTER = ".running_mean", ".running_var", ".num_batches_tracked"  # of a batch norm
 
 
 @dataclass(frozen=True)
 class ModelState:
-    weights: Arrays  # what gradients train
-    statistics: Arrays  # batch norm's running statistics and counters
+    weights: Arrays  # what gradients train. Clients send their change
+    statistics: Arrays  # all else: running statistics, counters, masks, frozen weights. Clients send their values
 
     @property
     def arrays(self) -> Arrays:
         return self.weights | self.statistics
 
-    @classmethod
-    def of(cls, arrays: Arrays) -> "ModelState":
-        statistics = {name: array for name, array in arrays.items() if name.endswith(STATISTICS)}
-        return cls({name: array for name, array in arrays.items() if name not in statistics}, statistics)
+    def like(self, arrays: Arrays) -> "ModelState":
+        """Other arrays, in the roles that their names have here."""
+        statistics = {name: array for name, array in arrays.items() if name in self.statistics}
+        return ModelState({name: array for name, array in arrays.items() if name not in statistics}, statistics)
+
+    def without(self, names: Collection[str]) -> "ModelState":
+        return self.like({name: array for name, array in self.arrays.items() if name not in names})
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def part(arrays: Arrays, prefix: str) -> Arrays:
+    """The inverse of `prefixed`, among other arrays."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def pack(arrays: Arrays, metadata: dict[str, str] | None = None) -> bytes:
@@ -43,17 +55,25 @@ def norm(arrays: Arrays) -> float:
     return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for _, array in sorted(arrays.items())))
 
 
-def state_of(module: nn.Module, prefix: str = "") -> ModelState:
-    return ModelState.of({prefix + name: value.cpu().numpy().copy() for name, value in module.state_dict().items()})
-
-
-def load_state(module: nn.Module, state: ModelState, prefix: str = "") -> None:
-    arrays = state.arrays
-    module.load_state_dict({name: torch.tensor(arrays[prefix + name]) for name in module.state_dict()})
+def checksum(arrays: Arrays) -> str:
+    """Of the tensors' bytes, in the order of their names."""
+    digest = hashlib.sha256()
+    for _, array in sorted(arrays.items()):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def mismatch(found: Arrays, expected: Arrays) -> str | None:
     """The first way in which `found` is not a finite set of the same tensors as `expected`."""
+    return misshapen(found, expected) or not_finite(found)
+
+
+def not_finite(arrays: Arrays) -> str | None:
+    broken = (name for name, array in arrays.items() if not np.isfinite(array).all())
+    return next((f"{name} holds NaN or infinite values" for name in broken), None)
+
+
+def misshapen(found: Arrays, expected: Arrays) -> str | None:
     if missing := expected.keys() - found.keys():
         return f"{min(missing)} is missing"
     if extra := found.keys() - expected.keys():
@@ -64,6 +84,4 @@ def mismatch(found: Arrays, expected: Arrays) -> str | None:
             return f"{name} has shape {array.shape}, not {model.shape}"
         if array.dtype != model.dtype:
             return f"{name} is {array.dtype}, not {model.dtype}"
-        if not np.isfinite(array).all():
-            return f"{name} holds NaN or infinite values"
     return None

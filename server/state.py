@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,14 +11,16 @@ import numpy as np
 
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
-from fedspike.common.data.partition import VALIDATION
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import SavedModel, read_model_file, write_model
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.seeds import generator
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.server.run.journal import Bookmark, read_records
 
-VELOCITY = "velocity."
+VELOCITY, KEPT = "velocity.", "kept."
+PURPOSES = {"method": "server method", "rule": "rule", "sampler": "cohort"}  # of each role's draws
 
 
 class Spending(NamedTuple):
@@ -36,11 +39,23 @@ class ServerState:
     velocity: Arrays = field(default_factory=dict)  # server momentum; empty without it
     history: tuple[dict[str, Any], ...] = ()  # the lines of metrics.jsonl
     spending: Spending | None = None  # in a private run
+    kept: Arrays = field(default_factory=dict)  # the state of the method, the rule and the sampler, as "ROLE.NAME"
+    run: str = field(default_factory=lambda: secrets.token_hex(8))  # by which devices tell it from other runs
 
     @property
     def round(self) -> int:
         """The last finished round."""
         return len(self.history)
+
+    @property
+    def is_last(self) -> bool:
+        return self.round == self.config.federation.rounds
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether the last finished round is one that gets scores."""
+        every = self.config.evaluation.every
+        return self.is_last or (every > 0 and self.round % every == 0)
 
     @property
     def served(self) -> bool:
@@ -54,11 +69,11 @@ class ServerState:
         if self.served:  # of the devices that have taken part
             pairs = (zip(record["clients"], record["client_samples"], strict=True) for record in self.history)
             return sum(dict(itertools.chain.from_iterable(pairs)).values())
-        return int((self.owners != VALIDATION).sum())
+        return int((self.owners >= 0).sum())
 
     @property
     def shard_sizes(self) -> np.ndarray:
-        return np.bincount(self.owners[self.owners != VALIDATION])
+        return np.bincount(self.owners[self.owners >= 0])
 
     @property
     def largest_batch(self) -> int:
@@ -69,14 +84,34 @@ class ServerState:
         source = self.config.data.source
         return SavedModel(self.spec, self.model, source if source in CATALOGUE else None)
 
+    def next_round(self, role: str, model: ModelState, attempt: int = 0) -> Round:
+        """As a plug-in sees it. It can change nothing here, so a round that fails leaves no trace."""
+        number = self.round + 1
+        return Round(
+            number=number,
+            config=self.config,
+            clients=[],
+            sizes=self.shard_sizes,
+            weights=_read_only(model.weights),
+            statistics=_read_only(model.statistics),
+            history=self.history,
+            rng=generator(self.config.seed, PURPOSES[role], number, attempt),
+            state={name: array.copy() for name, array in sorted(part(self.kept, f"{role}.").items())},
+        )
+
+
+def _read_only(arrays: Arrays) -> Arrays:
+    return {name: np.broadcast_to(array, array.shape) for name, array in arrays.items()}
+
 
 def write_checkpoint(path: Path, state: ServerState, bookmark: Bookmark | None = None) -> None:
     """With a bookmark, the history lies in the journal beside it."""
-    arrays = {VELOCITY + name: array for name, array in state.velocity.items()} | {"owners": state.owners}
+    arrays = prefixed(VELOCITY, state.velocity) | prefixed(KEPT, state.kept) | {"owners": state.owners}
     extra: dict[str, Any] = {
         "config": state.config.model_dump(),
         "fingerprint": state.fingerprint,
         "spending": state.spending,
+        "run": state.run,
     }
     if bookmark is None:  # a tensor of JSON bytes, because safetensors caps the size of its metadata
         arrays["history"] = np.frombuffer(json.dumps(state.history).encode(), np.uint8)
@@ -99,9 +134,11 @@ def read_checkpoint(path: Path) -> ServerState:
             model.state,
             arrays["owners"],
             header["fingerprint"],
-            {name.removeprefix(VELOCITY): array for name, array in arrays.items() if name.startswith(VELOCITY)},
+            part(arrays, VELOCITY),
             history,
             Spending(*header["spending"]) if config.privacy.epsilon else None,
+            part(arrays, KEPT),
+            header.get("run") or secrets.token_hex(8),
         )
     except InputError:
         raise

@@ -25,7 +25,6 @@ from fedspike.common.tensors import Arrays, ModelState, mismatch
 from fedspike.common.wire.update import Reply, Task
 from fedspike.server.aggregation.checks import METRICS
 from fedspike.server.fleet.messaging import from_record, to_node, to_record, to_reply, to_wire
-from fedspike.server.fleet.pool import PooledFleet
 from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
 from fedspike.server.round import Server
 from fedspike.server.run.opening import start_run
@@ -68,14 +67,14 @@ class SDFILStrategy(Strategy):
     ) -> Iterable[Message]:
         available = self._fleet.available(grid, self._server.state.round)
         cohort, task = self._server.plan(sorted(available), self._attempt)
-        model = narrowed(ModelState.of(from_record(arrays)), self._server.state.config.compression.download)
-        return self._messages(cohort, available, task, model, config)
+        state = self._server.state
+        model = narrowed(state.model.like(from_record(arrays)), state.config.compression.download)
+        return self._fleet.outgoing(self._messages(cohort, available, task, model, config))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        decoded = self._decoded(replies)
-        self._server.absorb(decoded if isinstance(self._fleet, PooledFleet) else list(decoded), self._fleet.terms())
+        self._server.absorb(self._fleet.in_order(self._decoded(replies)), self._fleet.terms())
         state, record = self._server.state, self._server.state.history[-1]
         return to_record(state.model.arrays), MetricRecord({name: record[name] for name in METRICS if name in record})
 
@@ -143,31 +142,34 @@ class SDFILStrategy(Strategy):
         """One round through the hooks. One that fails changes nothing, so the terms may allow another try."""
         observe, self._attempt = self._server.observe, 0
         while True:
-            messages = list(self.configure_train(round, arrays, config, grid))
-            replies = self._fleet.replies(grid, messages, lambda count, of: observe(Replied(count, of)))
+            messages = self.configure_train(round, arrays, config, grid)
+            replies = self._fleet.replies(grid, messages, lambda count: observe(Replied(count, len(self._node_of))))
             try:
                 return self.aggregate_train(round, replies)
             except RoundError as error:
                 self._attempt += 1
                 if self._attempt >= self._fleet.terms().attempts:
                     raise
-                observe(Note(f"{str(error).partition(' Start a new run')[0]} Trying the round again."))
+                observe(Note(f"{error.cause} Trying the round again."))
 
     def _ask(self, grid: Grid, clients: list[int], task: Task, model: ModelState) -> Iterator[Reply]:
-        """A survey is no round, so it passes none of the hooks."""
+        """A survey or a score is no round, so it passes none of the hooks."""
         available = self._fleet.available(grid, self._server.state.round)
         present = [client for client in clients if client in available]
         messages = self._messages(present, available, task, model.arrays, ConfigRecord())
-        return self._decoded(self._fleet.replies(grid, messages, lambda count, of: None))
+        return self._decoded(self._fleet.replies(grid, messages, lambda count: None))
 
     def _messages(
         self, cohort: list[int], available: dict[int, int], task: Task, arrays: Arrays, config: ConfigRecord
-    ) -> list[Message]:
+    ) -> Iterator[Message]:
         self._node_of = self._fleet.seats(cohort, available)
         terms, model = self._fleet.terms(), to_wire(arrays)
         settings = {**config, "task": task.for_the_wire(), "hold-out": terms.hold_out}
         settings |= {"seconds": terms.seconds} if terms.seconds else {}
-        return [to_node(node, "train", settings | {"client": client}, model) for client, node in self._node_of.items()]
+        return (
+            to_node(node, "train", settings | {"client": client}, model, self._server.parcel(client, task))
+            for client, node in self._node_of.items()
+        )
 
     def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
         """A node that plays several clients answers for them in turn."""
@@ -184,4 +186,4 @@ class SDFILStrategy(Strategy):
         arrays = head | from_record(record)
         if problem := mismatch(arrays, state.model.arrays):
             raise InputError(f"These arrays are not this config's model: {problem}.")
-        self._server.state = replace(state, model=ModelState.of(arrays))
+        self._server.state = replace(state, model=state.model.like(arrays))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedspike.client.pipeline import answer
+from fedspike.common.data.partition import held_by
 from fedspike.common.events import Observer, Replied, ignore
 from fedspike.common.hardware import Hardware
-from fedspike.common.stages.compression import narrowed, widened
+from fedspike.common.stages.compression import as_received
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Task, Update
 from fedspike.sim.job import Job
@@ -18,10 +19,11 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
 
     def ask(cohort: list[int], task: Task, model: ModelState) -> Iterator[Update]:
         for client in cohort:
-            yield answer(task, model, data.train[server.state.owners == client], client, hardware)
+            shard = data.train[server.state.owners == (held_by(client) if task.score else client)]
+            yield answer(task, model, shard, client, hardware, parcel=server.parcel(client, task))
 
     def updates(cohort: list[int], task: Task) -> Iterator[Update]:
-        model = ModelState.of(widened(narrowed(server.state.model, server.state.config.compression.download)))
+        model = as_received(server.state.model, server.state.config.compression.download)
         for count, update in enumerate(ask(cohort, task, model), start=1):
             yield update
             observe(Replied(count, len(cohort)))

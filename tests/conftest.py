@@ -18,6 +18,7 @@ from hypothesis import settings as hypothesis_settings
 
 import fedspike
 from fedspike.cli import main
+from fedspike.common import plugins
 from fedspike.common.offline import stay_offline
 from fedspike.server import report
 from fedspike.sim.inline import run_inline
@@ -45,6 +46,12 @@ def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
+@pytest.fixture(autouse=True)
+def _no_plugin_known(monkeypatch):
+    monkeypatch.setattr(plugins, "_known", {kind: {} for kind in plugins.BUILT_IN})
+    monkeypatch.setattr(plugins, "_last_run", {})
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import torch
 
+import fedspike
 from fedspike.common.config.schema import Architecture
 from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.snn.spec import ModelSpec
@@ -48,6 +49,10 @@ def settings(source, *overrides):
     """The tiny run's key=value arguments. `overrides` replace those that have the same key."""
     merged = {**TINY, "data.source": source, **dict(word.split("=", 1) for word in overrides)}
     return [f"{key}={value}" for key, value in merged.items()]
+
+
+def run_tiny(source, *overrides, **options):
+    return fedspike.run("quickstart", *settings(source, *overrides), inline=True, progress=False, **options)
 
 
 def make_spec(shape=(1, 8, 8), classes=4, seed=0, **architecture):

@@ -115,7 +115,7 @@ class Node:
             if isinstance(seconds := config.get("seconds"), float):
                 config["seconds"] = seconds - download_seconds
             task = Task.model_validate_json(str(config["task"])) if kind == "train" else None
-            round = f"Round {task.round}" if task and not task.survey else None
+            round = f"Round {task.round}" if task and not (task.survey or task.score) else None
             if round:
                 self._say(f"{round}: training.")
             reply = self._app(message, self._context)

@@ -1,4 +1,4 @@
-"""Local training: from the global model and a shard to an update. Nothing is kept between rounds."""
+"""Local training: from the global model and a shard to an update."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedspike.client.training.augment import augment
 from fedspike.client.training.epochs import balanced_batches, batches, showings
@@ -18,9 +18,11 @@ from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
+from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
 from fedspike.common.snn.engines import choose_device, has_mixed_precision
 from fedspike.common.snn.layers import BNTT, Spikes, spike_rate
+from fedspike.common.snn.networks import global_draws
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import RATE, Task, Update
 
@@ -30,7 +32,15 @@ NORMS = BNTT, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMS
 class Trainer:
     """One client's model and fresh optimiser for one round."""
 
-    def __init__(self, task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        task: Task,
+        model: ModelState,
+        shard: Samples,
+        client: int,
+        hardware: Hardware,
+        method: ClientSide | None = None,
+    ) -> None:
         machine.keep_freed_memory()
         torch.set_num_threads(hardware.threads)
         self.task, self.device = task, choose_device(hardware.device)
@@ -38,8 +48,9 @@ class Trainer:
         self.mixed = hardware.precision == "mixed" and has_mixed_precision(self.device)
         self.learner.restore(model)
         self.learner.to(self.device).train()
-        self.parameters: list[Tensor] = [weight for weight in self.learner.parameters() if weight.requires_grad]
-        self.received = [weight.detach().clone() for weight in self.parameters if task.train.proximal]
+        self.method = method or ClientSide(task)
+        self.method.begin(client, self.learner, model, shard.labels)
+        self.parameters = list(self.learner.trained().values())
         self.optimiser = self._optimiser()
         self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
         self.augmenting = generator(task.seed, "augment", task.round, client)
@@ -63,12 +74,8 @@ class Trainer:
         images = normalise(augment(batch.images, train.flip, train.max_shift, self.augmenting)).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
-            loss: Loss = self.learner(images, labels, self.draws, self.logit_shift)
-        # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
-        gradients = [g.contiguous() for g in torch.autograd.grad(loss.total, self.parameters, materialize_grads=True)]
-        for index, received in enumerate(self.received):  # FedProx: the gradient of μ/2·‖w − received‖²
-            gradients[index] = gradients[index].add(self.parameters[index].detach() - received, alpha=train.proximal)
-        self.optimiser.step(gradients)
+            loss = self.method.with_term(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
+        self.optimiser.step(self.method.gradients(loss.total))
         return Loss(*(part.detach() for part in loss))
 
     def watched_step(self, batch: Samples) -> tuple[Loss, dict[str, float]]:
@@ -88,11 +95,26 @@ class Trainer:
 
 
 def train_locally(
-    task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+    task: Task,
+    model: ModelState,
+    shard: Samples,
+    client: int,
+    hardware: Hardware,
+    check: Callable[[], None],
+    method: ClientSide,
 ) -> Update:
     """`check` is called before each step, and may raise to stop."""
-    trainer = Trainer(task, model, shard, client, hardware)
-    began = time.monotonic()
+    with global_draws(derive_seed(task.seed, "torch", task.round, client)):
+        trainer = Trainer(task, model, shard, client, hardware, method)
+        metrics = _epochs(trainer, shard, client, check)
+    local = trainer.learner.export()
+    with np.errstate(all="ignore"):
+        delta = {name: np.asarray(weight - model.weights[name]) for name, weight in local.weights.items()}
+    return Update(client, delta, local.statistics, len(shard), metrics)
+
+
+def _epochs(trainer: Trainer, shard: Samples, client: int, check: Callable[[], None]) -> dict[str, float]:
+    task, began = trainer.task, time.monotonic()
     shuffling = generator(task.seed, "shuffle", task.round, client)
     means = dict.fromkeys(["loss", "cross_entropy", *["kl"] * task.loss.has_bottleneck], 0.0)  # in the order of Loss
     rates: dict[str, float] = {}
@@ -110,8 +132,4 @@ def train_locally(
             means[name] += share * part.item()
         if not math.isfinite(means["loss"]):
             break  # the server will drop this update, and say why
-    metrics = means | rates | {"seconds": time.monotonic() - began}
-    local = trainer.learner.export()
-    with np.errstate(all="ignore"):
-        delta = {name: weight - model.weights[name] for name, weight in local.weights.items()}
-    return Update(client, delta, local.statistics, len(shard), metrics)
+    return means | rates | {"seconds": time.monotonic() - began}

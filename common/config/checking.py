@@ -1,6 +1,8 @@
 """Flat settings become a Config, or an error that names the key and the way out."""
 
 import difflib
+import operator
+import re
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,7 +11,7 @@ from pydantic_core import ErrorDetails
 from fedspike.common import plugins
 from fedspike.common.config.combinations import conflicts
 from fedspike.common.config.parsing import Settings
-from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.config.schema import Config, DataConfig, MethodConfig
 from fedspike.common.errors import InputError
 
 
@@ -21,6 +23,7 @@ def flatten(config: Config) -> Settings:
 
 
 KEYS = tuple(flatten(Config()))
+METHOD_KEY = r"method\.[A-Za-z]\w*"
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 READING_KEYS = tuple(
     f"data.{name}"
@@ -41,21 +44,43 @@ OTHER_NAMES = {
 }
 
 
+def is_key(key: str) -> bool:
+    """Whether a method has a setting of this name is checked later, when the method is known."""
+    return key in KEYS or bool(re.fullmatch(METHOD_KEY, key))
+
+
 def known_only(settings: Settings, where: str) -> Settings:
     """Refuse unknown keys. A section whose lines are all commented out sets nothing."""
     for key, value in settings.items():
         if key in SECTIONS and value is not None:
             inside = ", ".join(known for known in KEYS if known.startswith(key + "."))
             raise InputError(f"{key} {where} is a section, not a setting. Set one of: {inside}.")
-        if key not in KEYS and key not in SECTIONS:
+        if not is_key(key) and key not in SECTIONS:
             raise InputError(f"Unknown key {key} {where}. {_suggestion(key)}")
-    return {key: value for key, value in settings.items() if key in KEYS}
+    return {key: value for key, value in settings.items() if is_key(key)}
 
 
 def build(settings: Settings) -> Config:
     config = build_without_plugins(settings)
+    plugins.load(config.plugins)
+    config = config.model_copy(update={"method": _with_its_settings(config.method)})
     load_plugins(config)
     return config
+
+
+def _with_its_settings(method: MethodConfig) -> MethodConfig:
+    """Checked, typed, and with the defaults spelt out. An empty value unsets one that a file handed down."""
+    kind = plugins.find("method", method.name).Settings
+    given = (method.model_extra or {}).items()
+    wanted = {key: value for key, value in given if value is not None or key in kind.model_fields}
+    if unknown := sorted(wanted.keys() - kind.model_fields.keys()):
+        has = ", ".join(f"method.{key}" for key in kind.model_fields) or "none"
+        raise InputError(f"method.{unknown[0]} is no setting of the method {method.name}, which has {has}.")
+    try:
+        return MethodConfig(name=method.name, **kind.model_validate(wanted).model_dump(mode="json"))
+    except ValidationError as error:
+        problems = (problem | {"loc": ("method", *problem["loc"])} for problem in error.errors()[:5])
+        raise InputError("\n".join(map(_explain, problems))) from None
 
 
 def reading_config(data: DataConfig, settings: Settings) -> DataConfig:
@@ -83,8 +108,9 @@ def build_without_plugins(settings: Settings) -> Config:
 def load_plugins(config: Config) -> None:
     """Run the config's Python files, and check that every name in it is known and fits the rest."""
     plugins.load(config.plugins)
-    for kind, name in (("model", config.model.name), ("loss", config.loss.name), ("rule", config.aggregation.rule)):
-        plugins.find(kind, name)
+    for kind, key in plugins.KEYS.items():
+        if kind != "dataset":
+            plugins.check(kind, operator.attrgetter(key)(config))
     for conflict in conflicts(config):
         raise InputError(conflict)
 
@@ -113,6 +139,8 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "missing":
+        return f"{key} must be set."
     value = problem["input"]
     kind = problem["type"].partition("_")[0]
     wanted = {

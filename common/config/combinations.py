@@ -4,13 +4,19 @@ from collections.abc import Iterator
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import ROBUST_RULES, Config
+from fedspike.common.plugins.method import has_hook, has_memory
 
 
 def least_updates(config: Config) -> int:
     """With fewer, a robust rule cannot tell the odd one from the rest."""
     rule = config.aggregation.rule
     fixed = rule == "norm-bound" and config.aggregation.bound
-    return 3 if rule in ROBUST_RULES and not fixed and not plugins.find("rule", rule) else 1
+    return 3 if rule in ROBUST_RULES and not fixed and not plugins.is_own("rule", rule) else 1
+
+
+def scores_each_client(config: Config) -> bool:
+    """Whether clients hold data back, on which they score their own model."""
+    return config.evaluation.personal or has_hook(config.method, "local")
 
 
 def conflicts(config: Config) -> Iterator[str]:
@@ -22,10 +28,14 @@ def conflicts(config: Config) -> Iterator[str]:
             ("compression.name", config.compression.name),
             ("compression.download", config.compression.download != "float32"),
             ("faults.attack", config.faults.attackers and config.faults.attack),
+            ("method.name", config.method.name != "fedavg"),
+            ("federation.sampler", config.federation.sampler != "uniform"),
+            ("evaluation.personal", config.evaluation.personal),
         ):
             if value:
                 yield f"{key} acts on what clients and server exchange, and federation.centralised has no clients."
         return
+    yield from _voided_guarantees(config)
     if config.privacy.by_server and rule != "weighted-mean":
         yield (
             f"aggregation.rule is {rule}, but the server's privacy noise is calibrated to a sum of clipped updates, "
@@ -40,3 +50,23 @@ def conflicts(config: Config) -> Iterator[str]:
             "network.quorum cannot go with privacy noise from the server: repeating a round would reveal how many "
             "clients answered. Leave it unset; network.wait_for sets how many must join first."
         )
+
+
+def _voided_guarantees(config: Config) -> Iterator[str]:
+    method, privacy, rule = config.method, config.privacy, config.aggregation.rule
+    named, other_noise = f"method.name={method.name}", "Use another, or privacy.noise_by=client."
+    if privacy.epsilon and has_hook(method, "uploads"):
+        yield f"{named} uploads extras, which the noise of privacy.epsilon does not cover. Use another method."
+    if privacy.epsilon and scores_each_client(config):
+        cause = "evaluation.personal" if config.evaluation.personal else named
+        yield f"{cause} has each client report its accuracy, which the noise of privacy.epsilon does not cover."
+    if rule in ROBUST_RULES and has_hook(method, "receive"):
+        yield f"{named} uses each update as it comes, so an attacker would get past aggregation.rule={rule}."
+    if not privacy.by_server:
+        return
+    if has_hook(method, "receive"):
+        yield f"{named} uses each update before the server adds the noise of privacy.epsilon. {other_noise}"
+    if has_memory(method):
+        yield f"{named} needs a record of who trained when, which privacy.epsilon must keep secret. {other_noise}"
+    if (sampler := config.federation.sampler) != "uniform":
+        yield f"privacy.epsilon counts on equal chances, which federation.sampler={sampler} would change. {other_noise}"

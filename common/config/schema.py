@@ -82,7 +82,7 @@ class DataConfig(PixelRules):
 
 
 class PartitionConfig(Section):
-    scheme: Literal["dirichlet", "iid", "classes", "owner"] = "dirichlet"
+    scheme: Name = "dirichlet"
     alpha: Positive = 0.5
     self_balancing: bool = True
     min_samples: Count = 10
@@ -93,6 +93,7 @@ class FederationConfig(Section):
     clients: Count = 100
     per_round: Count = 10
     rounds: Count = 100
+    sampler: Name = "uniform"
     centralised: bool = False
 
     @model_validator(mode="after")
@@ -184,6 +185,14 @@ class LossConfig(Section):
         return self.bottleneck or self.name == "sdfil"
 
 
+class MethodConfig(Section):
+    """Its other keys are the method's own settings, which `checking.py` checks once the plug-ins have run."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Name = "fedavg"
+
+
 class TrainConfig(Section):
     epochs: Count = 5
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
@@ -249,6 +258,7 @@ class FaultsConfig(Section):
 class EvaluationConfig(Section):
     every: Annotated[int, Field(ge=0)] = 1
     settle_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    personal: bool = False
     temperature: bool = False
     shift_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
 
@@ -278,6 +288,7 @@ class Config(Section):
     federation: FederationConfig = FederationConfig()
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
+    method: MethodConfig = MethodConfig()
     train: TrainConfig = TrainConfig()
     noise: NoiseConfig = NoiseConfig()
     aggregation: AggregationConfig = AggregationConfig()

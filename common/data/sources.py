@@ -19,6 +19,7 @@ from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
 from fedspike.common.data.named import read_named
+from fedspike.common.data.partition import HELD_OUT_EVERY, every_fifth
 from fedspike.common.data.request import Request
 from fedspike.common.data.table import read_table
 from fedspike.common.errors import InputError, some
@@ -26,7 +27,6 @@ from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
-HELD_OUT_EVERY = 5
 KINDS = "an image folder or a .zip of one, a .csv, .npz or .parquet file"
 
 
@@ -164,10 +164,7 @@ def _what_it_is(path: Path) -> str:
 
 
 def hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
-    """No seed is involved, so every run on this data is tested on the same images."""
-    held = np.zeros(len(samples), bool)
-    for label in np.unique(samples.labels):
-        held[np.flatnonzero(samples.labels == label)[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]] = True
+    held = every_fifth(samples.labels)
     if not held.any():
         raise InputError(f"{origin} has no test set, and no class has the {HELD_OUT_EVERY} images needed to spare one.")
     return samples[~held], samples[held]

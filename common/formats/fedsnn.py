@@ -15,9 +15,9 @@ import torch
 
 from fedspike.common.config.schema import Architecture
 from fedspike.common.errors import InputError, some
-from fedspike.common.formats.model_file import SavedModel, misfit
+from fedspike.common.formats.model_file import SavedModel, fitted
 from fedspike.common.snn.spec import VGG9, ModelSpec
-from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.tensors import Arrays
 
 NORMS = (*(f"bntt{number}" for number in range(1, 8)), "bntt_fc")
 SYNAPSES = (*(f"conv{number}" for number in range(1, 8)), "fc1", "fc2")
@@ -75,6 +75,4 @@ def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
         image_shape=(arrays["conv1.weight"].shape[1], side, side),
         classes=tuple(str(number) for number in range(len(arrays["fc2.weight"]))),
     )
-    if problem := misfit(arrays, spec):
-        raise ValueError(problem)
-    return SavedModel(spec, ModelState.of(arrays))
+    return SavedModel(spec, fitted(arrays, spec))

@@ -3,7 +3,6 @@
 A checkpoint is a model file too. It adds tensors under "server." and more keys to the JSON.
 """
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -11,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 
+from fedspike.common import plugins
 from fedspike.common.config.checking import build_without_plugins
 from fedspike.common.config.schema import LossConfig, PixelRules
 from fedspike.common.errors import InputError
@@ -25,7 +24,8 @@ from fedspike.common.snn.ensemble import Model, together
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState, load_state, mismatch, pack
+from fedspike.common.snn.state import load_state, outline_of
+from fedspike.common.tensors import Arrays, ModelState, checksum, mismatch, pack, prefixed
 
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -35,6 +35,10 @@ SERVER = "server."
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+class MisfitError(ValueError):
+    """Tensors are not those of the network that they are said to be."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class SavedModel:
 
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
-    arrays = model.state.arrays | {SERVER + name: array for name, array in (server or {}).items()}
+    arrays = model.state.arrays | prefixed(SERVER, server or {})
     header = {
         "version": FORMAT_VERSION,
         "spec": model.spec.model_dump(exclude={"pixels"} if model.spec.pixels == PixelRules() else None),
@@ -70,14 +74,6 @@ def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **e
         "sha256": checksum(arrays),
     }
     write_atomically(path, pack(arrays, {METADATA_KEY: json.dumps(header | extra)}))
-
-
-def checksum(arrays: Arrays) -> str:
-    """Of the tensors' bytes, in the order of their names."""
-    digest = hashlib.sha256()
-    for _, array in sorted(arrays.items()):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
 
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
@@ -121,24 +117,29 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
 
     intact = "sha256" not in header or header["sha256"] == checksum(arrays)
     server = {name.removeprefix(SERVER): arrays.pop(name) for name in list(arrays) if name.startswith(SERVER)}
-    if problem := misfit(arrays, spec):
-        raise InputError(f"{path} is damaged: {problem}.")
+    try:
+        state = fitted(arrays, spec)
+    except MisfitError as problem:
+        raise InputError(f"{path} is damaged: {problem}.") from None
     if not intact:
         raise InputError(
             f"{path} is damaged: its tensors do not match its checksum. Put a good copy back. If you changed them on "
             "purpose, remove sha256 from the JSON in its metadata."
         )
-    return SavedModel(spec, ModelState.of(arrays), header.get("dataset")), server, header
+    return SavedModel(spec, state, header.get("dataset")), server, header
 
 
-def misfit(arrays: Arrays, spec: ModelSpec) -> str | None:
-    """Why these are not the tensors of that network, with or without a bottleneck head. Allocates nothing."""
-    with torch.device("meta"):
+def fitted(arrays: Arrays, spec: ModelSpec) -> ModelState:
+    """In the roles that the network gives them. Raises MisfitError unless they are its tensors.
+
+    They may include a bottleneck head. A built-in network is made without memory, so a spec may claim any size.
+    """
+    with torch.device("cpu" if plugins.is_own("model", spec.architecture.name) else "meta"):
         network = make_network(spec)
-        tensors = network.state_dict()
+        outline = outline_of(network)
         if heads := sum(name.startswith(HEAD) for name in arrays):
-            tensors |= Head(network, LossConfig(layers="all" if heads > 2 else "last")).state_dict(prefix=HEAD)
-    shapes = {name: tuple(value.shape) for name, value in tensors.items()}
-    counters = {name for name in shapes if name.endswith(".num_batches_tracked")}
-    zeros = {name: np.broadcast_to((np.int64 if name in counters else np.float32)(0), shapes[name]) for name in shapes}
-    return mismatch(arrays, zeros)
+            head = Head(network, LossConfig(layers="all" if heads > 2 else "last"))
+            outline = outline.like(outline.arrays | outline_of(head, HEAD).arrays)
+    if problem := mismatch(arrays, outline.arrays):
+        raise MisfitError(problem)
+    return outline.like(arrays)

@@ -60,7 +60,7 @@ class Head(Bottleneck):
     """The last hidden layer's bottleneck. With `loss.layers=all` it also holds those of the layers before it."""
 
     def __init__(self, network: Network, config: LossConfig) -> None:
-        super().__init__(network.fc2.in_features, config)
+        super().__init__(network.feature_count, config)
         self._synapses = list(network.hidden_synapses())[:-1] if config.layers == "all" else []
         self.earlier = nn.ModuleList(Bottleneck(len(synapse.weight), config) for synapse in self._synapses)
 

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedspike.common import plugins
-from fedspike.common.config.schema import PREDICTIONS, LossConfig
+from fedspike.common.config.schema import LossConfig
 from fedspike.common.losses.bottleneck import Head
+from fedspike.common.losses.objectives import Objective, Outcome
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import ModelState, load_state, state_of
+from fedspike.common.snn.state import load_state, state_of
+from fedspike.common.tensors import ModelState
 
 HEAD = "bottleneck."
 
@@ -23,6 +25,8 @@ class Loss(NamedTuple):
     total: Tensor
     cross_entropy: Tensor
     kl: Tensor  # before β; zero without a bottleneck
+    logits: Tensor  # without the label-share shift
+    features: Tensor  # the last hidden layer's spikes, before the bottleneck
 
 
 class Learner(nn.Module):
@@ -31,7 +35,12 @@ class Learner(nn.Module):
         self.config = config
         self.network = make_network(spec, engine, low_memory)
         self.head = Head(self.network, config) if config.has_bottleneck else None
-        self.own_loss = plugins.find("loss", config.name)
+        self.objective: Objective = plugins.find("loss", config.name)
+
+    def trained(self) -> dict[str, Tensor]:
+        """The parameters that gradients change, under the names that they are federated by."""
+        head = self.head.named_parameters(HEAD.rstrip(".")) if self.head else ()
+        return {name: weight for name, weight in (*self.network.named_parameters(), *head) if weight.requires_grad}
 
     def export(self) -> ModelState:
         network = state_of(self.network)
@@ -48,29 +57,24 @@ class Learner(nn.Module):
     ) -> Loss:
         config = self.config
         with self.network.masks_of_pass(images, generator):
-            z, kl = self._hidden(images, generator)
-            each_step = config.per_step or self.own_loss or config.name in PREDICTIONS
-            logits = self.network.read_out_steps(z, mean=not each_step)
-        if logit_shift is not None:
-            logits = logits + logit_shift
+            spikes, z, kl = self._hidden(images, generator)
+            logits = self.network.read_out_steps(z, mean=not (config.per_step or self.objective.each_step))
+        own_logits, logits = logits, logits if logit_shift is None else logits + logit_shift
         targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)
-        log_p = (logits[-1:] if config.name == "last-step" else logits).log_softmax(2)
+        log_p = logits[self.objective.counted :].log_softmax(2)
         cross_entropy = -(targets * log_p).sum(2).mean()
-        penalty = config.beta * kl
-        if self.own_loss:
-            return Loss(self.own_loss(logits, labels, z) + penalty, cross_entropy, kl)
-        if config.name in PREDICTIONS and config.error == "mse":  # a mean over classes, so β is shared out alike
-            return Loss((log_p.exp() - targets).square().mean() + penalty / logits.shape[2], cross_entropy, kl)
-        return Loss(cross_entropy + penalty, cross_entropy, kl)
+        outcome = Outcome(config, logits, log_p, labels, targets, z, cross_entropy, config.beta * kl)
+        return Loss(self.objective.total(outcome), cross_entropy, kl, own_logits, spikes)
 
-    def _hidden(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """What the readout gets, back from 16 bits in mixed precision; and the KL of all bottlenecks."""
+    def _hidden(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """The last spikes, back from 16 bits in mixed precision; what the readout gets; and all bottlenecks' KL."""
         if not self.head:
-            return self.network.hidden(images, generator).to(images.dtype), images.new_zeros(())
+            spikes = self.network.hidden(images, generator).to(images.dtype)
+            return spikes, spikes, images.new_zeros(())
         with self.head.inside(self.network, generator) as earlier:
             spikes = self.network.hidden(images, generator).to(images.dtype)
         z, kl = self.head.sample(spikes, generator)
-        return z, sum(earlier, kl)
+        return spikes, z, sum(earlier, kl)
 
 
 def soft_labels(labels: Tensor, classes: int, noise: float, generator: torch.Generator) -> Tensor:

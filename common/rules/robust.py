@@ -6,10 +6,14 @@ judge the weights alone, so they take the running statistics by their median.
 
 import math
 import statistics
+from typing import Any
 
 import numpy as np
 
-from fedspike.common.config.schema import AggregationConfig
+from fedspike.common.config.schema import ROBUST_RULES, AggregationConfig
+from fedspike.common.plugins import register
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.rules import Rule
 from fedspike.common.stages.privacy import changes
 from fedspike.common.tensors import Arrays, ModelState, norm
 from fedspike.common.wire.update import Update
@@ -17,7 +21,7 @@ from fedspike.common.wire.update import Update
 FAR = 10  # times the median change of the running statistics; an update's are left out beyond it
 
 
-class RobustRule:
+class RobustRule(Rule):
     def __init__(self, config: AggregationConfig, received: Arrays | None = None) -> None:
         """`received` are the running statistics that the clients started from, unless they send changes."""
         self._config, self._received = config, received
@@ -48,11 +52,22 @@ class RobustRule:
         near = self._near([update.statistics for update in updates])
         return ModelState(delta, trimmed_mean(near, min(trim, (len(near) - 1) // 2))[0])
 
+    def facts(self) -> dict[str, Any]:
+        return {"kept": [float(f"{share:.3g}") for share in self.kept or [0] * len(self._updates)]}
+
     def _near(self, claims: list[Arrays]) -> list[Arrays]:
         """A median fails in a round that is half hostile, and the model then predicts by its result for many rounds."""
         lengths = [norm(changes(claim, self._received) if self._received else claim) for claim in claims]
         limit = FAR * statistics.median_low(lengths)
         return [claim for claim, length in zip(claims, lengths, strict=True) if not length > limit]
+
+
+def _for_round(round: Round) -> RobustRule:
+    return RobustRule(round.config.aggregation, None if round.config.privacy.epsilon else round.statistics)
+
+
+for _name in ROBUST_RULES:
+    register("rule", _name)(_for_round)
 
 
 def trimmed_mean(vectors: list[Arrays], trim: int) -> tuple[Arrays, list[float]]:

@@ -1,20 +1,21 @@
-"""Σ (n_k/n)·Δ_k, and the same mean of the running statistics. `optimiser.py` applies it."""
-
-from collections.abc import Iterable
+"""Σ (n_k/n)·Δ_k, and the same mean of the running statistics. The server's optimiser applies it."""
 
 import numpy as np
 
-from fedspike.common.config.schema import AggregationConfig
-from fedspike.common.tensors import Arrays, ModelState
-from fedspike.common.wire.update import Update, largest_first
-from fedspike.server.aggregation.optimiser import step
+from fedspike.common.plugins import register
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.rules import Rule
+from fedspike.common.tensors import ModelState
+from fedspike.common.wire.update import Update
 
 
-class WeightedMean:
+@register("rule", "weighted-mean")
+class WeightedMean(Rule):
     """A running sum in float64, so that an update can be dropped as soon as it is added."""
 
-    def __init__(self, model: ModelState) -> None:
-        self._sums, self._samples = {name: np.zeros(array.shape) for name, array in model.arrays.items()}, 0
+    def __init__(self, round: Round) -> None:
+        self._model, self._samples = ModelState(round.weights, round.statistics), 0
+        self._sums = {name: np.zeros(array.shape) for name, array in self._model.arrays.items()}
 
     def add(self, update: Update) -> None:
         self._samples += update.samples
@@ -22,15 +23,4 @@ class WeightedMean:
             self._sums[name] += np.multiply(array, update.samples, dtype=np.float64)
 
     def result(self) -> ModelState:
-        """The mean Δ, and the mean statistics."""
-        return ModelState.of({name: total / self._samples for name, total in self._sums.items()})
-
-
-def aggregate(
-    model: ModelState, velocity: Arrays, updates: Iterable[Update], config: AggregationConfig
-) -> tuple[ModelState, Arrays]:
-    """The whole rule, on updates that are all at hand."""
-    mean = WeightedMean(model)
-    for update in sorted(updates, key=largest_first):
-        mean.add(update)
-    return step(model, velocity, mean.result(), config)
+        return self._model.like({name: total / self._samples for name, total in self._sums.items()})

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedspike.common.snn.layers import Conv, Spikes, dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, dense
 from fedspike.common.snn.network import Network
 
 MAC_PJ, AC_PJ = 3.2, 0.1
@@ -28,6 +28,12 @@ class _Count:
     chances: float = 0  # neurons times steps
 
 
+def _has_other_synapses(module: nn.Module) -> bool:
+    """Than those of fedspike's layers. Norms and biases are not counted in any model."""
+    ours_or_norm = isinstance(module, Conv | Dense | BNTT | nn.LayerNorm)
+    return not ours_or_norm and any(weight.dim() > 1 for weight in module.parameters(recurse=False))
+
+
 class EnergyMeter:
     """Watches a network's forward passes."""
 
@@ -36,6 +42,7 @@ class EnergyMeter:
         self._spiking = network.spec.architecture.spiking
         self._coded = network.spec.architecture.encoding != "direct"
         self._passes = network.spec.architecture.passes
+        self._partial = any(map(_has_other_synapses, network.modules()))
         self._counts: dict[str, _Count] = {}
         self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
 
@@ -66,8 +73,10 @@ class EnergyMeter:
             each = next((each for each in (1, 4) if torch.equal(each * values, (each * values).round())), None)
         return values.shape, each and each * values.abs().double().sum().item()
 
-    def result(self) -> dict[str, Any]:
-        """For one image, on average, with all its passes."""
+    def result(self) -> dict[str, Any] | None:
+        """For one image, on average, with all its passes. None if the model has synapses that were not counted."""
+        if self._partial or not self._counts:
+            return None
         layers: list[dict[str, Any]] = []
         for name, count in self._counts.items():
             accumulates, multiplies = count.accumulates / count.images, count.multiplies / count.images

@@ -76,7 +76,7 @@ def _judged(model: Model, image: Tensor, threshold: float) -> Prediction:
     Where the prediction is not the plain mean of their probabilities, it is the same share of its entropy.
     """
     members = members_of(model)
-    opinions = [member.opinions_on(image.to(member.fc2.weight.device)).double() for member in members]
+    opinions = [member.opinions_on(image.to(member.device_used)).double() for member in members]
     if not all(own.isfinite().all() for own in opinions):
         raise RunError("The model's prediction is not finite.")
     p = log_mean(torch.stack([member.combine_opinions(own) for member, own in zip(members, opinions, strict=True)]))[

@@ -1,5 +1,6 @@
 """What every network shares: input coding, spiking layers on an engine, and a linear readout."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,8 +22,9 @@ PIECE_ACTIVATIONS = 2**28  # neuron-steps in a piece of a batch at inference; th
 
 Watcher = Callable[[Spikes, nn.Module, bool, Spikes], None]  # a layer's input, synapse, pool and output
 
-# Not an argument, because a user's `features` passes only spikes from layer to layer.
+# Not arguments, because a user's `features` passes only spikes from layer to layer.
 _masks: ContextVar[Masks | None] = ContextVar("masks", default=None)
+_coded: ContextVar[tuple[Tensor | None, int]] = ContextVar("coded", default=(None, 1))  # the input, and T
 
 
 class Network(nn.Module):
@@ -40,7 +42,20 @@ class Network(nn.Module):
         self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
-        self.fc2 = Dense(self.build(), len(spec.classes))
+        self.fc2 = self._readout(self.build())
+
+    @functools.cached_property
+    def timesteps(self) -> int:
+        return self.spec.architecture.steps
+
+    @property
+    def feature_count(self) -> int:
+        """How many features the readout takes."""
+        return self.fc2.in_features
+
+    @property
+    def device_used(self) -> torch.device:
+        return next(self.parameters()).device
 
     def build(self) -> int:
         """Make the layers, and return how many features the last one has."""
@@ -52,11 +67,11 @@ class Network(nn.Module):
 
     def conv(self, inputs: int, outputs: int, pool: bool = False) -> nn.Module:
         """A 3×3 convolution, batch norm through time and neurons; with `pool`, a 2×2 average of the spikes."""
-        return _Layer(Conv(inputs, outputs), self._norm(outputs), pool, self._layer)
+        return Layer(Conv(inputs, outputs), self._norm(outputs), pool, self._layer)
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         """The same with a linear map, which flattens its input."""
-        return _Layer(Dense(inputs, outputs), self._norm(outputs), False, self._layer)
+        return Layer(Dense(inputs, outputs), self._norm(outputs), False, self._layer)
 
     def hidden_synapses(self) -> dict[Conv | Dense, str]:
         """Those of all layers but the readout, in the order in which they were made, with the layers' names."""
@@ -108,7 +123,12 @@ class Network(nn.Module):
                 f"This model takes float images of shape [B, {', '.join(map(str, self.image_shape))}], scaled to "
                 f"[-1, 1], but got {images.dtype} of shape {list(images.shape)}."
             )
-        return dense(self.features(self._encode(images.to(self.fc2.weight.dtype), generator, turn)))
+        coded = self._encode(images.to(next(self.parameters()).dtype), generator, turn)
+        token = _coded.set((coded, self.spec.architecture.steps))
+        try:
+            return dense(self.features(coded))
+        finally:
+            _coded.reset(token)
 
     def read_out_steps(self, z: Tensor, mean: bool = False) -> Tensor:
         """Each step's logits, [T, B, classes], or with `mean` their mean, [1, B, classes]."""
@@ -128,6 +148,9 @@ class Network(nn.Module):
         with self.masks_of_pass(images, turn=turn):
             logits = self.read_out_steps(self.hidden(images, turn=turn), mean)
         return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
+
+    def _readout(self, features: int) -> Dense:
+        return Dense(features, len(self.classes))
 
     def _norm(self, channels: int) -> BNTT:
         arch = self.spec.architecture
@@ -164,12 +187,18 @@ class Network(nn.Module):
         return spiking_layer(x, synapse, norm, self.neuron, pool, self.engine, self.low_memory)
 
 
+def every_step(x: Spikes) -> Tensor:
+    """As an ordinary tensor, [T, B, ...]. Direct input, which the fast layers compute once, is given for each step."""
+    coded, steps = _coded.get()
+    return dense(x).expand(steps, -1, -1, -1, -1) if x is coded else dense(x)
+
+
 def log_mean(logits: Tensor) -> Tensor:
     """From [N, B, classes], the log of the mean of the N sets of probabilities."""
     return logits.log_softmax(2).logsumexp(0) - math.log(len(logits))
 
 
-class _Layer(nn.Module):
+class Layer(nn.Module):
     def __init__(self, synapse: Conv | Dense, norm: BNTT, pool: bool, compute: Callable[..., Spikes]) -> None:
         super().__init__()
         self.synapse, self.norm, self.pool, self.compute = synapse, norm, pool, compute

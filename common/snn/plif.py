@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedspike.common.plugins import register
 from fedspike.common.snn import reference
 from fedspike.common.snn.engines import fast_layer
 from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Dense, SharedNorm, Spikes, Synapse, dense
@@ -65,6 +66,8 @@ class BatchNorm(nn.Module):
         return SharedNorm(weight, bias, *statistics, self.training, self.momentum)
 
 
+@register("model", "plif-mnist")
+@register("model", "plif-cifar")
 class PLIFNet(Network):
     def build(self) -> int:
         self.layout = self.spec.layout

@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 
 def architecture_of(config: Config) -> Architecture:
     """Unless it is set, how a model predicts follows from the built-in loss that trains it."""
-    usual = None if plugins.find("loss", config.loss.name) else PREDICTIONS.get(config.loss.name)
+    usual = None if plugins.is_own("loss", config.loss.name) else PREDICTIONS.get(config.loss.name)
     return config.model.architecture.model_copy(update={"prediction": config.model.prediction or usual})
 
 

@@ -2,11 +2,14 @@
 
 from torch.nn import functional as F
 
+from fedspike.common.plugins import register
 from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, dense
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.reference import currents_of
 
 
+@register("model", "vgg9-bntt")
+@register("model", "vgg9-ann")
 class VGG9(Network):
     def build(self) -> int:
         self.layout = self.spec.layout

@@ -8,8 +8,7 @@ import numpy as np
 from fedspike.common.config.schema import FaultsConfig
 from fedspike.common.data.dataset import Samples
 from fedspike.common.seeds import Draws
-from fedspike.common.stages.privacy import MEAN, VARIANCE
-from fedspike.common.tensors import Arrays, norm
+from fedspike.common.tensors import MEAN, VARIANCE, Arrays, norm
 from fedspike.common.wire.update import Update
 
 

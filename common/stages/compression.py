@@ -73,6 +73,10 @@ def _inflated(payload: bytes, size: int) -> bytes:
     return content
 
 
+def as_received(model: ModelState, download: str) -> ModelState:
+    return model.like(widened(narrowed(model, download)))
+
+
 def narrowed(model: ModelState, download: str) -> Arrays:
     """For sending. Running statistics, and a tensor with a value past float16's range, stay as they are."""
     if download == "float32":

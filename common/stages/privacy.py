@@ -13,9 +13,8 @@ from pydantic import Field
 from fedspike.common.config.schema import Section
 from fedspike.common.seeds import Draws
 from fedspike.common.snn.layers import EPS, MOMENTUM
-from fedspike.common.tensors import STATISTICS, Arrays, ModelState, norm
+from fedspike.common.tensors import COUNTER, MEAN, VARIANCE, Arrays, ModelState, norm
 
-MEAN, VARIANCE, COUNTER = STATISTICS
 LEAST_VARIANCE, MOST_VARIANCE = 1e-4, 1e6
 SMALLEST_BOUND = 1e-12
 REPLACED = 2  # a client's clipped vector can move by twice the bound when its data is replaced

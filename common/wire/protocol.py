@@ -10,6 +10,8 @@ FINISH = "query.finish"
 
 PACKED = "safetensors"  # the name and the type of the one array in each of a message's array records
 COMPRESSED = "compressed"  # the record that takes the place of a reply's "delta" and "statistics"
+EXTRAS = "extras"  # the record of a method's own arrays, in either direction
+MEMORY = "memory"  # the record in which a simulation carries what a client remembers
 
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"

@@ -1,11 +1,22 @@
 """What crosses between server and client in a round: a Task down, and an Update back."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, NoReturn, Self
 
 from pydantic import Field, model_validator
 
-from fedspike.common.config.schema import Count, LossConfig, NoiseConfig, NonNegative, Section, TrainConfig
+from fedspike.common.config.schema import (
+    Count,
+    LossConfig,
+    MethodConfig,
+    NoiseConfig,
+    NonNegative,
+    Section,
+    TrainConfig,
+)
+from fedspike.common.errors import RejectedError
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.stages.attackers import Attack
 from fedspike.common.stages.privacy import Mechanism
@@ -35,13 +46,25 @@ class Task(Section):
     privacy: Mechanism | None = None
     attack: Attack | None = None
     compression: Literal["int8", "int4"] | None = None
+    method: MethodConfig = MethodConfig()
     survey: Survey | None = None
+    score: bool = False  # asks for the accuracy of the client's own model on its held-out data, in place of training
 
     @model_validator(mode="after")
-    def _no_private_survey(self) -> Self:
-        if self.survey and self.privacy:
-            raise ValueError("no privacy noise covers a survey")
+    def _no_private_measurement(self) -> Self:
+        if self.privacy and (self.survey or self.score):
+            raise ValueError("no privacy noise covers a survey or a score")
         return self
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """What one client gets for its method, beside the task and the model."""
+
+    extras: Arrays = field(default_factory=dict)
+    run: str = ""  # tells a device's memories of two runs apart; empty if the method remembers nothing
+    since: int = 0  # the last round in which this client's update was accepted
+    memory: Arrays = field(default_factory=dict)  # of that round. A real device reads it from its own disk
 
 
 @dataclass(frozen=True)
@@ -52,10 +75,16 @@ class Update:
     samples: int
     metrics: dict[str, float]
     compressed: bytes = b""  # both kinds of tensor, whose own fields are then empty
+    extras: Arrays = field(default_factory=dict)  # the method's
+    memory: Arrays = field(default_factory=dict)  # for the client's next round. It never leaves a real device
 
     @property
     def nbytes(self) -> int:
-        return len(self.compressed) + sum(array.nbytes for array in (self.delta | self.statistics).values())
+        parts = self.delta, self.statistics, self.extras
+        return len(self.compressed) + sum(array.nbytes for part in parts for array in part.values())
+
+    def read(self) -> Self:
+        return self
 
 
 @dataclass(frozen=True)
@@ -64,6 +93,10 @@ class Unreadable:
 
     client: int
     reason: str
+    samples = nbytes = 0
+
+    def read(self) -> NoReturn:
+        raise RejectedError(self.reason)
 
 
 Reply = Update | Unreadable
@@ -71,5 +104,10 @@ Reply = Update | Unreadable
 
 def largest_first(reply: Reply) -> tuple[float, int]:
     """The order in which updates are summed, whatever order they arrive in. A simulation also trains in it."""
-    samples = reply.samples if isinstance(reply, Update) and isinstance(reply.samples, int) else 0
-    return -samples, reply.client
+    return -reply.samples, reply.client
+
+
+def readable(replies: Iterable[Reply]) -> Iterator[Update]:
+    for reply in replies:
+        with suppress(RejectedError):
+            yield reply.read()

@@ -41,6 +41,8 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     validation = f" (validation {summary['validation_accuracy']:.1%})" if "validation_accuracy" in summary else ""
     took = duration(time.monotonic() - began)
     result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
+    if "personal_accuracy" in summary:
+        result(f"Personal accuracy {summary['personal_accuracy']:.1%}: each client's own model on its held-out data.")
     scaled = f", at temperature {summary['temperature']:.2f}" if "temperature" in summary else ""
     result("NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary) + f"{scaled}.")
     spent = "ε {epsilon:.3f} spent, at δ {delta:g}. ".format_map(summary["privacy"]) if "privacy" in summary else ""
@@ -48,11 +50,8 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     if summary["dropped_updates"]:
         result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
     if (energy := summary.get("energy")) and energy["microjoules"] != energy["ann_microjoules"]:
-        result(
-            "Energy for one image: about {microjoules:.3g} µJ, and {ann_microjoules:.3g} µJ as an ANN.".format_map(
-                energy
-            )
-        )
+        line = "Energy for one image: about {microjoules:.3g} µJ, and {ann_microjoules:.3g} µJ as an ANN."
+        result(line.format_map(energy))
     files = ", its config and report.html" if os.path.isfile(view.folder / "report.html") else " and its config"
     result(f"The model, its metrics{files} are in {short(view.folder)}")
     return summary, short(view.folder)
@@ -123,7 +122,7 @@ class ProgressView:
             parts.append(f"ε spent {record['epsilon']:.3f}")
         else:
             parts.append(f"loss {record['loss']:.3f}" if "loss" in record else "no client answered")
-        for key in ("validation_accuracy", "accuracy"):
+        for key in ("validation_accuracy", "accuracy", "personal_accuracy"):
             if key in record:
                 parts.append(f"{key.replace('_', ' ')} {record[key]:6.1%}")
         if self.done < self.rounds:

@@ -3,26 +3,58 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
+from fedspike.common.errors import RejectedError
 from fedspike.common.stages import compression
-from fedspike.common.tensors import ModelState, mismatch
+from fedspike.common.tensors import COUNTER, VARIANCE, Arrays, ModelState, misshapen, not_finite
 from fedspike.common.wire.update import RATE, Update
 
 METRICS = ("loss", "cross_entropy")
 MAX_SAMPLES = 2**40
 
 
-def opened(update: Update, model: ModelState, codec: str | None, private: bool) -> Update | str:
-    """The update with its tensors at hand, or why it must be dropped. In a private run all weigh the same."""
-    if codec and update.compressed:
-        try:
-            tensors = compression.decode(update.compressed, codec, model)
-        except ValueError as error:
-            return f"its {codec} update cannot be decoded ({error})"
-        update = replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
-    if private:
-        problem = mismatch(update.delta, model.weights) or mismatch(update.statistics, model.statistics)
-        return problem or replace(update, samples=1, metrics={})
-    return fault(update, model) or update
+def decompressed(update: Update, model: ModelState, codec: str | None) -> Update:
+    if not (codec and update.compressed):
+        return update
+    try:
+        tensors = compression.decode(update.compressed, codec, model)
+    except ValueError as error:
+        raise RejectedError(f"its {codec} update cannot be decoded ({error})") from None
+    return replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
+
+
+def with_buffers_in_place(update: Update, model: ModelState, as_values: bool) -> Update:
+    """A device of release 0.1.0 takes every buffer of a user's model for a weight, and sends its change."""
+    changes = {name: array for name, array in update.delta.items() if name in model.statistics}
+    received = {name: model.statistics[name] for name in changes}
+    if not changes or misshapen(changes, received):
+        return update
+    delta = {name: array for name, array in update.delta.items() if name not in changes}
+    values = {name: np.asarray(received[name] * as_values + change) for name, change in changes.items()}
+    return replace(update, delta=delta, statistics=update.statistics | values)
+
+
+def check_tensors(update: Update, model: ModelState, extras: Arrays) -> None:
+    """Raises RejectedError unless it has exactly the model's tensors and the method's extras, all finite."""
+    parts = (update.delta, model.weights, ""), (update.statistics, model.statistics, "")
+    for found, expected, where in (*parts, (update.extras, extras, "among its extras, ")):
+        if problem := misshapen(found, expected):
+            raise RejectedError(where + problem)
+        if problem := not_finite(found):
+            raise RejectedError(where + problem, finite=False)
+
+
+def check_claims(update: Update) -> None:
+    """The same for the numbers that a private update does not have."""
+    if not isinstance(update.samples, int) or not 0 < update.samples <= MAX_SAMPLES:
+        raise RejectedError(f"its weight (sample count) is {update.samples}")
+    for name, values in update.statistics.items():
+        if name.endswith((VARIANCE, COUNTER)) and (values < 0).any():
+            raise RejectedError(f"{name} is negative")
+    for name in METRICS:
+        if not math.isfinite(update.metrics.get(name, math.nan)):
+            raise RejectedError(f"its {name} is missing, NaN or infinite", finite=name not in update.metrics)
 
 
 def spike_rates(update: Update, model: ModelState) -> dict[str, float]:
@@ -30,18 +62,3 @@ def spike_rates(update: Update, model: ModelState) -> dict[str, float]:
     rates = {name.removeprefix(RATE): rate for name, rate in update.metrics.items() if name.startswith(RATE)}
     known = {name.removesuffix(".weight").removesuffix(".synapse") for name in model.weights}
     return {layer: rate for layer, rate in rates.items() if layer in known and 0 <= rate <= 1}
-
-
-def fault(update: Update, model: ModelState) -> str | None:
-    """Why the update must be dropped, or None."""
-    if not isinstance(update.samples, int) or not 0 < update.samples <= MAX_SAMPLES:
-        return f"its weight (sample count) is {update.samples}"
-    if problem := mismatch(update.delta, model.weights) or mismatch(update.statistics, model.statistics):
-        return problem
-    for name, values in update.statistics.items():
-        if not name.endswith(".running_mean") and (values < 0).any():
-            return f"{name} is negative"
-    for name in METRICS:
-        if not math.isfinite(update.metrics.get(name, math.nan)):
-            return f"its {name} is missing, NaN or infinite"
-    return None

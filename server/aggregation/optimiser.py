@@ -9,7 +9,7 @@ Running statistics are taken as they were averaged. No optimiser touches them.
 import numpy as np
 
 from fedspike.common.config.schema import AggregationConfig
-from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.tensors import VARIANCE, Arrays, ModelState
 
 MIN_VARIANCE = np.finfo(np.float32).tiny  # a silent channel's variance decays until it underflows
 SQUARES = "squares:"  # v lies beside m in the velocity, under names that start with this
@@ -24,19 +24,19 @@ def step(model: ModelState, velocity: Arrays, mean: ModelState, config: Aggregat
         adam = config.optimiser == "adam"
         if config.momentum:
             change = (1 - config.momentum * adam) * delta + config.momentum * velocity.get(name, 0.0)
-            new_velocity[name] = change.astype(weight.dtype)
+            new_velocity[name] = np.asarray(change, weight.dtype)
         if adam:
             squares = (
                 config.adam_beta * velocity.get(SQUARES + name, config.adam_tau**2) + (1 - config.adam_beta) * delta**2
             )
-            new_velocity[SQUARES + name] = squares.astype(weight.dtype)
+            new_velocity[SQUARES + name] = np.asarray(squares, weight.dtype)
             change = config.adam_step * change / (np.sqrt(squares) + config.adam_tau)
-        weights[name] = (weight + config.lr * change).astype(weight.dtype)
+        weights[name] = np.asarray(weight + config.lr * change, weight.dtype)
     for name, old in model.statistics.items():
         value = mean.statistics[name]
-        if old.dtype.kind == "i":
+        if old.dtype.kind != "f":
             value = np.rint(value)
-        elif name.endswith(".running_var"):
+        elif name.endswith(VARIANCE):
             value = np.maximum(value, MIN_VARIANCE)
         statistics[name] = np.asarray(value, old.dtype)
     return ModelState(weights, statistics), new_velocity

@@ -17,7 +17,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.events import Note, Observer
 from fedspike.common.moments import Moments, pooled
 from fedspike.common.tensors import STATISTICS, ModelState, mismatch
-from fedspike.common.wire.update import Reply, Survey, Task, Update
+from fedspike.common.wire.update import Reply, Survey, Task, Update, readable
 from fedspike.server.aggregation.checks import MAX_SAMPLES
 from fedspike.server.aggregation.optimiser import MIN_VARIANCE
 from fedspike.server.schedule.tasks import attack_of, make_task
@@ -49,7 +49,7 @@ def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = 
     each = max(2, math.ceil(wanted / len(clients)))
     for norm in norms_in_order(state):
         asked = task.model_copy(update={"survey": Survey(norm=norm, samples=each)})
-        updates = (reply for reply in ask(clients, asked, model) if isinstance(reply, Update))
+        updates = readable(ask(clients, asked, model))
         answers = {update.client: update for update in updates if _is_usable(update, model, norm)}
         if not (clients := sorted(answers)):
             observe(Note(f"The running statistics stay as they were averaged: no client could measure {norm}."))

@@ -13,11 +13,12 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
 from fedspike.common.wire.protocol import FINISH, OVER_BUDGET
+from fedspike.common.wire.update import Parcel
+from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.membership import Member, Membership
 from fedspike.server.fleet.messaging import to_node, to_wire
 from fedspike.server.fleet.simulated import Fleet, Progress
 from fedspike.server.flower.link_grid import failure
-from fedspike.server.round import Terms
 from fedspike.server.state import ServerState
 
 POLL_SECONDS = 0.05
@@ -66,9 +67,7 @@ class DeviceFleet(Fleet):
             self.quorum, cap, self.network.deadline, ATTEMPTS, self.hold_out, self.membership.names().__getitem__
         )
 
-    def exchange(
-        self, grid: Grid, messages: list[Message], progress: Progress = lambda count, of: None
-    ) -> list[Message]:
+    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
         """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
         link, members = self.membership.grid, self.membership.members
         by_node = {member.presence.node: member for member in members.values()}
@@ -91,7 +90,7 @@ class DeviceFleet(Fleet):
                 if message.metadata.message_type == FINISH and not reply.has_error():
                     self.membership.done.add(member.presence.entry.client)
                 replies.append(reply)
-                progress(len(replies), len(messages))
+                progress(len(replies))
             for sent_id, (member, message) in list(pending.items()):
                 if members.get(member.presence.entry.client) is not member:
                     reason = "it left, fell silent or restarted"
@@ -106,7 +105,7 @@ class DeviceFleet(Fleet):
         self._show()
         return replies
 
-    def hand_out(self, state: ServerState) -> None:
+    def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
         arrays, config = to_wire(state.model.arrays), {"spec": state.spec.for_the_wire()}
@@ -114,10 +113,9 @@ class DeviceFleet(Fleet):
         deadline = None
         while True:
             self._look()
-            online = [
-                member for client, member in membership.with_status("online").items() if client not in membership.done
-            ]
-            self.exchange(membership.grid, [to_node(member.presence.node, FINISH, config, arrays) for member in online])
+            nodes = {client: member.presence.node for client, member in membership.with_status("online").items()}
+            waiting = sorted(nodes.keys() - membership.done)
+            self.exchange(membership.grid, [to_node(nodes[c], FINISH, config, arrays, parcel_of(c)) for c in waiting])
             expected = {*took_part, *membership.samples, *membership.with_status("joining")} - membership.done
             missing = some((entry.name for entry in membership.allowed() if entry.client in expected), 10)
             if missing and deadline is None:

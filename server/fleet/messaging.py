@@ -6,14 +6,20 @@ from typing import Any, cast
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
 from fedspike.common.tensors import Arrays, pack, unpack
-from fedspike.common.wire.protocol import COMPRESSED, PACKED
-from fedspike.common.wire.update import Reply, Unreadable, Update
+from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED
+from fedspike.common.wire.update import Parcel, Reply, Unreadable, Update
 
 NO_EXPIRY = 10 * 365 * 86400.0  # Flower's default of 12 hours is shorter than a paper-size round can be
 
 
-def to_node(node: int, kind: str, config: dict[str, Any], arrays: ArrayRecord | None = None) -> Message:
+def to_node(
+    node: int, kind: str, config: dict[str, Any], arrays: ArrayRecord | None = None, parcel: Parcel = Parcel()
+) -> Message:
+    config = config | ({"run": parcel.run, "since": parcel.since} if parcel.run else {})
     content = RecordDict({"config": ConfigRecord(config)} | ({} if arrays is None else {"arrays": arrays}))
+    for name, own in ((EXTRAS, parcel.extras), (MEMORY, parcel.memory)):
+        if own:
+            content[name] = to_wire(own)
     # Flower lets any node that knows a message's id read or delete it. A random group id makes that unguessable.
     return Message(content, node, kind, ttl=NO_EXPIRY, group_id=secrets.token_hex(16))
 
@@ -37,12 +43,15 @@ def to_reply(message: Message, client: int) -> Reply:
         return Unreadable(client, cause(message.error.reason or "").rstrip("."))
     try:
         parts, metrics = message.content.array_records, dict(message.content.metric_records["metrics"])
-        samples = cast(int, metrics.pop("num-examples"))
+        samples = metrics.pop("num-examples")
+        if not isinstance(samples, int):
+            return Unreadable(client, f"its weight (sample count) is {str(samples)[:40]}")
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
+        extras, memory = (unpack(parts[part][PACKED].data) if part in parts else {} for part in (EXTRAS, MEMORY))
         if COMPRESSED in parts:
-            return Update(client, {}, {}, samples, numbers, parts[COMPRESSED][PACKED].data)
+            return Update(client, {}, {}, samples, numbers, parts[COMPRESSED][PACKED].data, extras, memory)
         delta, statistics = (unpack(parts[part][PACKED].data) for part in ("delta", "statistics"))
-        return Update(client, delta, statistics, samples, numbers)
+        return Update(client, delta, statistics, samples, numbers, b"", extras, memory)
     except KeyError as error:
         return Unreadable(client, f"its reply has no {error.args[0]}")
     except Exception as error:  # no reply, however it is broken, may stop the server

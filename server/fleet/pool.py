@@ -6,12 +6,13 @@ enough nodes to keep the workers busy, and a round's memory and overhead depend 
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedspike.common.errors import RunError
+from fedspike.common.wire.update import Reply
 from fedspike.server.fleet.simulated import POLL_SECONDS, Progress, SimulatedFleet
 
 NODES_A_WORKER = 3
@@ -35,19 +36,28 @@ class PooledFleet(SimulatedFleet):
         """Flower hands out messages in the order of its nodes, so the cohort's order is kept."""
         return dict(zip(cohort, itertools.cycle(self._node_of.values())))
 
-    def replies(self, grid: Grid, messages: list[Message], progress: Progress) -> Iterator[Message]:
+    def outgoing(self, messages: Iterable[Message]) -> Iterable[Message]:
+        """Each is made when its node is free, since it may carry a client's memory."""
+        return messages
+
+    def in_order(self, replies: Iterable[Reply]) -> Iterable[Reply]:
+        return replies
+
+    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
         """In the messages' order. A node gets its next message once its last reply has been used."""
         waiting, pending = iter(messages), set()
         order: list[str] = []
         arrived: dict[str, Message] = {}
-        for done in range(len(messages)):
+        for done in itertools.count():
             sent = self._push(grid, list(itertools.islice(waiting, self.clients - len(order))))
             order += sent
             pending.update(sent)
+            if not order:
+                return
             while order[0] not in arrived:
                 for reply in self._pull(grid, pending):
                     arrived[reply.metadata.reply_to_message_id] = reply
-                    progress(done + len(arrived), len(messages))
+                    progress(done + len(arrived))
                 if order[0] not in arrived:
                     time.sleep(POLL_SECONDS)
             yield arrived.pop(order.pop(0))

@@ -11,12 +11,13 @@ from flwr.serverapp import Grid
 import fedspike
 from fedspike.common.errors import RunError
 from fedspike.common.wire.protocol import HELLO, PROTOCOL
+from fedspike.common.wire.update import Reply, largest_first
+from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.messaging import cause, to_node
-from fedspike.server.round import Terms
 
 POLL_SECONDS = 0.02
 
-Progress = Callable[[int, int], None]  # replies so far, and messages sent
+Progress = Callable[[int], None]  # replies so far
 
 
 class Fleet(Protocol):
@@ -32,9 +33,17 @@ class Fleet(Protocol):
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = ...) -> list[Message]:
         """One reply for each message."""
 
-    def replies(self, grid: Grid, messages: list[Message], progress: Progress) -> Iterable[Message]:
+    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
         """The same, as a list in any order, or one by one in the messages' order."""
-        return self.exchange(grid, messages, progress)
+        return self.exchange(grid, list(messages), progress)
+
+    def outgoing(self, messages: Iterable[Message]) -> Iterable[Message]:
+        """As the Strategy's hook hands them out."""
+        return list(messages)
+
+    def in_order(self, replies: Iterable[Reply]) -> Iterable[Reply]:
+        """As they are to be summed."""
+        return sorted(replies, key=largest_first)
 
 
 @dataclass
@@ -52,15 +61,13 @@ class SimulatedFleet(Fleet):
     def terms(self) -> Terms:
         return Terms()
 
-    def exchange(
-        self, grid: Grid, messages: list[Message], progress: Progress = lambda count, of: None
-    ) -> list[Message]:
+    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
         pending, began, replies = set(self._push(grid, messages)), time.monotonic(), []
         while pending:
             self._wait(began, f"{len(pending)} of {len(messages)} clients did not answer")
             for reply in self._pull(grid, pending):
                 replies.append(reply)
-                progress(len(replies), len(messages))
+                progress(len(replies))
         return replies
 
     def _push(self, grid: Grid, messages: list[Message]) -> list[str]:

@@ -9,6 +9,7 @@ from flwr.app import Context, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 
 from fedspike.common.config.checking import flatten
+from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
@@ -52,19 +53,21 @@ def serve(config: Config, credentials: Path, out: Path, where: str | None, obser
 def run_server(
     server: Server, listener: socket.socket, credentials: Path, check: Callable[[], None] = lambda: None
 ) -> dict[str, Any]:
-    state, hold_out = server.state, not server.evaluator.test
-    config = state.config
+    state, config = server.state, server.state.config
+    hold_out = not server.evaluator.test or scores_each_client(config)
     # Room for an update and for pieces that are sent again over a bad link, and no more.
-    max_upload = 2**23 + 3 * sum(array.nbytes for array in state.model.arrays.values())
+    uploaded = (*state.model.arrays.values(), *server.declared.extras.values())
+    max_upload = 2**23 + 3 * sum(array.nbytes for array in uploaded)
     with superlink(listener, credentials, max_upload) as (grid, gate):
         greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size, "hold-out": hold_out}
+        greeting["method"] = config.method.name
         greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL} if state.spending else {}
         fleet = DeviceFleet(
             Membership(grid, gate, greeting, config.network.silence, server.observe), config, hold_out, check
         )
-        if hold_out:
+        if not server.evaluator.test:
             server.evaluator = DeviceEvaluator(server.evaluator, fleet)
         strategy = SDFILStrategy(server, fleet)
         server_app(strategy)(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
-        fleet.hand_out(server.state)
+        fleet.hand_out(server.state, server.memories.parcel)
     return strategy.run_summary

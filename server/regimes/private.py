@@ -1,72 +1,92 @@
-"""The server's part in a private run: each round's bounds, its own noise, and what is said of the budget."""
+"""Differential privacy, with the noise added by each client or by the server. docs/privacy.md has the argument."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedspike.common.config.schema import Config
+from fedspike.common.config.schema import NoiseConfig
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.rules import Rule
 from fedspike.common.seeds import Draws, SecretDraws, generator
-from fedspike.common.stages.accounting import Accountant
-from fedspike.common.stages.privacy import COUNTER, SMALLEST_BOUND, Mechanism
-from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Update
-from fedspike.server.schedule.learning_rate import learning_rate
-from fedspike.server.state import ServerState, Spending
-
-NO_GUARANTEE = "There is no privacy guarantee: noise.strength gives none, and privacy.epsilon is not set."
-SIMULATION = "A simulation, without a guarantee: its noise and cohorts follow from the seed."
-GUARANTEES = {
-    "server": "Client-level differential privacy against all but the server, which sees each clipped update.",
-    "client": "Client-level differential privacy, against the server too.",
-}
+from fedspike.common.stages.privacy import moved
+from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.wire.update import Task, Update
+from fedspike.server.aggregation import checks
+from fedspike.server.aggregation.tally import Tally
+from fedspike.server.regimes import budget
+from fedspike.server.regimes.plain import Plain, attackers_among
+from fedspike.server.schedule.cohorts import poisson_cohort, sample_cohort
+from fedspike.server.state import ServerState
 
 
-def accountant(config: Config) -> Accountant:
-    """Noise that clients add takes no credit for sampling: the server knows whom it asked."""
-    privacy, federation = config.privacy, config.federation
-    assert privacy.epsilon is not None
-    rate = federation.per_round / federation.clients if privacy.by_server else 1
-    return Accountant(privacy.epsilon, privacy.delta, rate)
+class BudgetSpentError(Exception):
+    """Ends a private run early, with the model that it has."""
 
 
-def first_spending(config: Config) -> Spending | None:
-    return Spending(accountant(config).multiplier(config.federation.rounds), 0) if config.privacy.epsilon else None
+class NoisedByClients(Plain):
+    def begun(self, state: ServerState, save: Callable[[ServerState], None]) -> ServerState:
+        """A round is counted on the disk before any client hears of it, so one that is played again counts again."""
+        if (charged := budget.charged(state)) is None:
+            raise BudgetSpentError(
+                f"Stopping after round {state.round}: one more would exceed privacy.epsilon, since rounds that "
+                "were begun twice count twice."
+            )
+        save(charged)
+        return charged
+
+    def cohort(self, state: ServerState, round: Round) -> list[int]:
+        """Private updates weigh alike, and are summed in the order of their clients."""
+        return sample_cohort(round)
+
+    def task(self, state: ServerState) -> Task:
+        return super().task(state).model_copy(update={"noise": NoiseConfig(), "privacy": budget.mechanism(state)})
+
+    def checked(self, update: Update, model: ModelState, extras: Arrays) -> Update:
+        update = checks.with_buffers_in_place(update, model, as_values=False)
+        checks.check_tensors(update, model, extras)
+        return replace(update, samples=1, metrics={})
+
+    def mean(self, state: ServerState, tally: Tally, rule: Rule) -> ModelState:
+        mean = rule.result()
+        return ModelState(mean.weights, moved(state.model.statistics, mean.statistics))
+
+    def facts(self, state: ServerState, tally: Tally) -> dict[str, Any]:
+        return {"epsilon": budget.spent(state)} | attackers_among(state, tally)
+
+    def published(self, state: ServerState, record: dict[str, Any]) -> dict[str, Any]:
+        """Without what depends on clients' data and is not covered by the noise."""
+        hidden = {"client_samples", "samples", *["seconds"] * state.served}
+        return {key: value for key, value in record.items() if key not in hidden}
 
 
-def charged(state: ServerState) -> ServerState | None:
-    """With one more release counted, or None if that would exceed the budget."""
-    assert state.spending is not None
-    spending, counter = state.spending._replace(releases=state.spending.releases + 1), accountant(state.config)
-    return replace(state, spending=spending) if counter.epsilon(*spending) <= counter.budget else None
+class NoisedByServer(NoisedByClients):
+    def cohort(self, state: ServerState, round: Round) -> list[int]:
+        return poisson_cohort(state.config, round.number, round.clients, secret=state.served)
+
+    def rule(self, state: ServerState, round: Round) -> Rule:
+        return NoisySum(state)
+
+    def may_step(self, tally: Tally) -> bool:
+        """Whether a round counts must not depend on who answered."""
+        tally.name_the_dropped()
+        return True
+
+    def published(self, state: ServerState, record: dict[str, Any]) -> dict[str, Any]:
+        record = super().published(state, record)
+        if not state.served:
+            return record
+        record.pop("attackers", None)  # the credit for sampling needs the cohort to stay unknown
+        return record | dict.fromkeys(("clients", "dropped", "upload_bytes"))
 
 
-def spent(state: ServerState) -> float:
-    assert state.spending is not None
-    return accountant(state.config).epsilon(*state.spending)
-
-
-def mechanism(state: ServerState) -> Mechanism:
-    """The next round's. The bounds shrink, and the noise with them: with the learning rate, and as 1/√round."""
-    assert state.spending is not None
-    config, round = state.config, state.round + 1
-    count = sum(array.size for name, array in state.model.statistics.items() if not name.endswith(COUNTER))
-    return Mechanism(
-        clip=max(SMALLEST_BOUND, config.privacy.clip * learning_rate(config, round) / config.train.lr),
-        statistics_clip=config.privacy.statistics_clip * math.sqrt(max(1, count) / round),
-        statistics_share=config.privacy.statistics_share,
-        client_multiplier=None if config.privacy.by_server else state.spending.multiplier,
-        simulated=not state.served,
-    )
-
-
-class NoisySum:
+class NoisySum(Rule):
     """(Σ clipped updates + noise)/P. Neither the noise nor P depends on who answered, so absence weakens nothing."""
 
     def __init__(self, state: ServerState) -> None:
         assert state.spending is not None
-        self._state, self._mechanism, self._multiplier = state, mechanism(state), state.spending.multiplier
+        self._state, self._mechanism, self._multiplier = state, budget.mechanism(state), state.spending.multiplier
         self._sums = {name: np.zeros(array.shape) for name, array in state.model.arrays.items()}
 
     def add(self, update: Update) -> None:
@@ -77,38 +97,7 @@ class NoisySum:
     def result(self) -> ModelState:
         state = self._state
         rng: Draws = SecretDraws() if state.served else generator(state.config.seed, "server noise", state.round + 1)
-        noisy = self._mechanism.noised(ModelState.of(self._sums), self._multiplier, rng)
-        return ModelState.of({name: total / state.config.federation.per_round for name, total in noisy.arrays.items()})
-
-
-def withheld(record: dict[str, Any], state: ServerState) -> dict[str, Any]:
-    """A round's record, less what depends on clients' data and is not covered by the noise."""
-    if not state.spending:
-        return record
-    hidden = {"client_samples", "samples", "train_seconds", "loss", "cross_entropy"}
-    if state.served:
-        hidden |= {"seconds"}
-    if state.served and state.config.privacy.by_server:  # the credit for sampling needs the cohort to stay unknown
-        record, hidden = record | dict.fromkeys(("clients", "dropped", "upload_bytes")), hidden | {"attackers"}
-    return {key: value for key, value in record.items() if key not in hidden}
-
-
-def for_summary(state: ServerState) -> dict[str, Any]:
-    if not state.spending:
-        return {"privacy_note": NO_GUARANTEE}
-    counter, noise_by = accountant(state.config), state.config.privacy.noise_by
-    return {
-        "privacy": {
-            "epsilon": spent(state),
-            "delta": counter.delta,
-            "budget": counter.budget,
-            "noise_by": noise_by,
-            "noise_multiplier": state.spending.multiplier,
-            "sampling_rate": counter.rate,
-            "releases": state.spending.releases,
-            "accountant": counter.method,
-            "simulation": not state.served,
-            "stopped_early": state.round < state.config.federation.rounds,
-        },
-        "privacy_note": GUARANTEES[noise_by] if state.served else SIMULATION,
-    }
+        noisy = self._mechanism.noised(state.model.like(self._sums), self._multiplier, rng)
+        return state.model.like(
+            {name: total / state.config.federation.per_round for name, total in noisy.arrays.items()}
+        )

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from fedspike.server.report import certainty, contact_sheet
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, shortened
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, printable, shortened
 from fedspike.server.run.results import Run
 
 MOST_NAMES = 25  # on one axis
@@ -25,13 +25,16 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
             return list(enumerate(np.cumsum(sent).tolist(), start=1))
         return [(line["round"], line[key]) for line in run.metrics if key in line]
 
+    logged = sorted({key for run in runs for line in run.metrics for key in line if "." in key})
     for key, title, unit, caption in (
         ("accuracy", "Test accuracy", "accuracy", "Of the global model."),
         ("validation_accuracy", "Validation accuracy", "accuracy", "Of the global model."),
+        ("personal_accuracy", "Personal accuracy", "accuracy", "Of each client's own model, on its held-out data."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
         ("kl", "KL of the bottleneck", "nats for one image", "Before β. The clients' mean, weighted by their samples."),
         ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
+        *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
     ):
         found = {name: points for name, run in zip(names, runs, strict=True) if (points := series(run, key))}
         if not found or (len(runs) == 1 < len(runs[0].metrics) and len(found[names[0]]) == 1):  # a dot is no curve
@@ -41,7 +44,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         for name, points in found.items():
             look = line_look(names.index(name))
             lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 15 else "", **look)
-        if key not in ("loss", "kl", "epsilon"):
+        if key not in ("loss", "kl", "epsilon", *logged):
             axes.yaxis.set_major_formatter(EngFormatter("B") if key == "upload_bytes" else PercentFormatter(1))
         axes.grid(alpha=0.3)
         if len(runs) > 1:
@@ -64,6 +67,9 @@ def details(run: Run) -> Iterator[Plot]:
         yield _by_class(accuracy, summary["classes"])
         if run.class_counts and len(run.class_counts) > 1:
             yield _by_client(accuracy, np.array(run.class_counts))
+    if personal := summary.get("personal_accuracies"):
+        caption = "Each client's own model, on the data that it holds out."
+        yield _spread("personal-accuracies", "Personal accuracy by client", caption, np.array(list(personal.values())))
     yield from certainty.plots(summary)
     if any("spike_rates" in line for line in run.metrics):
         yield _rates_over_rounds(run)
@@ -164,14 +170,18 @@ def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
     counts = counts[:, ~np.isnan(accuracy)]
     counts = counts[counts.any(1)]
     expected = counts @ accuracy[~np.isnan(accuracy)] / counts.sum(1)
+    caption = "The test accuracy of each class, weighted by each client's own mix of classes."
+    return _spread("client-accuracy", "Spread over clients", caption, expected)
+
+
+def _spread(name: str, title: str, caption: str, found: np.ndarray) -> Plot:
     figure, axes = new_axes("accuracy", "clients")
-    axes.hist(expected, np.linspace(0, 1, 26).tolist(), color=BLUE, edgecolor="white")
+    axes.hist(found, np.linspace(0, 1, 26).tolist(), color=BLUE, edgecolor="white")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    caption = "The test accuracy of each class, weighted by each client's own mix of classes."
-    if len(expected):
-        caption += f" From {expected.min():.1%} to {expected.max():.1%}, with a median of {np.median(expected):.1%}."
-    return Plot("client-accuracy", "Spread over clients", caption, figure)
+    if len(found):
+        caption += f" From {found.min():.1%} to {found.max():.1%}, with a median of {np.median(found):.1%}."
+    return Plot(name, title, caption, figure)
 
 
 def _rates_over_rounds(run: Run) -> Plot:

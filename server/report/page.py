@@ -73,6 +73,8 @@ def _noised(config: Config) -> str:
     if config.privacy.epsilon:
         return "No tensor left a client without noise: each clipped and noised its weights and running statistics."
     others = "as did its sample count, losses and spike rates"
+    if config.method.name != "fedavg":
+        others += f", and any extras and metrics of {config.method.name}. Tensors that it keeps local did not leave"
     if config.noise.strength:
         return f"A client noised only the change of its weights; {statistics} left it without noise, {others}."
     return f"The change of the weights and {statistics} left each client without noise, {others}."
@@ -86,7 +88,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
 def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
     settings = [flatten(run.config) for run in runs]
-    columns = {key: [own[key] for own in settings] for key in settings[0]}
+    columns = {key: [own.get(key, "") for own in settings] for some in settings for key in some}
     return {key: values for key, values in columns.items() if any(value != values[0] for value in values)}
 
 

@@ -18,7 +18,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.formats.files import LOCK_FILE, locked, replacing, sync_folder, write_atomically
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
-from fedspike.server.regimes import private
+from fedspike.server.regimes import budget
 from fedspike.server.run import tensorboard
 from fedspike.server.run.journal import JOURNAL_FILE, Bookmark, as_lines
 from fedspike.server.run.results import (
@@ -134,7 +134,7 @@ class RunFolder:
             "upload_bytes": _total(state, "upload_bytes"),
             "dropped_updates": _total(state, "dropped", len),
             "seconds": _total(state, "seconds"),
-            **private.for_summary(state),
+            **budget.for_summary(state),
             "versions": {"fedspike": fedspike.__version__} | {n: version(n) for n in ("torch", "numpy", "flwr")},
         }
         with self._writing():

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import PREDICTIONS, Config
 from fedspike.common.data.census import census, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
+from fedspike.common.plugins.method import has_hook
 from fedspike.server.aggregation.settling import objection
-from fedspike.server.regimes import private
+from fedspike.server.regimes import budget
 from fedspike.server.schedule.tasks import attack_of
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState
@@ -20,7 +22,8 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
     dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
     splits = {"dirichlet": dirichlet, "iid": "IID", "owner": "one for each owner"}
-    split = splits.get(config.partition.scheme, f"{config.partition.classes_per_client} classes each")
+    splits["classes"] = f"{config.partition.classes_per_client} classes each"
+    split = splits.get(config.partition.scheme, f"split by {config.partition.scheme}")
     noise = f"{config.noise.scale} noise {config.noise.strength:g}" if config.noise.strength else "no noise"
     if state.spending:
         noise = "privacy noise" + " in place of noise.strength" * bool(config.noise.strength)
@@ -44,9 +47,22 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         if config.federation.centralised
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
+        *_method(state),
         *_protections(state),
         *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
     ]
+
+
+def _method(state: ServerState) -> Iterator[str]:
+    method = state.config.method
+    if method.name != "fedavg":
+        yield ", ".join(
+            [f"Method: {method.name}", *(f"{key} {own}" for key, own in (method.model_extra or {}).items())]
+        )
+    if scores_each_client(state.config):
+        yield "Each client holds data back. Personal accuracy is that of each client's own model on that data."
+    if has_hook(method, "local"):
+        yield "The global model lacks what clients learn in their local tensors, so its own accuracy may be poor."
 
 
 def _mse_with_sgd(config: Config) -> bool:
@@ -59,7 +75,7 @@ def _protections(state: ServerState) -> Iterator[str]:
         privacy = config.privacy
         yield (
             f"Privacy: ε {privacy.epsilon:g} at δ {privacy.delta:g}, noise added by the {privacy.noise_by}, "
-            f"multiplier {state.spending.multiplier:.3g}. {private.for_summary(state)['privacy_note']}"
+            f"multiplier {state.spending.multiplier:.3g}. {budget.for_summary(state)['privacy_note']}"
         )
     if config.evaluation.settle_samples and (why := objection(config)):
         yield f"evaluation.settle_samples is left aside: {why}."

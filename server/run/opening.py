@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedspike.common import machine, plugins
+from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.census import examples
-from fedspike.common.data.dataset import Dataset, normalise
+from fedspike.common.data.dataset import Dataset
 from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.errors import InputError, RunError
@@ -29,11 +29,13 @@ from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.common.tensors import ModelState
-from fedspike.server.regimes import private
+from fedspike.server.regimes import budget
 from fedspike.server.round import Server
 from fedspike.server.run import tensorboard
 from fedspike.server.run.folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
 from fedspike.server.run.introduction import describe
+from fedspike.server.run.memories import memories_of
+from fedspike.server.run.rehearsal import rehearse
 from fedspike.server.run.resume_rules import edited_settings, resumed_config
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState, read_checkpoint
@@ -57,6 +59,7 @@ def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = 
     folder = RunFolder(path)
     try:
         state, data = _stored_state(path, changes, served, observe)
+        memories_of(state, path)  # refuses a run that has lost them
         folder.save_all(state)
     except BaseException:
         folder.close()
@@ -102,23 +105,9 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
-    state = replace(state, model=first_model(config, spec, observe), spending=private.first_spending(config))
-    _try_own_code(state, data)
+    state = replace(state, model=first_model(config, spec, observe), spending=budget.first_spending(config))
+    rehearse(state, data, observe)
     return state
-
-
-def _try_own_code(state: ServerState, data: Dataset) -> None:
-    """One small batch through a user's model and loss, so that a fault in them stops the run before it begins."""
-    config = state.config
-    if plugins.find("model", config.model.name) or plugins.find("loss", config.loss.name):
-        images = np.resize((data.train or data.test).images[:2], (2, *data.image_shape))
-        who = f"The model {config.model.name} with the loss {config.loss.name}"
-        packed = f"{who}, on the fast engine (where a layer's output is a tensor only after fedspike.nn.dense),"
-        for engine, blame in [("reference", who), (config.model.engine, packed)]:
-            with plugins.blamed(blame, InputError):
-                learner = Learner(state.spec, config.loss, engine)
-                learner.restore(state.model)
-                learner(normalise(images), torch.arange(2), torch.Generator()).total.backward()
 
 
 def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
@@ -140,7 +129,7 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
         raise InputError(f"model.init: {error}") from None
     _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
     arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
-    return ModelState.of({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
+    return fresh.like({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
 
 
 def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
@@ -193,7 +182,7 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
     evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
     observe(Started(folder.path, state.round, state.config.federation.rounds))
     if not state.served and not state.spending:
-        held, counts = state.owners != VALIDATION, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
+        held, counts = state.owners >= 0, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
         try:
             folder.save_shards(counts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedspike.common.config.checking import build_without_plugins
+from fedspike.common.config.checking import KEYS, build_without_plugins
 from fedspike.common.config.loading import read_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
@@ -36,7 +36,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     folder = Path(path).expanduser()
     if not os.path.isfile(folder / CONFIG_FILE):
         raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
-    config = build_without_plugins(read_settings(os.path.abspath(folder / CONFIG_FILE), folder))
+    settings = read_settings(os.path.abspath(folder / CONFIG_FILE), folder)
+    config = build_without_plugins({key: own if key in KEYS else _typed(own) for key, own in settings.items()})
     metrics = _objects(folder / METRICS_FILE, "round", lines=True)
     summary = next(iter(_objects(folder / SUMMARY_FILE, "rounds")), None)
     planned = len(metrics) if summary and "privacy" in summary else config.federation.rounds  # it may stop early
@@ -44,6 +45,16 @@ def load_run(path: str | os.PathLike[str]) -> Run:
         summary = None  # of a run that has since been extended
     counts = next((shards["class_counts"] for shards in _objects(folder / SHARDS_FILE, "class_counts")), None)
     return Run(folder, config, metrics, summary, counts)
+
+
+def _typed(setting: Any) -> Any:
+    """A method's setting as fedspike wrote it. Only the method's own code knows its type, and that is not run."""
+    if isinstance(setting, list):
+        return [_typed(item) for item in setting]
+    try:
+        return json.loads(setting)
+    except (TypeError, ValueError):
+        return setting
 
 
 def _objects(path: Path, needed: str, lines: bool = False) -> list[dict[str, Any]]:

@@ -44,10 +44,11 @@ def edited_settings(file: Path, given: Settings) -> Settings:
 
 def resumed_config(stored: Config, played: int, file: Path, given: Settings, served: bool, observe: Observer) -> Config:
     """`stored` is the checkpoint's config. An edit to the run's config.yaml counts as an override."""
-    before, allowed = flatten(stored), SAFE_KEYS + SAFE_IF_SERVED * served
-    edited = edited_settings(file, given)
+    edited, allowed = edited_settings(file, given), SAFE_KEYS + SAFE_IF_SERVED * served
+    before = flatten(stored)
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
     for key, value in flatten(config).items():
+        before.setdefault(key, value)  # a setting that the method has gained since
         if value != before[key] and stored.privacy.epsilon and key.startswith(("federation.", "privacy.")):
             raise InputError(
                 f"{key} cannot change in the private run at {file.parent}: its noise is calibrated to {before[key]}. "

@@ -1,5 +1,6 @@
 """Scoring the global model. With a validation split, the test set is used after the last round only."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples
+from fedspike.common.errors import DivergedError
 from fedspike.common.scoring.calibration import fit_temperature
 from fedspike.common.scoring.metrics import SCORES, evaluate, examine, logits_on
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
@@ -21,8 +23,10 @@ class Evaluator:
         self._details: dict[str, Any] = {}
 
     def after_round(self, state: ServerState) -> dict[str, float]:
-        every, last = state.config.evaluation.every, state.round == state.config.federation.rounds
-        return self.score(state, last) if last or (every and state.round % every == 0) else {}
+        scores = self.score(state, state.is_last) if state.is_evaluated else {}
+        if not all(map(math.isfinite, scores.values())):
+            raise DivergedError.in_round(state.round, "the model's predictions are not finite")
+        return scores
 
     def final(self, state: ServerState) -> tuple[ServerState, dict[str, Any]]:
         """The state with its temperature, and its scores with the details that a test set gives.
@@ -30,12 +34,12 @@ class Evaluator:
         The last round's scores are used again, unless a resume or the temperature calls for new ones.
         """
         settings, record = state.config.evaluation, state.history[-1] if state.history else {}
-        extra: dict[str, Any] = {}
+        extra = {key: value for key, value in record.items() if key.startswith("personal_")}
         if "accuracy" not in record or (self.test and not self._details):
             record = self.score(state, last=True)
         if settings.temperature and self.validation:
             temperature = fit_temperature(logits_on(_network(state), self.validation), self.validation.labels)
-            extra = {"temperature": temperature, "before_temperature": {key: record[key] for key in SCORES}}
+            extra |= {"temperature": temperature, "before_temperature": {key: record[key] for key in SCORES}}
             state = replace(state, spec=state.spec.model_copy(update={"temperature": temperature}))
             record = self.score(state, last=True)
         if settings.shift_samples and self.test:

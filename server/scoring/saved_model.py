@@ -21,7 +21,7 @@ from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.ensemble import members_of, together
-from fedspike.server.regimes import private
+from fedspike.server.regimes import budget
 from fedspike.server.run.opening import stored_data
 from fedspike.server.state import ServerState, read_checkpoint
 
@@ -47,7 +47,7 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     if choice.data is not None and not isinstance(source, str):
         raise InputError("--data must name an image folder, an .npz file or a known dataset.")
     if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
-        ended = "stopped at its privacy budget" if run.spending and not private.charged(run) else "is unfinished"
+        ended = "stopped at its privacy budget" if run.spending and not budget.charged(run) else "is unfinished"
         observe(Note(f"This run {ended}: scoring round {run.round} of {run.config.federation.rounds}."))
     severities = sorted(set(choice.severities or SEVERITIES))
     found: dict[str, Any]

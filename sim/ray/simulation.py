@@ -29,7 +29,7 @@ from fedspike.sim.job import Job, RayOptions
 from fedspike.sim.ray import cluster
 from fedspike.sim.ray.workers import Host, clients_on_a_gpu, worker_bytes, workers_that_fit
 
-# Clients keep no state, so Ray may restart a dead worker and give it the same message: the result is the same.
+# Workers keep no state, so Ray may restart a dead worker and give it the same message: the result is the same.
 RECOVERY = {"max_restarts": 3, "max_task_retries": 2}
 RAY_BYTES = 2**30  # Ray's own processes
 

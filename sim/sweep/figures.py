@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from fedspike.common.config.checking import KEYS
+from fedspike.common.config.checking import is_key
 from fedspike.server.report.canvas import Plot, line_look, new_axes, shortened
-from fedspike.sim.sweep.grid import METRICS, Grid, Results, curve
+from fedspike.sim.sweep.grid import Grid, Results, curve, described
 
 MOST_LINES = 8  # in a figure, if another axis can split it
 MOST_PANELS = 12  # that one figure is split into
@@ -31,12 +31,12 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
         for number, (part, where) in enumerate(_panels(scored, others), start=1):
             lines = part.by([other for other in part.varying if other != axis])
             name = f"{metric}-by-{axis}" + f"-{number}" * bool(where)
-            yield _plot(name, f"{METRICS[metric].title} by {axis}", where, part, _against(part, lines, axis, metric))
+            yield _plot(name, f"{described(metric).title} by {axis}", where, part, _against(part, lines, axis, metric))
     for key in dict.fromkeys([metric, "loss", "spike_rate"]):
         curved = Grid([cell for cell in grid.cells if any(len(curve(run, key)) > 1 for run in cell.runs)])
         for number, (part, where) in enumerate(_panels(curved, curved.varying) if curved.cells else (), start=1):
             name = key + f"-{number}" * bool(where)
-            yield _plot(name, f"{METRICS[key].title} over the rounds", where, part, _over_rounds(part, key))
+            yield _plot(name, f"{described(key).title} over the rounds", where, part, _over_rounds(part, key))
 
 
 def _panels(grid: Grid, axes: list[str]) -> Iterator[tuple[Grid, str]]:
@@ -61,7 +61,7 @@ def _plot(name: str, title: str, where: str, grid: Grid, figure: Figure) -> Plot
 
 def _name(axes: Sequence[str], labels: Sequence[str]) -> str:
     """A key's value needs its key; a label speaks for itself."""
-    return ", ".join(f"{axis}={label}" if axis in KEYS else label for axis, label in zip(axes, labels, strict=True))
+    return ", ".join(f"{axis}={label}" if is_key(axis) else label for axis, label in zip(axes, labels, strict=True))
 
 
 def _mean_and_deviation(groups: Sequence[Sequence[float]]) -> np.ndarray:
@@ -78,7 +78,7 @@ def _numbers(labels: Sequence[str]) -> list[float] | None:
 
 def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: str) -> Figure:
     """Numbers run along the x axis, as lines with bands. Other labels are listed down the y axis, as dots with bars."""
-    labels, title = grid.axes[axis], METRICS[metric].title
+    labels, title = grid.axes[axis], described(metric).title
     lines, numbers = dict(itertools.islice(lines.items(), MOST_LABELS)), _numbers(labels)
     labels = labels if numbers else labels[:MOST_LABELS]
     places = dict(zip(labels, numbers or range(len(labels)), strict=True))
@@ -119,7 +119,7 @@ def _published(axes: Axes, where: np.ndarray, cells: list[Results], colour: str,
 
 
 def _over_rounds(grid: Grid, metric: str) -> Figure:
-    figure, axes = new_axes("round", METRICS[metric].title, x_whole=True)
+    figure, axes = new_axes("round", described(metric).title, x_whole=True)
     legend = {}
     for index, cell in enumerate(grid.cells[:MOST_LABELS]):
         curves = [curve(run, metric) for run in cell.runs]
@@ -136,7 +136,7 @@ def _band(axes: Axes, where: np.ndarray, mean: np.ndarray, deviation: np.ndarray
 
 
 def _finished(figure: Figure, axes: Axes, scale: Any, metric: str, legend: dict[str, Any]) -> Figure:
-    if METRICS[metric].form.endswith("%"):
+    if described(metric).form.endswith("%"):
         scale.set_major_formatter(PercentFormatter(1))
     if scale is axes.xaxis:  # beside long labels, there is room for few numbers
         axes.locator_params("x", nbins=4)

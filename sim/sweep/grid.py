@@ -30,6 +30,7 @@ _SCORES = {
 METRICS = {
     **{key: Metric(f"Test {title}", form) for key, (title, form) in _SCORES.items()},
     **{f"validation_{key}": Metric(f"Validation {title}", form) for key, (title, form) in _SCORES.items()},
+    "personal_accuracy": Metric("Personal accuracy", ".2%"),
     "loss": Metric("Training loss", ".3f"),
     "cross_entropy": Metric("Training cross-entropy", ".3f"),
     "kl": Metric("KL of the bottleneck", ".1f"),
@@ -39,6 +40,11 @@ METRICS = {
     "upload_bytes": Metric("Bytes uploaded", ",.0f"),
     "seconds": Metric("Seconds", ".1f"),
 }
+
+
+def described(metric: str) -> Metric:
+    """A plug-in's goes by its name."""
+    return METRICS.get(metric, Metric(metric, ".4g"))
 
 
 def final_value(run: Run, metric: str) -> float | None:
@@ -155,6 +161,7 @@ class Grid:
         if asked is None:
             held_out = [final_value(run, "validation_accuracy") is not None for run in self.runs]
             return "validation_accuracy" if held_out and all(held_out) else "accuracy"
-        if asked not in (known := [key for key in METRICS if any(cell.values(key) for cell in self.cells)]):
+        logged = sorted({key for run in self.runs for key in run.metrics[-1] if "." in key})
+        if asked not in (known := [key for key in (*METRICS, *logged) if any(cell.values(key) for cell in self.cells)]):
             raise InputError(f"No finished run of this sweep has the metric {asked}. They have: {', '.join(known)}.")
         return asked

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fedspike.common import plugins
-from fedspike.common.config.checking import KEYS, build, build_without_plugins, flatten, known_only
+from fedspike.common.config.checking import KEYS, METHOD_KEY, build, build_without_plugins, flatten, is_key, known_only
 from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, read_settings
 from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
@@ -37,7 +37,9 @@ class Cell:
 
     def folder(self, config: Config, out: Path) -> Path:
         """Known by its plug-ins' text and the settings that differ from the defaults. The labels are for the reader."""
-        changed = {key: value for key, value in flatten(config).items() if value != DEFAULTS[key]}
+        changed = {
+            key: value for key, value in flatten(config).items() if key not in DEFAULTS or value != DEFAULTS[key]
+        }
         digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:10]
         words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
         name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
@@ -94,7 +96,7 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
             raise InputError("seeds holds one seed twice.")
         named = configs[0]
         if named.data.source not in CATALOGUE:  # a path on the command line is taken for a copy of the sweep's data
-            named = build_without_plugins(settings | extra | {"data.source": settings.get("data.source", "cifar10")})
+            named = build_without_plugins(flatten(named) | {"data.source": settings.get("data.source", "cifar10")})
         code = b"".join(file.text for file in plugins.read(named.plugins))
         cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None, code))
     return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
@@ -122,8 +124,9 @@ def _axes(grid: Settings, path: Path) -> Axes:
     axes: Axes = {}
     for name, value in grid.items():
         axis, _, rest = name.partition(".")
-        key = next((key for key in KEYS if rest.endswith(f".{key}")), None)
-        if name in KEYS:
+        keys = (*KEYS, *re.findall(f"{METHOD_KEY}$", rest))
+        key = next((key for key in keys if rest.endswith(f".{key}")), None)
+        if is_key(name) and (value is not None or name in KEYS):  # else it is an empty label on an axis called method
             axes[name] = _of_key(name, value, path.parent)
         elif key:
             axes.setdefault(axis, {}).setdefault(rest.removesuffix(f".{key}"), {}).update(
@@ -154,7 +157,7 @@ def _baseline(entries: Settings, axes: Axes, path: Path) -> tuple[str, str] | No
 
 
 def _narrowed(axis: str, labels: dict[str, Settings], wanted: Any) -> dict[str, Settings]:
-    if axis in KEYS:
+    if is_key(axis):
         return {label: labels.get(label, own) for label, own in _of_key(axis, wanted, Path()).items()}
     if unknown := [str(label) for label in _distinct(axis, wanted) if str(label) not in labels]:
         raise InputError(f"The axis {axis} has no {unknown[0]}. It has: {some(labels, 10)}.")

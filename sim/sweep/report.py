@@ -6,7 +6,7 @@ from pathlib import Path
 from fedspike.server.report.page import MOST_RUNS, Overview, write_report
 from fedspike.server.run.results import Run
 from fedspike.sim.sweep import figures
-from fedspike.sim.sweep.grid import METRICS, Grid
+from fedspike.sim.sweep.grid import Grid, described
 from fedspike.sim.sweep.tables import rows_by_columns, write_grid_table
 
 
@@ -23,8 +23,8 @@ def write_sweep_report(
     """`export` gets each figure and the table as files. `runs` are shown one by one as well, if they are few."""
     metric = grid.metric(metric)
     table = rows_by_columns(grid, metric, columns)
-    unit = " (%)" * METRICS[metric].form.endswith("%")
-    caption = f"{METRICS[metric].title}{unit}: the mean ± the standard deviation over seeds."
+    unit = " (%)" * described(metric).form.endswith("%")
+    caption = f"{described(metric).title}{unit}: the mean ± the standard deviation over seeds."
     overview = Overview(name, table, caption, figures.plots(grid, metric))
     write_report(runs if len(runs) <= MOST_RUNS else [], page, export, kind, overview)
     if export:

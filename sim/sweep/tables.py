@@ -9,11 +9,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedspike.common.config.checking import KEYS
+from fedspike.common.config.checking import is_key
 from fedspike.common.errors import RunError
 from fedspike.common.formats.files import write_atomically
 from fedspike.server.run.results import Run
-from fedspike.sim.sweep.grid import GRID_FILE, METRICS, Grid, Layout, Place, Results, final_value, stored
+from fedspike.sim.sweep.grid import GRID_FILE, Grid, Layout, Place, Results, described, final_value, stored
 from fedspike.sim.sweep.intervals import mean_and_margin
 from fedspike.sim.sweep.plan import Sweep
 from fedspike.sim.sweep.running import why_not
@@ -70,9 +70,9 @@ def rows_by_columns(grid: Grid, metric: str, columns: str | None = None) -> list
     if columns is None and grid.varying[1:]:
         columns = min(reversed(grid.varying), key=lambda axis: len(grid.axes[axis]))
     down = [axis for axis in grid.varying if axis != columns]
-    heads = [METRICS[metric].title]
+    heads = [described(metric).title]
     if columns is not None:
-        heads = [f"{columns}={label}" if columns in KEYS else label for label in grid.labels_of(columns)]
+        heads = [f"{columns}={label}" if is_key(columns) else label for label in grid.labels_of(columns)]
     body = ([*labels, *(_spread(cell, metric) for cell in row.cells)] for labels, row in grid.by(down).items())
     return [[*down, *heads], *body]
 
@@ -81,7 +81,7 @@ def _spread(cell: Results, metric: str) -> str:
     if not (values := cell.values(metric)):
         return ""
     parts = [statistics.mean(values), *([statistics.stdev(values)] if values[1:] else [])]
-    text = " ± ".join(format(part, METRICS[metric].form).removesuffix("%") for part in parts)
+    text = " ± ".join(format(part, described(metric).form).removesuffix("%") for part in parts)
     return text if len(values) == len(cell.place.folders) else f"{text} ({len(values)} of {len(cell.place.folders)})"
 
 
@@ -93,7 +93,7 @@ def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
 
     cells = {tuple(cell.place.labels.items()): cell for cell in grid.cells}
     any_published = any(cell.published is not None for cell in sweep.cells)
-    head = [*grid.axes, "Seeds", f"{METRICS[key].title} (%)"]
+    head = [*grid.axes, "Seeds", f"{described(key).title} (%)"]
     rows = [head + ([f"Against {label}"] if sweep.baseline else []) + ["Published"] * any_published]
     for cell in grid.cells:
         place, own = cell.place, by_seed(cell)

@@ -8,7 +8,7 @@ import numpy as np
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
-from fedspike.common.data.partition import VALIDATION
+from fedspike.common.data.partition import held_by
 from fedspike.common.errors import RunError
 from fedspike.common.formats.files import write_atomically
 from fedspike.server.credentials.provisioning import device_name
@@ -18,14 +18,16 @@ TEST_FILE = "test.npz"
 
 def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Samples]:
     shards = {out / f"{device_name(client)}.npz": data.train[owners == client] for client in range(owners.max() + 1)}
-    for path, shard in shards.items():
-        write_npz(path, "train", shard, data.classes)
+    for client, (path, shard) in enumerate(shards.items()):
+        write_npz(path, "train", shard, data.classes, held=data.train[owners == held_by(client)])
     return shards
 
 
-def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...]) -> None:
-    content = io.BytesIO()
-    np.savez(content, **{f"x_{part}": samples.images, f"y_{part}": samples.labels, "classes": np.array(classes)})  # type: ignore[arg-type]
+def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...], held: Samples | None = None) -> None:
+    """What a client holds out becomes its test set."""
+    content, arrays = io.BytesIO(), {f"x_{part}": samples.images, f"y_{part}": samples.labels}
+    arrays |= {"x_test": held.images, "y_test": held.labels} if held else {}
+    np.savez(content, **arrays, classes=np.array(classes))  # type: ignore[arg-type]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content.getvalue())
@@ -37,5 +39,5 @@ def uncapped(config: Config, owners: np.ndarray) -> Config:
     """These shards are our own, so no honest one is capped, however uneven they are."""
     if config.privacy.epsilon:  # all weigh the same, and the largest size is not for the server to know
         return config
-    largest = int(np.bincount(owners[owners != VALIDATION]).max())
+    largest = int(np.bincount(owners[owners >= 0]).max())
     return with_settings(config, {"network.max_samples": config.network.max_samples or largest})

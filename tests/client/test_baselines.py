@@ -14,7 +14,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.hardware import Hardware
 from fedspike.common.tensors import ModelState
 from fedspike.server.aggregation.optimiser import step
-from fedspike.server.schedule.sampling import dropouts
+from fedspike.server.schedule.cohorts import dropouts
 from fedspike.sim.step_bench import prepare_step
 
 LABELS = np.arange(1000) % 10

@@ -16,7 +16,7 @@ from fedspike.common.losses.learner import Learner
 from fedspike.common.seeds import SecretDraws
 from fedspike.common.stages.noise import GaussianNoise
 from fedspike.common.wire.update import Update
-from fedspike.server.aggregation.checks import fault
+from fedspike.server.aggregation.checks import check_claims, check_tensors
 from fedspike.server.run.opening import first_model
 from fedspike.server.schedule.tasks import make_task
 
@@ -44,7 +44,8 @@ def test_batches_use_every_sample_and_leave_none_alone(count, sizes):
 def test_small_clients_train(samples, engine):
     task, model, shard = setting(samples, "train.weight_decay=0")
     update = answer(task, model, shard, 0, Hardware("cpu", engine))
-    assert (update.samples, fault(update, model)) == (samples, None)
+    check_tensors(update, model, {}), check_claims(update)
+    assert update.samples == samples
     assert all(update.delta[name].any() for name in ("conv1.weight", "fc2.weight", "bottleneck.b"))
     assert update.statistics["bntt_fc.num_batches_tracked"] == (samples > 1)
 

@@ -8,10 +8,11 @@ from helpers import records, summary
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedspike.common.errors import RejectedError
 from fedspike.common.stages.compression import BLOCK, TOP, decode, encode, narrowed, widened
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.wire.update import Update
-from fedspike.server.aggregation.checks import opened
+from fedspike.server.aggregation.checks import check_tensors, decompressed
 
 codecs = st.sampled_from(list(TOP))
 
@@ -49,13 +50,23 @@ def test_rounding_is_unbiased(name):
     assert abs(mean - block).max() < 0.04 / TOP[name]  # rounding to the nearest would be off by 0.5 of a level
 
 
+def opened(update, codec):
+    """Or why it is dropped."""
+    try:
+        update = decompressed(update, MODEL, codec)
+        check_tensors(update, MODEL, {})
+    except RejectedError as error:
+        return str(error)
+    return update
+
+
 @given(codecs, st.integers(0, 400), st.integers(0, 30), st.binary(max_size=30), st.booleans())
 def test_a_changed_payload_is_refused_or_has_the_models_shapes(name, at, cut, filling, inside):
     payload = encode(MODEL, name, np.random.default_rng(0))
     content = zlib.decompress(payload) if inside else payload
     changed = content[:at] + filling + content[at + cut :]
     update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, zlib.compress(changed) if inside else changed)
-    found = opened(update, MODEL, name, private=False)
+    found = opened(update, name)
     if len(changed) != len(content):
         assert isinstance(found, str)
     assert isinstance(found, str) or mismatch(found.delta | found.statistics, MODEL.arrays) is None
@@ -76,7 +87,7 @@ def test_a_bomb_is_refused_without_being_unpacked():
 def test_a_value_that_is_not_finite_is_not_hidden(value):
     broken = replace(MODEL, weights=MODEL.weights | {"w1": np.float32([1, 2, value, 3, 4])})
     update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, encode(broken, "int8", np.random.default_rng(0)))
-    assert opened(update, MODEL, "int8", private=False) == "w1 holds NaN or infinite values"
+    assert opened(update, "int8") == "w1 holds NaN or infinite values"
 
 
 def test_a_download_narrows_only_what_float16_can_hold():

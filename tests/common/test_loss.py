@@ -76,7 +76,7 @@ def test_sdfil_is_ce_on_noisy_spikes_plus_beta_kl_summed_over_features():
     z = spikes + sigma * torch.randn(6, 64, generator=seeded())
     cross_entropy = F.cross_entropy(learner.network.fc2(z).mean(0), labels)
     kl = kl_divergence(Normal(spikes.mean(0), sigma), Normal(0.0, 1.0)).sum() / 6
-    assert_close(tuple(learner(images, labels, seeded())), (cross_entropy + 0.5 * kl, cross_entropy, kl))
+    assert_close(learner(images, labels, seeded())[:3], (cross_entropy + 0.5 * kl, cross_entropy, kl))
 
 
 def test_plain_ce_has_no_head():

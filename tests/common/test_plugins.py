@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from helpers import ROOT, model_bytes, settings, summary
+from helpers import run_tiny as run
 from safetensors.numpy import load_file
 
 import fedspike
@@ -18,16 +19,6 @@ ALL = [
     "loss.name=frugal",
     "aggregation.rule=equal",
 ]
-
-
-@pytest.fixture(autouse=True)
-def _none_known(monkeypatch):
-    monkeypatch.setattr(plugins, "_known", {kind: {} for kind in plugins.BUILT_IN})
-    monkeypatch.setattr(plugins, "_last_run", {})
-
-
-def run(source, *overrides, **options):
-    return fedspike.run("quickstart", *settings(source, *overrides), inline=True, progress=False, **options)
 
 
 def largest_difference(*folders):
@@ -75,6 +66,49 @@ def test_a_rule_of_ones_own_differs_only_where_shards_do(small_npz, train):
     assert difference("partition.scheme=iid") < 1e-6 < 1e-3 < difference()
 
 
+def test_a_rule_is_told_the_round_and_its_state_survives_a_resume(cli, small_npz, tmp_path):
+    (tmp_path / "mine.py").write_text("""
+from fedspike import plugin
+
+@plugin.rule("mine")
+def mine(deltas, samples, round):
+    round.state["seen"] = round.state.get("seen", 0) + len(deltas)
+    round.metrics.update(seen=round.state["seen"], number=round.number, first=round.clients[0])
+    return {name: array / round.state["seen"] for name, array in deltas[0].items()}
+
+@plugin.rule("older")
+def older(deltas, samples, scale=0):
+    return {name: scale * array for name, array in deltas[0].items()}
+""")
+    words = "plugins=mine.py", "aggregation.rule=mine", "train.schedule=constant"
+    whole, half = run(small_npz, *words), run(small_npz, *words, "federation.rounds=1")
+    assert cli("resume", half.folder, "federation.rounds=3", "--inline").status == 0
+    assert model_bytes(half.folder) == model_bytes(whole.folder)
+    found = [(line["rule.number"], line["rule.seen"], line["rule.first"]) for line in whole.metrics]
+    assert found == [(line["round"], 3 * line["round"], line["clients"][0]) for line in whole.metrics]
+    still = (run(small_npz, words[0], "aggregation.rule=older", f"federation.rounds={n}").folder for n in (1, 2))
+    assert largest_difference(*still) == 0
+
+
+def test_a_sampler_and_a_partition_of_ones_own(small_npz, tmp_path):
+    file = ROOT / "examples/own_federation.py"
+    done = run(small_npz, f"plugins={file}", "federation.sampler=struggling", "partition.scheme=one-giant")
+    assert [sum(counts) for counts in done.class_counts] == [180, 30, 30, 30, 30]
+    assert [len(line["client_losses"]) for line in done.metrics] == [3, 3, 3]
+    (tmp_path / "mine.py").write_text("""
+from fedspike import plugin
+
+@plugin.sampler("in-turn")
+def in_turn(round):
+    round.state["next"] = round.state.get("next", 0) + 1
+    return [round.clients[round.state["next"]]]
+""")
+    done = run(small_npz, "plugins=mine.py", "federation.sampler=in-turn")
+    assert [line["clients"] for line in done.metrics] == [[1], [2], [3]]
+    with pytest.raises(fedspike.InputError, match=r"federation.sampler=in-turn would change"):
+        run(small_npz, "plugins=mine.py", "federation.sampler=in-turn", "privacy.epsilon=8")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("command", ["run", "testbed"])
 def test_all_four_give_the_inline_weights_on_ray_and_on_nodes(launcher, tmp_path, command):
@@ -93,7 +127,13 @@ def test_all_four_give_the_inline_weights_on_ray_and_on_nodes(launcher, tmp_path
         ("plugin.loss('ce')(print)", "seed=0", 2, "ce is a built-in loss"),
         ("plugin.loss('mine')(print)", "loss.name=mien", 2, "Did you mean mine?"),
         ("plugin.loss('mine')(lambda a, b, c: 1 / 0)", "loss.name=mine", 2, "line 2: ZeroDivisionError"),
-        ("plugin.model('mine')(dict)", "model.name=mine", 2, "subclass of fedspike.nn.Network"),
+        ("plugin.model('mine')(lambda: 1)", "model.name=mine", 2, "must be a torch.nn.Module"),
+        ("plugin.method('mine')(dict)", "seed=0", 2, "subclass of fedspike.plugin.Method"),
+        ("plugin.sampler('mine')(lambda round: [1, 1])", "federation.sampler=mine", 1, "it returned [1, 1]"),
+        ("plugin.sampler('mine')(lambda round: [5])", "federation.sampler=mine", 1, "of round.clients"),
+        ("plugin.sampler('mine')(lambda round: [0.5])", "federation.sampler=mine", 1, "TypeError"),
+        ("plugin.partition('mine')(lambda split: split.labels)", "partition.scheme=mine", 2, "a client from 0 to 4"),
+        ("plugin.partition('mine')(lambda split: split.labels % 4)", "partition.scheme=mine", 2, "client 4 no sample"),
         ("plugin.dataset('mine')(lambda: {'a': 1})", "data.source=plugin:mine", 2, "holds a, but needs x_train"),
         ("plugin.rule('mine')(lambda a, b: {})", "aggregation.rule=mine", 1, "is missing"),
     ],
@@ -107,10 +147,10 @@ def test_a_fault_in_a_plugin_is_one_message(cli, small_npz, tmp_path, code, sett
 
 def test_of_two_files_with_one_name_the_configs_own_counts(tmp_path):
     for name in "ab":
-        (tmp_path / f"{name}.py").write_text(f"from fedspike import plugin\nplugin.rule('mine')({name!r})")
+        (tmp_path / f"{name}.py").write_text(f"from fedspike import plugin\nplugin.dataset('mine')({name!r})")
     for name in "aba":
         fedspike.load_config("quickstart", f"plugins={name}.py")
-        assert plugins.find("rule", "mine") == name
+        assert plugins.find("dataset", "mine") == name
 
 
 def test_a_model_that_takes_packed_spikes_for_a_tensor_is_told_of_dense(small_npz, tmp_path):

@@ -20,9 +20,9 @@ from fedspike.common.stages.accounting import Accountant
 from fedspike.common.tensors import ModelState, norm
 from fedspike.common.wire.update import Unreadable, Update
 from fedspike.server.credentials.provisioning import bundle_path, provision
-from fedspike.server.regimes import private
+from fedspike.server.regimes import budget
 from fedspike.server.run.opening import start_run
-from fedspike.server.schedule.sampling import poisson_cohort
+from fedspike.server.schedule.cohorts import poisson_cohort
 from fedspike.sim import inline
 
 PRIVATE = ("privacy.epsilon=8",)
@@ -101,7 +101,7 @@ def test_the_clipping_and_noise_that_the_server_applies(start):
     """Rounds from the same state draw the same noise, so their difference is one client's whole effect."""
     server, _ = start(*PRIVATE, "privacy.statistics_clip=0.01", "privacy.statistics_share=0.5")
     mechanism, state = server.plan()[1].privacy, server.state
-    huge = ModelState.of({name: np.full_like(array, 1e4) for name, array in state.model.arrays.items()})
+    huge = state.model.like({name: np.full_like(array, 1e4) for name, array in state.model.arrays.items()})
 
     def moved_by(*replies):
         server.state = state
@@ -109,7 +109,7 @@ def test_the_clipping_and_noise_that_the_server_applies(start):
         new = server.state.model
         statistics = privacy.changes(new.statistics, state.model.statistics)
         weights = {name: array - state.model.weights[name] for name, array in new.weights.items()}
-        return ModelState.of({name: 3 * array for name, array in (weights | statistics).items()})
+        return new.like({name: 3 * array for name, array in (weights | statistics).items()})
 
     noise, one = moved_by(), moved_by(Update(0, huge.weights, huge.statistics, 2**30, {}))
     assert np.linalg.norm(flat(one.weights) - flat(noise.weights)) == pytest.approx(mechanism.clip, rel=1e-3)
@@ -133,7 +133,7 @@ def test_the_clipping_and_noise_that_a_client_applies(start, seeded):
     bare = sent(task.model_copy(update={"privacy": task.privacy.model_copy(update={"client_multiplier": None})}))
     assert [norm(bare.weights), norm(bare.statistics)] == pytest.approx([0.01, task.privacy.statistics_clip])
     noisy = sent(task)
-    noise = ModelState.of({name: array - bare.arrays[name] for name, array in noisy.arrays.items()})
+    noise = model.like({name: array - bare.arrays[name] for name, array in noisy.arrays.items()})
     assert joint_multiplier(noise, task.privacy) == pytest.approx(2 * server.state.spending.multiplier, rel=0.1)
     assert np.array_equal(flat(sent(task).weights), flat(noisy.weights)) == seeded
 
@@ -196,10 +196,10 @@ def test_a_real_server_draws_in_secret_and_stores_no_cohort(start):
 
 
 def test_a_repeated_round_is_counted_and_the_run_stops_within_its_budget(cli, small_npz, tmp_path, monkeypatch):
-    def crash_in_round_2(task, *args):
+    def crash_in_round_2(task, *args, **more):
         if task.round == 2:
             raise KeyboardInterrupt
-        return pipeline.answer(task, *args)
+        return pipeline.answer(task, *args, **more)
 
     with monkeypatch.context() as patch:
         patch.setattr(inline, "answer", crash_in_round_2)
@@ -218,7 +218,7 @@ def test_a_repeated_round_is_counted_and_the_run_stops_within_its_budget(cli, sm
 def test_a_second_attempt_at_a_round_is_counted_too(start):
     server, _ = start(*LOCAL)
     server.plan(attempt=0), server.plan(attempt=1)
-    assert private.spent(server.state) == pytest.approx(gaussian_epsilon(server.state.spending.multiplier, 2))
+    assert budget.spent(server.state) == pytest.approx(gaussian_epsilon(server.state.spending.multiplier, 2))
 
 
 def test_the_ledger_holds_across_runs_whatever_the_server_asks(tmp_path):
@@ -244,7 +244,7 @@ def test_a_device_with_a_budget_tells_nothing_else(small_npz, tmp_path):
     first, second = (device.introduce(spec, 8, False, "client") for _ in range(2))
     assert (first["samples"], first["fingerprint"] == second["fingerprint"]) == (1, False)
     with pytest.raises(StoppedError, match="no scores"):
-        device.held_out_data(spec)
+        device.held_out_data(0, spec)
 
 
 @pytest.mark.parametrize(("shape", "classes", "left"), [((1, 14, 14), 4, range(50, 200)), ((1, 900, 900), 10, [0])])

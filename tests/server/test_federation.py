@@ -25,6 +25,7 @@ from fedspike.server.credentials.provisioning import provision
 
 SMALL = ("federation.clients=3", "federation.per_round=2", "model.encoding=poisson", "partition.alpha=0.05")
 SMALL += ("evaluation.settle_samples=60",)
+FIRST_RELEASE = "0307b66"
 PAIR = ("federation.clients=2", "federation.per_round=2", "federation.rounds=2")
 
 
@@ -141,6 +142,38 @@ def test_flowers_own_supernode_can_take_part(small_npz, tmp_path):
         node = lab.spawn("device-1", lab.stock_supernode("device-1"), FLWR_HOME=str(tmp_path), PATH=path, **SWITCHES)
         assert server.status() == 0, node.output
     np.testing.assert_equal(weights(tmp_path / "device-1"), weights(lab.run))
+
+
+@pytest.mark.full
+def test_a_device_of_the_first_release_joins_this_server(small_npz, train, tmp_path):
+    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this copy of the project has no git history")
+    (tmp_path / "old").mkdir()
+    subprocess.run(["tar", "-x", "-C", tmp_path / "old"], input=archive.stdout, check=True)
+    prelude = f"import sys; sys.path.insert(0, {str(tmp_path / 'old')!r}); import fedspike.client.training as old"
+    prelude += "; assert hasattr(old, 'Trainer')"  # it is a package now
+    with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
+        processes = lab.serve(), lab.join("device-1", prelude=prelude), lab.join("device-2")
+        assert [process.status() for process in processes] == [0, 0, 0], processes[1].output
+    assert [(line["clients"], line["dropped"]) for line in lab.records()] == [([0, 1], [])] * 2
+    np.testing.assert_equal(weights(tmp_path / "device-1"), weights(lab.run))
+
+
+@pytest.mark.full
+def test_a_restarted_device_remembers_and_keeps_its_personal_model(small_npz, train, tmp_path):
+    words = *PAIR, "method.name=fedbn", "noise.strength=0", "train.schedule=constant"
+    with Lab(tmp_path, settings(small_npz, *words)) as lab:
+        for rounds in (1, 2):
+            processes = lab.serve(f"federation.rounds={rounds}"), *(lab.join(name) for name in lab.names)
+            assert [process.status() for process in processes] == [0, 0, 0], processes[0].output
+    inline = train(*words)
+    assert model_bytes(lab.run) == model_bytes(inline)
+    assert summary(lab.run)["personal_accuracies"] == summary(inline)["personal_accuracies"]
+    for client, name in enumerate(lab.names):
+        own = load_file(inline / "clients" / f"{client}-2.safetensors")
+        personal = {tensor.removeprefix("local."): array for tensor, array in own.items()}
+        np.testing.assert_equal(weights(tmp_path / name), weights(inline) | personal)
 
 
 @pytest.mark.full

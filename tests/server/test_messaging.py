@@ -40,6 +40,7 @@ def test_a_whole_reply(sent):
     ("changes", "reason"),
     [
         ({"delta": None}, "has no delta"),
+        ({"metrics": MetricRecord({"num-examples": [1, 2]})}, "its weight (sample count) is [1, 2]"),
         ({"metrics": MetricRecord({"loss": 1.0})}, "has no num-examples"),
         ({"metrics": MetricRecord({"num-examples": 1, "loss": [1.0]})}, "cannot be decoded"),
         ({"delta": ArrayRecord({"safetensors": Array("uint8", (4,), "safetensors", b"junk")})}, "cannot be decoded"),
@@ -89,7 +90,7 @@ def test_a_pool_yields_replies_in_order_and_holds_few():
             return [SimpleNamespace(metadata=SimpleNamespace(reply_to_message_id=max(ids)), has_error=bool)]
 
     grid, counts = LastFirst(), []
-    replies = PooledFleet(1000, nodes=3).replies(grid, list("abcdefgh"), lambda count, of: counts.append(count))
+    replies = PooledFleet(1000, nodes=3).replies(grid, list("abcdefgh"), counts.append)
     seen = [(reply.metadata.reply_to_message_id, grid.sent) for reply in replies]
     assert seen == list(zip("abcdefgh", [3, 4, 5, 6, 7, 8, 8, 8], strict=True))
     assert counts == list(range(1, 9))

@@ -1,5 +1,6 @@
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ from fedspike import RunError, load_config
 from fedspike.common.config.schema import AggregationConfig
 from fedspike.common.errors import DivergedError
 from fedspike.common.events import Note
-from fedspike.common.rules.weighted_mean import aggregate
+from fedspike.common.rules.weighted_mean import WeightedMean
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Update
+from fedspike.common.wire.update import Unreadable, Update
+from fedspike.server.aggregation.optimiser import step
+from fedspike.server.fleet.simulated import SimulatedFleet
 from fedspike.server.run.opening import start_run
+from fedspike.server.schedule.cohorts import sample_cohort
 from fedspike.server.schedule.learning_rate import learning_rate
-from fedspike.server.schedule.sampling import sample_cohort
 
 
 def statistics(mean, var, count):
@@ -30,6 +33,13 @@ UPDATES = [
     Update(7, {"w": np.float32([4, 0])}, statistics(0, 1, 1), 10, {}),
     Update(2, {"w": np.float32([0, -8])}, statistics(4, 5, 2), 30, {}),
 ]
+
+
+def aggregate(model, velocity, updates, config):
+    mean = WeightedMean(SimpleNamespace(weights=model.weights, statistics=model.statistics))
+    for update in SimulatedFleet(9, None).in_order(updates):
+        mean.add(update)
+    return step(model, velocity, mean.result(), config)
 
 
 def test_equation_1_by_hand():
@@ -58,11 +68,14 @@ def test_a_variance_that_underflowed_comes_back_positive():
     assert aggregate(MODEL, {}, [silent], AggregationConfig())[0].statistics["n.running_var"] > 0
 
 
-def test_cohorts_are_uniform_and_without_replacement():
-    cohorts = [sample_cohort(load_config(), round) for round in range(1, 4)]
-    assert cohorts[0] != cohorts[1] != sample_cohort(load_config("quickstart", "seed=1"), 2)
+def test_cohorts_are_uniform_and_without_replacement(server):
+    def cohort(config, number):
+        round = replace(server.state, config=config, history=({},) * (number - 1)).next_round("sampler", MODEL)
+        return sample_cohort(replace(round, clients=list(range(20))))
+
     config = load_config()
-    cohorts = [sample_cohort(config, round) for round in range(1, 5001)]
+    assert cohort(config, 1) != cohort(config, 2) != cohort(load_config("quickstart", "seed=1"), 2)
+    cohorts = [cohort(config, number) for number in range(1, 5001)]
     assert {len(set(cohort)) for cohort in cohorts} == {4}
     assert np.bincount(np.ravel(cohorts)).tolist() == pytest.approx([1000] * 20, rel=0.1)
 
@@ -135,6 +148,8 @@ def test_a_round_without_a_usable_update_stops_the_run_and_changes_nothing(serve
         server.absorb([replace(honest(server), samples=0)])
     with pytest.raises(DivergedError, match="diverged in round 1"):
         server.absorb([honest(server, value=np.nan)])
+    with pytest.raises(RunError, match="no usable update"):  # only the checks can tell a divergence
+        server.absorb([Unreadable(0, "cannot open NaN.png")])
     assert server.state is before
 
 

@@ -161,7 +161,8 @@ def test_a_run_whose_defences_it_would_pass_says_so_and_does_not_settle(cli, sma
 
 def test_a_device_reads_no_task_that_charges_its_budget_for_a_survey(train):
     state, _ = finished(train(OFF))
-    task = make_task(state.config, state.spec, 1, Mechanism(clip=1, statistics_clip=1, statistics_share=0.1))
+    task = make_task(state.config, state.spec, 1)
+    task = task.model_copy(update={"privacy": Mechanism(clip=1, statistics_clip=1, statistics_share=0.1)})
     both = task.model_copy(update={"survey": Survey(norm="bntt1", samples=2)})
     with pytest.raises(ValueError, match="no privacy noise covers a survey"):
         Task.model_validate_json(both.for_the_wire())

@@ -4,14 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedspike import InputError, load_config
-from fedspike.common.config.schema import PartitionConfig
-from fedspike.common.data.partition import VALIDATION, assign_owners, split
+from fedspike.common import plugins
+from fedspike.common.config.schema import Config, PartitionConfig
+from fedspike.common.data.partition import VALIDATION, assign_owners
+from fedspike.plugin import Split
 
 LABELS = np.arange(50_000) % 10
 
 
 def deal(labels, clients, seed=0, **config):
-    return split(labels, clients, PartitionConfig(**config), np.random.default_rng(seed))
+    config = Config(partition=PartitionConfig(**config))
+    split = Split(labels, None, clients, config, np.random.default_rng(seed))
+    return plugins.find("partition", config.partition.scheme)(split)
 
 
 def main_class_share(owners):

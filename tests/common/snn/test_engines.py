@@ -206,9 +206,8 @@ def test_inference_in_pieces_changes_no_spike(monkeypatch):
 
 
 def in_another_process(script, **variables):
-    script = (
-        f"import sys; sys.path[:0] = {[os.path.dirname(__file__), str(ROOT / 'tests')]!r}; import conftest\n{script}"
-    )
+    folders = [os.path.dirname(__file__), str(ROOT / "tests")]
+    script = f"import sys; sys.path[:0] = {folders!r}; import conftest\n{script}"
     done = subprocess.run([sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done

@@ -1,4 +1,4 @@
-"""Users' own models, losses, datasets and aggregation rules, each known by a name.
+"""The registry of everything that a config chooses by name, whether it is built in or a user's own.
 
 Code runs only where its user names its file: in a config, or with --plugin. A model file, a checkpoint
 or a server's task holds at most a name.
@@ -6,6 +6,7 @@ or a server's task holds at most a name.
 
 import difflib
 import hashlib
+import importlib
 import re
 import sys
 import traceback
@@ -22,17 +23,41 @@ Thing = TypeVar("Thing")
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 DATA_PREFIX = "plugin:"
-BUILT_IN = {
-    "model": ("vgg9-bntt", "vgg9-ann", "plif-mnist", "plif-cifar"),
-    "loss": ("sdfil", "ce", "aot", "last-step"),
-    "rule": ("weighted-mean", *ROBUST_RULES),
-    "dataset": (),
+METHOD_FILES = sorted((Path(__file__).parents[1] / "methods").glob("[!_]*.py"))
+SCHEMES = "dirichlet", "iid", "classes", "owner"
+
+# The module in `common` that registers each name. It is imported on use, since most of them load torch.
+BUILT_IN: dict[str, dict[str, str]] = {
+    "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann"), "snn.vgg9")
+    | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.plif"),
+    "loss": dict.fromkeys(("sdfil", "ce", "aot", "last-step"), "losses.objectives"),
+    "rule": {"weighted-mean": "rules.weighted_mean"} | dict.fromkeys(ROBUST_RULES, "rules.robust"),
+    "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},
+    "sampler": {"uniform": "samplers"},
+    "partition": dict.fromkeys(SCHEMES, "data.schemes"),
+    "dataset": {},
 }
 # A plug-in may take any other name, a later built-in's too, so that no release breaks one.
-RESERVED = {"model": ("vgg9-bntt", "vgg9-ann"), "loss": ("sdfil", "ce"), "rule": ("weighted-mean",), "dataset": ()}
-KEYS = {"model": "model.name", "loss": "loss.name", "rule": "aggregation.rule", "dataset": "data.source"}
+RESERVED = {
+    "model": ("vgg9-bntt", "vgg9-ann"),
+    "loss": ("sdfil", "ce"),
+    "rule": ("weighted-mean",),
+    "method": ("fedavg",),
+    "sampler": ("uniform",),
+    "partition": SCHEMES,
+}
+KEYS = {
+    "model": "model.name",
+    "loss": "loss.name",
+    "rule": "aggregation.rule",
+    "method": "method.name",
+    "sampler": "federation.sampler",
+    "partition": "partition.scheme",
+    "dataset": "data.source",
+}
 
-_known: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}
+_shipped: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}
+_known: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}  # users' own, which win
 
 
 class Code(NamedTuple):
@@ -44,24 +69,45 @@ _registered: list[tuple[str, str, Any]] = []  # kind, name and thing
 _last_run: dict[str, tuple[bytes, list[tuple[str, str, Any]]]] = {}  # by file: its text, and what it registered
 
 
-def register(kind: str, name: str) -> Callable[[Thing], Thing]:
+def register(kind: str, name: str, adapt: Callable[[Any], Any] = lambda thing: thing) -> Callable[[Thing], Thing]:
+    """`adapt` turns the form that users write into the one that the built-ins of this kind have."""
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise InputError(f'A {kind} needs a name of letters, digits, "-", "_" and ".": @plugin.{kind}("mine").')
-    if name in RESERVED[kind]:
-        raise InputError(f"{name} is a built-in {kind}. Give yours another name.")
 
     def keep(thing: Thing) -> Thing:
-        _known[kind][name] = thing
-        _registered.append((kind, name, thing))
+        adapted = adapt(thing)
+        if getattr(thing, "__module__", None) == _home(kind, name):
+            _shipped[kind][name] = adapted
+        elif name in RESERVED.get(kind, ()):
+            raise InputError(f"{name} is a built-in {kind}. Give yours another name.")
+        else:
+            _known[kind][name] = adapted
+            _registered.append((kind, name, adapted))
         return thing
 
     return keep
 
 
+def _home(kind: str, name: str) -> str:
+    return f"fedspike.common.{BUILT_IN[kind].get(name)}"
+
+
+def is_own(kind: str, name: str) -> bool:
+    return name in _known[kind]
+
+
 def find(kind: str, name: str) -> Any:
-    """What a plug-in registered under this name; None for a built-in name."""
-    if name in BUILT_IN[kind] or name in _known[kind]:
-        return _known[kind].get(name)
+    check(kind, name)
+    if is_own(kind, name):
+        return _known[kind][name]
+    importlib.import_module(_home(kind, name))
+    return _shipped[kind][name]
+
+
+def check(kind: str, name: str) -> None:
+    """Refuse an unknown name. This imports nothing."""
+    if name in BUILT_IN[kind] or is_own(kind, name):
+        return
     names = list(dict.fromkeys([*BUILT_IN[kind], *_known[kind]]))
     close = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f"Did you mean {close[0]}? " if close else f"It must be one of: {', '.join(names)}. " if names else ""

@@ -1,18 +1,27 @@
-"""Drawing a round's cohort: P of K, uniformly and without replacement; or each client with the chance P/K."""
+"""Drawing a round's cohort: by the config's sampler, or each client with the chance P/K; and who of it drops out."""
 
+import operator
 import secrets
 from collections.abc import Sequence
 
+from fedspike.common import plugins
 from fedspike.common.config.schema import Config
+from fedspike.common.errors import RunError, some
+from fedspike.common.plugins.contexts import Round
 from fedspike.common.seeds import generator
 
 
-def sample_cohort(config: Config, round: int, available: Sequence[int] | None = None, attempt: int = 0) -> list[int]:
-    """From the sorted `available` clients, or from all K. With all K available, the two draws are the same."""
-    clients = range(config.federation.clients) if available is None else available
-    size = min(config.federation.per_round, len(clients))
-    chosen = generator(config.seed, "cohort", round, attempt).choice(len(clients), size, replace=False)
-    return sorted(clients[index] for index in chosen)
+def sample_cohort(round: Round) -> list[int]:
+    federation, available = round.config.federation, set(round.clients)
+    who = f"The sampler {federation.sampler}"
+    with plugins.blamed(who):
+        cohort = sorted(map(operator.index, plugins.find("sampler", federation.sampler)(round)))
+    if not 1 <= len(available.intersection(cohort)) == len(cohort) <= federation.per_round:
+        raise RunError(
+            f"{who} must return 1 to {federation.per_round} (federation.per_round) of round.clients, each once, "
+            f"but in round {round.number} it returned [{some(cohort, 10)}]."
+        )
+    return cohort
 
 
 def poisson_cohort(config: Config, round: int, available: Sequence[int] | None, secret: bool) -> list[int]:

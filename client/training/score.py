@@ -1,0 +1,22 @@
+"""A client's accuracy with its own model, on the data that it holds out."""
+
+from collections.abc import Callable
+
+import torch
+
+from fedspike.common.data.dataset import Samples
+from fedspike.common.formats.model_file import SavedModel
+from fedspike.common.hardware import Hardware
+from fedspike.common.scoring.metrics import means_on, scores
+from fedspike.common.snn.engines import choose_device
+from fedspike.common.tensors import ModelState
+from fedspike.common.wire.update import Task, Update
+
+
+def score(
+    task: Task, model: ModelState, held: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+) -> Update:
+    torch.set_num_threads(hardware.threads)
+    network = SavedModel(task.spec, model).network(hardware.engine).to(choose_device(hardware.device))
+    metrics = {"accuracy": scores(means_on(network, held, check))["accuracy"]} if held else {}
+    return Update(client, {}, {}, len(held), metrics)

@@ -1,0 +1,42 @@
+"""FedDyn (Acar et al. 2021, Federated Learning Based on Dynamic Regularization).
+
+    each step         g ← g − g_k + α·(w − received)
+    after training    g_k ← g_k − α·Δ_k
+    server            h ← h − α·Σ Δ_k / K, and Δ = mean Δ_k − h/α
+
+The mean is weighted by the shards' sizes, which the paper takes to be equal.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from fedspike import plugin
+
+
+@plugin.method("feddyn")
+class FedDyn(plugin.Method):
+    class Settings(plugin.Settings):
+        alpha: float = Field(0.01, ge=1e-9, le=1e6)
+
+    remembers = True
+
+    def adjust(self, client: plugin.Client, gradients: dict[str, Tensor]) -> None:
+        for name, weight in client.weights.items():
+            pull = self.settings.alpha * (weight - client.received[name])
+            gradients[name] = gradients[name] - client.state.get(name, 0) + pull
+
+    def end(self, client: plugin.Client, delta: Mapping[str, Tensor]) -> None:
+        for name, change in delta.items():
+            client.state[name] = client.state.get(name, 0) - self.settings.alpha * change
+
+    def receive(self, round: plugin.Round, update: Any) -> None:
+        share = self.settings.alpha / round.config.federation.clients
+        for name, change in update.delta.items():
+            round.state[name] = round.state.get(name, 0) - share * change
+
+    def advance(self, round: plugin.Round, delta: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: mean - round.state[name] / self.settings.alpha for name, mean in delta.items()}

@@ -1,0 +1,135 @@
+"""One client's round with its method: the hooks in their order, and what the client remembers afterwards."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedspike.common import plugins
+from fedspike.common.config.schema import MethodConfig
+from fedspike.common.errors import RunError
+from fedspike.common.losses.learner import Learner, Loss
+from fedspike.common.plugins.contexts import Batch, Client
+from fedspike.common.plugins.method import local_names, make_method, named_metrics
+from fedspike.common.seeds import derive_seed
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.networks import make_network
+from fedspike.common.tensors import Arrays, ModelState, part, prefixed
+from fedspike.common.wire.update import Parcel, Task, Update
+
+LOCAL, STATE = "local.", "state."  # how the names in a client's memory begin
+
+
+def personal(model: ModelState, memory: Arrays) -> ModelState:
+    """The global model with a client's own tensors."""
+    return model.like(model.arrays | part(memory, LOCAL))
+
+
+class ClientSide:
+    def __init__(self, task: Task, parcel: Parcel = Parcel()) -> None:
+        self._task, self._parcel = task, parcel
+        self._who = f"The method {task.method.name}"
+        self._blamed = functools.partial(plugins.blamed, self._who)
+        self._begun = False
+        proximal = [{"name": "fedprox", "mu": task.train.proximal}] if task.train.proximal else []
+        with self._blamed():
+            self._methods = [make_method(MethodConfig.model_validate(own)) for own in (*proximal, task.method)]
+
+    def begin(self, number: int, learner: Learner, model: ModelState, labels: np.ndarray) -> None:
+        """The learner holds `model`, and is on its device."""
+        task, weights = self._task, learner.trained()
+        self._learner, self._device = learner, learner.network.device_used
+        self._local, self._begun = local_names(task.method, learner.network), True
+        self._client = Client(
+            number=number,
+            round=task.round,
+            lr=task.lr,
+            labels=torch.tensor(labels, device=self._device),
+            model=learner.network,
+            weights=weights,
+            received=_Tensors(model.arrays, self._device),
+            extras=self._tensors(self._parcel.extras),
+            state=self._tensors(part(self._parcel.memory, STATE)),
+            rng=torch.Generator(self._device).manual_seed(derive_seed(task.seed, "method", task.round, number)),
+            frozen=self._frozen,
+        )
+        with self._blamed():
+            for method in self._methods:
+                method.begin(self._client)
+
+    def with_term(self, images: Tensor, labels: Tensor, loss: Loss) -> Loss:
+        batch = Batch(images, labels, loss.logits, loss.features)
+        with self._blamed():
+            for method in self._methods:
+                if (term := method.loss(self._client, batch)) is not None:
+                    loss = loss._replace(total=loss.total + term.reshape(()))
+        return loss
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        """In the order of the learner's trained parameters."""
+        weights = self._client.weights
+        found = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        gradients = dict(zip(weights, found, strict=True))
+        with self._blamed(), torch.no_grad():
+            for method in self._methods:
+                method.adjust(self._client, gradients)
+            # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
+            return [gradients[name].to(weight).expand_as(weight).contiguous() for name, weight in weights.items()]
+
+    def finish(self, update: Update) -> Update:
+        """The update with the method's extras and metrics, and with its local tensors moved into the memory."""
+        if not self._begun:
+            return replace(update, memory=self._parcel.memory)
+        client, method = self._client, self._methods[-1]
+        shared = ModelState(update.delta, update.statistics).without(self._local)
+        with self._blamed(), torch.no_grad():
+            method.end(client, _Tensors(shared.weights, self._device))
+            extras, state = _arrays(client.upload), _arrays(client.state)
+            metrics = named_metrics("method", client.metrics)
+        if state and not method.remembers:
+            raise RunError(f"{self._who} sets client.state, so its class needs `remembers = True`.")
+        local = {name: tensor for name, tensor in client.model.state_dict().items() if name in self._local}
+        memory = prefixed(STATE, state) | prefixed(LOCAL, _arrays(local))
+        return replace(
+            update,
+            delta=shared.weights,
+            statistics=shared.statistics,
+            metrics=update.metrics | metrics,
+            extras=extras,
+            memory=memory,
+        )
+
+    def _frozen(self, tensors: Mapping[str, Tensor]) -> Network:
+        network = make_network(self._task.spec, self._learner.network.engine)
+        network.load_state_dict({name: tensors[name] for name in network.state_dict()})
+        return network.to(self._device).requires_grad_(False).eval()
+
+    def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
+        return dict(_Tensors(arrays, self._device))
+
+
+class _Tensors(Mapping[str, Tensor]):
+    """Copies of arrays, each made when it is first read, since most methods read none."""
+
+    def __init__(self, arrays: Arrays, device: torch.device) -> None:
+        self._arrays, self._device = dict(sorted(arrays.items())), device
+        self._made: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._made:
+            self._made[name] = torch.tensor(self._arrays[name], device=self._device)
+        return self._made[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+def _arrays(tensors: Mapping[str, Any]) -> Arrays:
+    return {name: torch.as_tensor(tensor).detach().cpu().numpy().copy() for name, tensor in tensors.items()}

@@ -1,0 +1,109 @@
+"""The interface of a federated method. Every hook is optional, and without any the method is FedAvg."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from fedspike.common import plugins
+from fedspike.common.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from torch import Tensor, nn
+
+    from fedspike.common.config.schema import MethodConfig
+    from fedspike.common.plugins.contexts import Batch, Client, Round
+    from fedspike.common.tensors import Arrays
+    from fedspike.common.wire.update import Update
+
+
+class Settings(BaseModel):
+    """A pydantic model. Each field of a method's subclass becomes the config key method.FIELD."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Method:
+    """A new one is made for each round and each client, so `self` holds only what one round needs."""
+
+    Settings: ClassVar[Any] = Settings
+    remembers: ClassVar[bool] = False  # whether `client.state` is kept between rounds
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    def local(self, model: nn.Module) -> Iterable[str]:
+        """The names in the model's state dict that each client keeps for itself."""
+        return ()
+
+    def uploads(self, weights: Arrays) -> Arrays:
+        """Arrays with the names, shapes and types of what each client will put into `client.upload`."""
+        return {}
+
+    def send(self, round: Round) -> Arrays:
+        """On the server, before the clients train: what they get as `client.extras`."""
+        return {}
+
+    def begin(self, client: Client) -> None:
+        """On a client, before its first step."""
+
+    def loss(self, client: Client, batch: Batch) -> Tensor | None:
+        """On a client, in each step: a term to add to the loss."""
+        return None
+
+    def adjust(self, client: Client, gradients: dict[str, Tensor]) -> None:
+        """On a client, in each step: change the gradients before the optimiser uses them."""
+
+    def end(self, client: Client, delta: Mapping[str, Tensor]) -> None:
+        """On a client, after its last step. `delta` is the change of its weights, with the noise of noise.strength."""
+
+    def receive(self, round: Round, update: Update) -> None:
+        """On the server, for each accepted update: its `client`, `samples`, `delta` and `extras`."""
+
+    def advance(self, round: Round, delta: Arrays) -> Arrays:
+        """On the server: from the rule's Δ to the one that the server's optimiser applies."""
+        return delta
+
+
+def checked_class(kind: Any) -> type[Method]:
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError("@plugin.method goes on a subclass of fedspike.plugin.Method.")
+    if not (isinstance(kind.Settings, type) and issubclass(kind.Settings, Settings)):
+        raise InputError(f"{kind.__name__}.Settings must be a subclass of fedspike.plugin.Settings.")
+    if "name" in kind.Settings.model_fields:
+        raise InputError(f"{kind.__name__}.Settings has a field called name, but method.name chooses the method.")
+    return kind
+
+
+def make_method(config: MethodConfig) -> Method:
+    kind = plugins.find("method", config.name)
+    return kind(kind.Settings.model_validate(config.model_extra))
+
+
+def has_hook(config: MethodConfig, hook: str) -> bool:
+    return getattr(plugins.find("method", config.name), hook) is not getattr(Method, hook)
+
+
+def has_memory(config: MethodConfig) -> bool:
+    """Whether clients keep anything between rounds."""
+    return plugins.find("method", config.name).remembers or has_hook(config, "local")
+
+
+def local_names(config: MethodConfig, model: nn.Module) -> frozenset[str]:
+    with plugins.blamed(f"The method {config.name}", InputError):
+        names = frozenset(make_method(config).local(model))
+    if unknown := names - model.state_dict().keys():
+        raise InputError(f"The method {config.name} keeps {min(map(str, unknown))} local, which the model lacks.")
+    return names
+
+
+def named_metrics(role: str, metrics: Mapping[str, Any]) -> dict[str, float]:
+    """As metrics.jsonl has them."""
+    for name in metrics:
+        if not re.fullmatch(plugins.NAME, name):
+            raise ValueError(f'the name of a metric may hold letters, digits, "-", "_" and ".", unlike {name!r}')
+    return {f"{role}.{name}": float(value) for name, value in metrics.items()}

@@ -1,0 +1,61 @@
+"""Any torch module as a network. It takes the images themselves, and gives the logits."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedspike.common.errors import InputError
+from fedspike.common.snn.layers import Spikes, dense
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.spec import ModelSpec
+
+
+class Foreign(Network):
+    def __init__(self, make: Callable[..., nn.Module], spec: ModelSpec, engine: str, low_memory: bool) -> None:
+        """`make` is given those of the facts below that its signature names."""
+        super().__init__(spec, engine, low_memory)
+        facts = {
+            "image_shape": self.image_shape,
+            "num_classes": len(self.classes),
+            "timesteps": self.timesteps,
+            "width": self.width,
+        }
+        wanted = inspect.signature(make).parameters
+        self.module = make(**{name: value for name, value in facts.items() if name in wanted})
+        self._who = f"The model {spec.architecture.name}"
+        if not isinstance(self.module, nn.Module):
+            raise InputError(f"{self._who} must be a torch.nn.Module, but is a {type(self.module).__name__}.")
+        if not any(weight.requires_grad for weight in self.module.parameters()):
+            raise InputError(f"{self._who} has no parameter to train.")
+        if spec.architecture.dropout:
+            raise InputError(f"{self._who} has no layer of fedspike's for model.dropout to act on. Set it to 0.")
+
+    @property
+    def feature_count(self) -> int:
+        raise InputError(
+            f"{self._who} has its own readout, so there is no place for SDFIL's bottleneck. Set loss.name=ce, or "
+            "put its hidden layers into a subclass of fedspike.nn.Network."
+        )
+
+    def build(self) -> int:
+        return len(self.classes)
+
+    def features(self, x: Spikes) -> Tensor:
+        images = dense(x)[0]
+        logits, shape = self.module(images), [len(images), len(self.classes)]
+        if not isinstance(logits, Tensor) or logits.dim() > 3 or list(logits.shape[-2:]) != shape:
+            found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise InputError(f"{self._who} must return logits of shape {shape}, or one for each step, not {found}.")
+        return logits.reshape(-1, *shape)
+
+    def read_out_steps(self, z: Tensor, mean: bool = False) -> Tensor:
+        return z.mean(0, keepdim=True) if mean else z
+
+    def _readout(self, features: int) -> Any:
+        return None
+
+    def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int = 0) -> Tensor:
+        return images.unsqueeze(0)

@@ -1,0 +1,39 @@
+"""The means of what clients report beside their tensors, for a round's record."""
+
+import re
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+from fedspike.common.plugins import NAME
+from fedspike.common.tensors import ModelState
+from fedspike.common.wire.update import Update
+from fedspike.server.aggregation.checks import METRICS, spike_rates
+
+MOST_METRICS = 32  # of a method, from one client
+
+
+def reported(accepted: list[Update], model: ModelState) -> dict[str, Any]:
+    if not accepted:
+        return {}
+    samples = sum(update.samples for update in accepted)
+    found: dict[str, Any] = {name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS}
+    found["client_losses"] = [float(f"{update.metrics['loss']:.4g}") for update in accepted]
+    rates = _means(accepted, lambda update: spike_rates(update, model))
+    return found | _means(accepted, _optional) | ({"spike_rates": rates} if rates else {})
+
+
+def _optional(update: Update) -> dict[str, float]:
+    """The KL and the method's own. They only inform, so one that is not a sane number is just left out."""
+    own = sorted(name for name in update.metrics if re.fullmatch(rf"method\.{NAME}", name))
+    names = (name for name in ("kl", *own[:MOST_METRICS]) if name in update.metrics)
+    return {name: update.metrics[name] for name in names if abs(update.metrics[name]) < 1e30}
+
+
+def _means(accepted: list[Update], values_of: Callable[[Update], dict[str, float]]) -> dict[str, float]:
+    """Each by samples, over the clients that report it; an older device may not."""
+    reports: dict[str, list[tuple[float, int]]] = {}
+    for update in accepted:
+        for name, value in values_of(update).items():
+            reports.setdefault(name, []).append((value, update.samples))
+    return {name: float(f"{statistics.fmean(*zip(*own, strict=True)):.4g}") for name, own in reports.items()}

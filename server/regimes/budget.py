@@ -1,0 +1,78 @@
+"""A private run's budget: what each round is charged, its bounds, and what is said of it."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from fedspike.common.config.schema import Config
+from fedspike.common.stages.accounting import Accountant
+from fedspike.common.stages.privacy import SMALLEST_BOUND, Mechanism
+from fedspike.common.tensors import MEAN, VARIANCE
+from fedspike.server.schedule.learning_rate import learning_rate
+from fedspike.server.state import ServerState, Spending
+
+NO_GUARANTEE = "There is no privacy guarantee: noise.strength gives none, and privacy.epsilon is not set."
+SIMULATION = "A simulation, without a guarantee: its noise and cohorts follow from the seed."
+GUARANTEES = {
+    "server": "Client-level differential privacy against all but the server, which sees each clipped update.",
+    "client": "Client-level differential privacy, against the server too.",
+}
+
+
+def accountant(config: Config) -> Accountant:
+    """Noise that clients add takes no credit for sampling: the server knows whom it asked."""
+    privacy, federation = config.privacy, config.federation
+    assert privacy.epsilon is not None
+    rate = federation.per_round / federation.clients if privacy.by_server else 1
+    return Accountant(privacy.epsilon, privacy.delta, rate)
+
+
+def first_spending(config: Config) -> Spending | None:
+    return Spending(accountant(config).multiplier(config.federation.rounds), 0) if config.privacy.epsilon else None
+
+
+def charged(state: ServerState) -> ServerState | None:
+    """With one more release counted, or None if that would exceed the budget."""
+    assert state.spending is not None
+    spending, counter = state.spending._replace(releases=state.spending.releases + 1), accountant(state.config)
+    return replace(state, spending=spending) if counter.epsilon(*spending) <= counter.budget else None
+
+
+def spent(state: ServerState) -> float:
+    assert state.spending is not None
+    return accountant(state.config).epsilon(*state.spending)
+
+
+def mechanism(state: ServerState) -> Mechanism:
+    """The next round's. The bounds shrink, and the noise with them: with the learning rate, and as 1/√round."""
+    assert state.spending is not None
+    config, round = state.config, state.round + 1
+    count = sum(array.size for name, array in state.model.statistics.items() if name.endswith((MEAN, VARIANCE)))
+    return Mechanism(
+        clip=max(SMALLEST_BOUND, config.privacy.clip * learning_rate(config, round) / config.train.lr),
+        statistics_clip=config.privacy.statistics_clip * math.sqrt(max(1, count) / round),
+        statistics_share=config.privacy.statistics_share,
+        client_multiplier=None if config.privacy.by_server else state.spending.multiplier,
+        simulated=not state.served,
+    )
+
+
+def for_summary(state: ServerState) -> dict[str, Any]:
+    if not state.spending:
+        return {"privacy_note": NO_GUARANTEE}
+    counter, noise_by = accountant(state.config), state.config.privacy.noise_by
+    return {
+        "privacy": {
+            "epsilon": spent(state),
+            "delta": counter.delta,
+            "budget": counter.budget,
+            "noise_by": noise_by,
+            "noise_multiplier": state.spending.multiplier,
+            "sampling_rate": counter.rate,
+            "releases": state.spending.releases,
+            "accountant": counter.method,
+            "simulation": not state.served,
+            "stopped_early": state.round < state.config.federation.rounds,
+        },
+        "privacy_note": GUARANTEES[noise_by] if state.served else SIMULATION,
+    }

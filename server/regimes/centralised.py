@@ -1,0 +1,23 @@
+"""The baseline without a federation: one client holds all the data, and trains on as much a round as a cohort would."""
+
+from fedspike.common.config.schema import AggregationConfig, Config, NoiseConfig
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.wire.update import Task
+from fedspike.server.regimes.plain import Plain
+from fedspike.server.state import ServerState
+
+
+class Centralised(Plain):
+    def __init__(self, config: Config) -> None:
+        self.aggregation, self.least_updates = AggregationConfig(), 1
+
+    def cohort(self, state: ServerState, round: Round) -> list[int]:
+        return [0]
+
+    def absent(self, state: ServerState, cohort: list[int], attempt: int) -> list[int]:
+        return []
+
+    def task(self, state: ServerState) -> Task:
+        federation = state.config.federation
+        share = federation.per_round / federation.clients
+        return super().task(state).model_copy(update={"noise": NoiseConfig(), "share": share})

@@ -1,0 +1,69 @@
+"""Two images through a user's model, loss and method, so that a fault in them stops the run before it begins."""
+
+import numpy as np
+import torch
+
+from fedspike.common import plugins
+from fedspike.common.data.dataset import Dataset, normalise
+from fedspike.common.errors import InputError, RunError
+from fedspike.common.events import Note, Observer
+from fedspike.common.losses.learner import Learner
+from fedspike.common.plugins.client_side import ClientSide
+from fedspike.common.snn.networks import global_draws
+from fedspike.common.tensors import misshapen
+from fedspike.common.wire.update import Parcel, Update
+from fedspike.server.aggregation.method import Declared, ServerSide
+from fedspike.server.schedule.tasks import make_task
+from fedspike.server.state import ServerState
+
+RESET = "If it holds neurons of snnTorch or SpikingJelly, reset them at the start of each call."
+
+
+def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
+    config, declared = state.config, Declared(state)
+    images = normalise(np.resize((data.train or data.test).images[:2], (2, *data.image_shape)))
+    if plugins.is_own("model", config.model.name) or plugins.is_own("loss", config.loss.name):
+        _model_and_loss(state, images, observe)
+    if plugins.is_own("method", config.method.name):
+        try:
+            _method(state, declared, images)
+        except RunError as error:
+            raise InputError(str(error)) from None
+
+
+def _model_and_loss(state: ServerState, images: torch.Tensor, observe: Observer) -> None:
+    config = state.config
+
+    def loss_of(learner: Learner, who: str) -> float:
+        with plugins.blamed(who, InputError), global_draws(0):
+            learner.restore(state.model)
+            loss = learner(images, torch.arange(2), torch.Generator()).total
+            loss.backward()
+            return loss.item()
+
+    who = f"The model {config.model.name} with the loss {config.loss.name}"
+    learner = Learner(state.spec, config.loss, "reference")
+    first = loss_of(learner, who)
+    try:
+        second = loss_of(learner, f"{who}, on its second batch,")
+    except InputError as error:
+        raise InputError(f"{error} {RESET}") from None
+    if abs(first - second) > 1e-6:
+        observe(Note(f"{who} answers the same batch in two ways, so its runs may not repeat. {RESET}"))
+    packed = f"{who}, on the fast engine (where a layer's output is a tensor only after fedspike.nn.dense),"
+    loss_of(Learner(state.spec, config.loss, config.model.engine), packed)
+
+
+def _method(state: ServerState, declared: Declared, images: torch.Tensor) -> None:
+    config, model, labels = state.config, state.model, torch.arange(2)
+    extras = ServerSide(state.next_round("method", model.without(declared.local))).send()
+    method = ClientSide(make_task(config, state.spec, 1), Parcel(extras))
+    learner = Learner(state.spec, config.loss, config.model.engine)
+    learner.restore(model)
+    with global_draws(0):
+        method.begin(0, learner, model, labels.numpy())
+        method.gradients(method.with_term(images, labels, learner(images, labels, torch.Generator())).total)
+        no_change = {name: np.zeros_like(array) for name, array in model.weights.items()}
+        update = method.finish(Update(0, no_change, model.statistics, 2, {}))
+    if problem := misshapen(update.extras, declared.extras):
+        raise InputError(f"The method {config.method.name} does not upload what its `uploads` declares: {problem}.")
