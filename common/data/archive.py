@@ -14,6 +14,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.formats.files import cache_folder
 
 MAX_MEMBERS = 2_000_000
+UNPACKING_ERRORS = (OSError, EOFError, RuntimeError, UnicodeError, zipfile.BadZipFile, zlib.error)
 
 
 def holds_arrays(path: Path) -> bool:
@@ -27,21 +28,13 @@ def unpacked(path: Path, request: Request) -> Path:
     """The folder is named for the archive's content, and its owner alone can read it."""
     try:
         with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:  # macOS writes that without saying so
-            members = archive.infolist()
-            digest = hashlib.sha256(repr([(own.filename, own.CRC, own.file_size) for own in members]).encode())
+            contents = [(member.filename, member.CRC, member.file_size) for member in archive.infolist()]
+            digest = hashlib.sha256(repr(contents).encode())
             folder = cache_folder() / "unpacked" / digest.hexdigest()[:16]
             if not folder.is_dir():
                 _unpack(archive, folder, path, request)
             return folder
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        NotImplementedError,
-        UnicodeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except UNPACKING_ERRORS as error:
         raise InputError(f"Cannot unpack {path}: {error}. Unpack it yourself, and name the folder.") from None
 
 

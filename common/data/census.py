@@ -28,7 +28,8 @@ def as_a_run_has_it(config: Config, observe: Observer) -> Dataset:
 
 def census(data: Dataset) -> dict[str, Any]:
     parts = {"train": data.train, "validation": data.validation or data.train[:0], "test": data.test}
-    counts = {name: np.bincount(part.labels, minlength=len(data.classes)).tolist() for name, part in parts.items()}
+    classes = len(data.classes)
+    counts = {name: np.bincount(part.labels, minlength=classes).tolist() for name, part in parts.items()}
     seen = data.train or data.test
     return {
         "kind": "image",
@@ -44,36 +45,38 @@ def census(data: Dataset) -> dict[str, Any]:
 
 def remarks(found: dict[str, Any]) -> list[str]:
     """The classes, and what is odd about the data."""
-    part = "train" if found["train_samples"] else "test"
-    counts, line = found["class_counts"][part], f"Classes: {some(found['classes'], 10)}"
-    if any(counts):
-        smallest = found["classes"][counts.index(min(counts))]
-        line += f". The smallest is {smallest}, with {min(counts):,} {'training' if part == 'train' else part} images"
+    part, kind = ("train", "training") if found["train_samples"] else ("test", "test")
+    classes, counts = found["classes"], found["class_counts"]
+    lines = [f"Classes: {some(classes, 10)}"]
+    if any(counts[part]):
+        fewest = min(counts[part])
+        lines[0] += f". The smallest is {classes[counts[part].index(fewest)]}, with {fewest:,} {kind} images"
     low, high = found["pixel_range"] or (0, 255)
-    faint = (
-        f"All pixels lie from {low} to {high} of 255, so the images are faint. For arrays and files of over 8 bits, "
-        "data.value_range says which values are black and white."
-    )
-    tested = [name for name, count in zip(found["classes"], found["class_counts"]["test"], strict=True) if count]
-    one_class = f"Every test image is of the class {some(tested)}. If that is a placeholder, the scores mean nothing."
-    return [line, *[faint] * (high - low < FILLED * 255), *[one_class] * (len(tested) == 1)]
+    if high - low < FILLED * 255:
+        lines.append(
+            f"All pixels lie from {low} to {high} of 255, so the images are faint. For arrays and files of over 8 "
+            "bits, data.value_range says which values are black and white."
+        )
+    tested = [name for name, count in zip(classes, counts["test"], strict=True) if count]
+    if len(tested) == 1:
+        only = tested[0]
+        lines.append(f"Every test image is of the class {only}. If that is a placeholder, the scores mean nothing.")
+    return lines
 
 
 def in_full(found: dict[str, Any]) -> list[str]:
     sizes = {part: size for part in ("train", "validation", "test") if (size := found[f"{part}_samples"])}
     names = [*found["classes"], "all"]
-    columns = [
-        [part, *(f"{count:,}" for count in [*found["class_counts"][part], size])] for part, size in sizes.items()
-    ]
+    counts = {part: [*found["class_counts"][part], size] for part, size in sizes.items()}
+    columns = [[part, *(f"{count:,}" for count in own)] for part, own in counts.items()]
     width = max(map(len, ["class", *names]))
     table = [
         name.ljust(width) + "".join(cell.rjust(12) for cell in row)
         for name, *row in zip(["class", *names], *columns, strict=True)
     ]
     owners = f", from {found['owners']:,} owners" if found["owners"] else ""
-    head = (
-        f"{sum(sizes.values()):,} images of {'×'.join(map(str, found['shape']))}, in {len(names) - 1:,} classes{owners}"
-    )
+    shape = "×".join(map(str, found["shape"]))
+    head = f"{sum(sizes.values()):,} images of {shape}, in {len(names) - 1:,} classes{owners}"
     return [head, *remarks(found), *(found["skipped"] or ["Nothing was skipped."]), "", *table]
 
 
@@ -84,6 +87,5 @@ def examples(samples: Samples) -> Samples:
     spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
     chosen = samples[np.concatenate(spaced)]
     _, channels, height, width = chosen.images.shape
-    return Samples(
-        fit_images(chosen.images, channels, (min(height, SHOWN_SIDE), min(width, SHOWN_SIDE))), chosen.labels
-    )
+    size = min(height, SHOWN_SIDE), min(width, SHOWN_SIDE)
+    return Samples(fit_images(chosen.images, channels, size), chosen.labels)

@@ -21,11 +21,9 @@ MOST_LISTED = 12
 
 def setting(key: str, names: Iterable[str]) -> str:
     """As it would be typed in a shell."""
-    plain = (
-        name if re.fullmatch(r"(?!(?i:none|null)$)[\w.-]+", name) else json.dumps(name, ensure_ascii=False)
-        for name in names
-    )
-    return shlex.quote(f"{key}=[{','.join(plain)}]")
+    plain = re.compile(r"(?!(?i:none|null)$)[\w.-]+")
+    written = (name if plain.fullmatch(name) else json.dumps(name, ensure_ascii=False) for name in names)
+    return shlex.quote(f"{key}=[{','.join(written)}]")
 
 
 def report_skipped(counts: Mapping[str, int], request: Request) -> None:
@@ -59,9 +57,8 @@ def check_classes(source: Source, request: Request, training: bool) -> None:
         )
     for name in classes:
         if _bare(name) in PERHAPS_MARKERS:
-            request.note(
-                f"{name!r} is taken for a class. If it means no label, add {setting('data.skip_classes', [name])}."
-            )
+            skipping = setting("data.skip_classes", [name])
+            request.note(f"{name!r} is taken for a class. If it means no label, add {skipping}.")
 
 
 def _bare(name: str) -> str:

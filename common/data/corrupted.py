@@ -41,7 +41,8 @@ def read_corrupted(
     arrays = {name: _mapped(path) for name, path in files.items()}
     labels = _labels(next(iter(files.values())).with_name(LABELS), spec)
     for name, x in arrays.items():
-        if x.dtype != np.uint8 or x.ndim != 4 or x.shape[3] not in (1, 3) or not x.size or len(x) % len(SEVERITIES):
+        are_images = x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] in (1, 3)
+        if not are_images or not x.size or len(x) % len(SEVERITIES):
             raise InputError(f"{files[name]} is {x.dtype} {list(x.shape)}, but must be bytes, [5·N, height, width, 3].")
         if len(labels) not in (len(x), len(x) // len(SEVERITIES)):
             raise InputError(f"{files[name]} has {len(x):,} images, but {LABELS} has {len(labels):,} labels.")
@@ -49,12 +50,10 @@ def read_corrupted(
         count = len(x) // len(SEVERITIES)
         for severity in severities:
             own = slice((severity - 1) * count, severity * count)
-            part = Samples(x[own].transpose(0, 3, 1, 2), labels if len(labels) == count else labels[own]).spread(most)
-            yield (
-                name,
-                severity,
-                Samples(fit_images(part.images, spec.image_shape[0], spec.image_shape[1:]), part.labels),
-            )
+            own_labels = labels if len(labels) == count else labels[own]
+            part = Samples(x[own].transpose(0, 3, 1, 2), own_labels).spread(most)
+            fitted = fit_images(part.images, spec.image_shape[0], spec.image_shape[1:])
+            yield name, severity, Samples(fitted, part.labels)
 
 
 def _labels(path: Path, spec: ModelSpec) -> np.ndarray:

@@ -19,7 +19,8 @@ class Samples:
         return len(self.labels)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
-        return Samples(self.images[chosen], self.labels[chosen], None if self.owners is None else self.owners[chosen])
+        owners = None if self.owners is None else self.owners[chosen]
+        return Samples(self.images[chosen], self.labels[chosen], owners)
 
     def spread(self, count: int | None) -> "Samples":
         """At most so many, evenly spaced, since files are often sorted by class."""

@@ -1,5 +1,6 @@
 """The image file that a table's cell names."""
 
+import operator
 import os
 import unicodedata
 from functools import cached_property
@@ -27,8 +28,10 @@ class Finder:
         self.searches = self._exact(first) is None
 
     def image(self, name: str, part: str | None, where: str) -> Path:
+        if exact := self._exact(name):
+            return exact
         slashed = unicodedata.normalize("NFC", name.replace("\\", "/"))
-        found = [exact] if (exact := self._exact(name)) else self._search(slashed, part) if self.searches else []
+        found = self._search(slashed, part) if self.searches else []
         if found[1:]:
             raise InputError(f"{where}: {name[:300]} may be {found[0]} or {found[1]}. Write its folder before it.")
         if not found:
@@ -38,7 +41,7 @@ class Finder:
 
     def _exact(self, name: str) -> Path | None:
         slashed = name.replace("\\", "/")
-        spellings = name, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)
+        spellings = name, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
         found = next((path for own in spellings if os.path.isfile(path := self.folder / own)), None)
         return found and Path(os.path.normpath(found))
 
@@ -50,7 +53,7 @@ class Finder:
             place
             for key in keys
             for place in self._index.get(key, ())
-            if all(ours == theirs for ours, theirs in zip(reversed(place.folders), reversed(outer), strict=False))
+            if all(map(operator.eq, reversed(place.folders), reversed(outer)))
         ]
         if self._splits_share_names:  # so a file that one split lacks must not be taken from another
             wanted = self.part or part or "train"

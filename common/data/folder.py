@@ -22,9 +22,10 @@ MAX_TABLES = 20  # of one type; more are notes on single images
 
 def read_folder(root: Path, request: Request) -> Source:
     skipped: list[Path] = []
+    owner_first = request.config.layout == "owner-first"
     try:
         folders = split_folders(root, request, skipped)
-        found = {part: by_class(own, request.config.layout == "owner-first", skipped) for part, own in folders.items()}
+        found = {part: by_class(own, owner_first, skipped) for part, own in folders.items()}
         tables = _tables([path for path in skipped if _lies_above(path, list(folders.values()))], request)
         listing: Listing = {}
         for part, items in found.items():
@@ -54,17 +55,21 @@ def _labelled(
     if own and (choice == "table" or not credible):
         read = {table.path for table in own}
         skipped[:] = [path for path in skipped if path not in read]
-        broken = [table for table in tables if table.has_labels and not table.lines and part_in(table.path.stem)]
+        unused = [table for table in tables if table.has_labels and not table.lines]
+        broken = [table for table in unused if part_in(table.path.stem)]
         return _from_tables(part, files, own + broken, request)
     if credible and choice != "table":
         for table in own:
             _check_agrees(table, part, in_folders, request)
-        if part is None and all(str(item.owner).lower() in PARTS for item in in_folders):  # CLASS/SPLIT/image
-            _check_folders(folder, [item._replace(owner=None) for item in in_folders], skipped, request)
-            return in_order((PARTS[str(item.owner).lower()], item._replace(owner=None)) for item in in_folders)
+        inner_names = [str(item.owner).lower() for item in in_folders]
+        if part is None and all(name in PARTS for name in inner_names):  # CLASS/SPLIT/image
+            ownerless = [item._replace(owner=None) for item in in_folders]
+            _check_folders(folder, ownerless, skipped, request)
+            return in_order((PARTS[name], item) for name, item in zip(inner_names, ownerless, strict=True))
         _check_folders(folder, in_folders, skipped, request)
         return {part or "train": in_folders}
-    near = [table for table in tables if table.problems and part_in(table.path.stem) in (None, part or "train")]
+    fitting_parts = (None, part or "train")
+    near = [table for table in tables if table.problems and part_in(table.path.stem) in fitting_parts]
     meant = [table for table in near if table.has_labels and not table.lines]
     if part == "test" and not meant and not any(item.owner for item in in_folders):  # as competitions hand it out
         request.skip(f"Skipped {folder}, whose {len(items):,} images have no labels.")
@@ -74,17 +79,18 @@ def _labelled(
 
 def _lies_above(path: Path, folders: list[Path]) -> bool:
     """Whether it is a table in one of these folders, or in one that holds them."""
-    is_table = path.suffix.lower() in rows.SUFFIXES and not is_hidden(path) and "submission" not in words(path.stem)
-    return is_table and any(folder.is_relative_to(path.parent) for folder in folders) and path.is_file()
+    if path.suffix.lower() not in rows.SUFFIXES or is_hidden(path) or "submission" in words(path.stem):
+        return False
+    return any(folder.is_relative_to(path.parent) for folder in folders) and path.is_file()
 
 
 def _tables(paths: list[Path], request: Request) -> list[Table]:
     """Those that seem to list images."""
+    if request.config.labels == "folders":
+        return []
     tables = []
     kinds = Counter(path.suffix.lower() for path in paths)
-    for path in (
-        own for own in paths if kinds[own.suffix.lower()] <= MAX_TABLES and request.config.labels != "folders"
-    ):
+    for path in (own for own in paths if kinds[own.suffix.lower()] <= MAX_TABLES):
         found: list[rows.Row] = []
         try:
             table = parse_table(path, found := rows.read_rows(path), request.config)
@@ -116,12 +122,14 @@ def _from_tables(part: str | None, files: Set[object], tables: list[Table], requ
 
 def _check_agrees(table: Table, part: str | None, items: list[Item], request: Request) -> None:
     """It may have other names for the folders' classes, but must group the images as they do."""
-    pairs = {(item.label, line.item.label) for item in items if (line := table.lines.get(Path(str(item.file))))}
+    listed = ((item, table.lines.get(Path(str(item.file)))) for item in items)
+    pairs = {(item.label, line.item.label) for item, line in listed if line}
     if any(len({pair[side] for pair in pairs}) < len(pairs) for side in (0, 1)) and not table.guessed:
         raise InputError(
             f"{table.path} gives its images other classes than their folders do. Set data.labels to table or folders."
         )
-    has_splits = part_in(table.path.stem) not in (None, part) or any(line.part for line in table.lines.values())
+    of_another_split = part_in(table.path.stem) not in (None, part)
+    has_splits = of_another_split or any(line.part for line in table.lines.values())
     if has_splits or any(ours != theirs for ours, theirs in pairs):
         request.note(f"The folders give the classes and splits. For those of {table.path}, set data.labels=table.")
 
@@ -135,7 +143,9 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
     inside: dict[str, set[str]] = {name: set() for name in classes}
     for item in items:
         inside[item.label].update([item.owner] if item.owner else [])
-    settled = {*unwanted, *request.known, *["valid"] * any(name.lower() == "invalid" for name in classes)}
+    settled = {*unwanted, *request.known}
+    if any(name.lower() == "invalid" for name in classes):
+        settled.add("valid")
     copies = [name for name in classes if len(inside[name].intersection(classes) - {name}) > 1]
     doubtful = [name for name in classes if (is_container(name) or name in copies) and name not in settled]
     if doubtful and request.config.labels != "folders":
@@ -148,12 +158,8 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
     unread: dict[Path, list[Path]] = {}
     for path in skipped:
         inner = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
-        if (
-            len(inner) > 1 + owner_first
-            and path.suffix
-            and path.suffix.lower() not in NOT_IMAGES
-            and not is_hidden(path)
-        ):
+        may_be_image = path.suffix and path.suffix.lower() not in NOT_IMAGES and not is_hidden(path)
+        if may_be_image and len(inner) > 1 + owner_first:
             unread.setdefault(folder.joinpath(*inner[: 1 + owner_first]), []).append(path)
     for lost, files in unread.items():
         if name_of(lost) not in classes and name_of(lost) not in unwanted:
@@ -161,7 +167,8 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
                 f"{lost} would be lost as a class, since none of its files can be read as an image ({_kinds(files)}). "
                 f"Convert them to PNG or JPEG, or leave it out with {setting('data.skip_classes', [name_of(lost)])}."
             )
-    if not owner_first and len(classes) > 1 and len(shared := sorted(set.intersection(*inside.values()))) > 1:
+    shared = sorted(set.intersection(*inside.values())) if len(classes) > 1 else []
+    if not owner_first and len(shared) > 1:
         request.note(
             f"The classes are {some(classes, 3)}, and the folders inside each ({some(shared, 3)}) are taken for "
             "owners. If it is the other way round, set data.layout=owner-first."
@@ -170,13 +177,11 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
 
 def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: str | None = None) -> InputError:
     if choice == "table":
-        return InputError(
-            f"data.labels is table, but no table ({', '.join(rows.SUFFIXES)}) lists the images of {folder}."
-        )
+        suffixes = ", ".join(rows.SUFFIXES)
+        return InputError(f"data.labels is table, but no table ({suffixes}) lists the images of {folder}.")
     if items:
-        deeper = " If the classes are the folders inside those, set data.layout=owner-first." * any(
-            i.owner for i in items
-        )
+        nested = any(item.owner for item in items)
+        deeper = " If the classes are the folders inside those, set data.layout=owner-first." if nested else ""
         return InputError(
             f"{folder} has only {some(dict.fromkeys(item.label for item in items))}, which sounds like no class, and "
             f"no table of labels.{deeper} If they are classes, set data.labels=folders."
@@ -190,7 +195,10 @@ def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: st
 
 
 def _kinds(paths: list[Path]) -> str:
-    kinds = Counter(
-        "hidden" if is_hidden(p) else "folder" if p.is_dir() else p.suffix.lower() or "other" for p in paths
-    )
+    def kind_of(path: Path) -> str:
+        if is_hidden(path):
+            return "hidden"
+        return "folder" if path.is_dir() else path.suffix.lower() or "other"
+
+    kinds = Counter(map(kind_of, paths))
     return some((f"{count:,} {kind}" for kind, count in kinds.most_common()), 4)

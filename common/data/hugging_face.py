@@ -44,9 +44,8 @@ def read_stored(path: Path, request: Request) -> Source:
         files = {part: own for part, own in files.items() if own}
         if len(folders := {file.parent for own in files.values() for file in own}) > len(files):
             raise InputError(f"{path} has Parquet files in {some(sorted(folders))}. Name one of these folders.")
-        splits = {
-            part: datasets.Dataset(pyarrow.parquet.read_table(own, partitioning=None)) for part, own in files.items()
-        }
+        tables = {part: pyarrow.parquet.read_table(own, partitioning=None) for part, own in files.items()}
+        splits = {part: datasets.Dataset(table) for part, table in tables.items()}
         return from_object(splits, str(path), request)
 
 
@@ -130,7 +129,8 @@ def _pieces(thing: Any) -> Iterator[tuple[str, str | None, Any]]:
 
 
 def _lines(dataset: Any, origin: str, request: Request) -> Iterator[tuple[str | None, Item]]:
-    headings, kinds = list(dataset.features), {name: type(own).__name__ for name, own in dataset.features.items()}
+    headings = list(dataset.features)
+    kinds = {name: type(own).__name__ for name, own in dataset.features.items()}
     columns = {key: headings[place] for key, place in known_places(headings, request.config, origin).items()}
     classes = [name for name in headings if kinds[name] == "ClassLabel"]
     if "label" not in columns and len(classes) != 1:
@@ -138,7 +138,8 @@ def _lines(dataset: Any, origin: str, request: Request) -> Iterator[tuple[str | 
     label = columns.get("label") or classes[0]
     image = next((name for name in headings if kinds[name] == "Image"), columns.get("file"))
     names = dict(enumerate(getattr(dataset.features[label], "names", ())))
-    for number, row in enumerate(row for batch in dataset.with_format("arrow").iter(1000) for row in batch.to_pylist()):
+    rows = (row for batch in dataset.with_format("arrow").iter(1000) for row in batch.to_pylist())
+    for number, row in enumerate(rows):
         where, value = f"{origin}, row {number + 1}", row[label]
         if isinstance(value, list | dict) or (isinstance(value, float) and np.isfinite(value) and value % 1):
             raise InputError(f"{where} has {str(value)[:80]} as its {label}, but an image must have one class.")

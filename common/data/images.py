@@ -25,21 +25,15 @@ ONE_PHOTO = ("MPO", "HEIF")  # a camera's further frames are previews, depth map
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256 * 2**20
 DARK = 48  # of 255
-_T = Image.Transpose
-UPRIGHT = dict(  # by EXIF orientation
-    enumerate(
-        [
-            _T.FLIP_LEFT_RIGHT,
-            _T.ROTATE_180,
-            _T.FLIP_TOP_BOTTOM,
-            _T.TRANSPOSE,
-            _T.ROTATE_270,
-            _T.TRANSVERSE,
-            _T.ROTATE_90,
-        ],
-        start=2,
-    )
-)
+UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Embedded(NamedTuple):
@@ -80,7 +74,8 @@ def stamp(file: File) -> tuple[object, ...]:
 def header(file: File, rules: PixelRules) -> Header:
     """Mostly without decoding the pixels."""
     with _opened(file, rules) as image:
-        cut = any(";16B" in str(tile[3]) or ";16L" in str(tile[3]) for tile in getattr(image, "tile", None) or ())
+        raw_modes = [str(tile[3]) for tile in getattr(image, "tile", None) or ()]
+        cut = any(";16B" in mode or ";16L" in mode for mode in raw_modes)
         extent = Extent.of(np.asarray(image), file) if _is_wide(image) else None
         sideways = "exif" in image.info and _orientation(image) in (5, 6, 7, 8)
         size = image.size if sideways else (image.height, image.width)

@@ -39,7 +39,8 @@ Listing = dict[str, list[Item]]  # by part
 
 def read_listing(origin: Path | str, listing: Listing, request: Request) -> Source:
     unwanted = request.config.skip_classes
-    report_skipped(Counter(item.label for own in listing.values() for item in own if item.label in unwanted), request)
+    found = (item.label for items in listing.values() for item in items)
+    report_skipped(Counter(label for label in found if label in unwanted), request)
     kept = {part: [item for item in listing.get(part, ()) if item.label not in unwanted] for part in PART_NAMES}
     if not (everything := [item for items in kept.values() for item in items]):
         raise InputError(f"{origin} has no images but those of data.skip_classes.")
@@ -51,13 +52,15 @@ def read_listing(origin: Path | str, listing: Listing, request: Request) -> Sour
         if items:
             owners = np.array([item.owner for item in items]) if all(item.owner for item in items) else None
             labels = np.array([index[item.label] for item in items], np.int64)
-            parts[part], start = Samples(pixels[start : start + len(items)], labels, owners), start + len(items)
+            parts[part] = Samples(pixels[start : start + len(items)], labels, owners)
+            start += len(items)
     return Source(parts, classes)
 
 
 def _pixels(origin: Path | str, files: list[images.File], request: Request) -> np.ndarray:
     """The cache has one file for each source and shape, which holds until any image's name, size or time changes."""
-    stamp = _digest([CACHE_VERSION, request.rules.model_dump(), [(str(file), *images.stamp(file)) for file in files]])
+    file_stamps = [(str(file), *images.stamp(file)) for file in files]
+    stamp = _digest([CACHE_VERSION, request.rules.model_dump(), file_stamps])
     cache = cache_folder() / "decoded" / f"{_digest([os.path.abspath(origin), request.fit])}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
         if stored["stamp"] == stamp:
@@ -90,8 +93,9 @@ def _decoded(files: list[images.File], request: Request) -> np.ndarray:
     channels = request.fit.channels or max(header.channels for header in headers)
     size = request.fit.size_for({header.size for header in headers})
     pixels = allocate(len(files), channels, size)
-    for number, (file, rules) in enumerate(zip(files, _rules_for(files, headers, request.rules), strict=True)):
-        pixels[number] = fit_image(images.decode(file, rules), channels, size)
+    rules = _rules_for(files, headers, request.rules)
+    for number, file in enumerate(files):
+        pixels[number] = fit_image(images.decode(file, rules[number]), channels, size)
         tell("Decoded", number + 1)
     cut = [number for number, header in enumerate(headers) if header.cut]
     if cut and max(pixels[number].max() for number in cut) < FILLED * 255:
@@ -104,13 +108,17 @@ def _decoded(files: list[images.File], request: Request) -> np.ndarray:
 
 def _rules_for(files: list[images.File], headers: list[images.Header], given: PixelRules) -> list[PixelRules]:
     """Wide values that are stored alike share one range, so that a dark image stays dark."""
-    kinds = [header.extent and (header.extent.whole or header.extent.high > 2) for header in headers]
+    if given.value_range:
+        return [given] * len(files)
+    extents = [header.extent for header in headers]
+    kinds = [extent and (extent.whole or extent.high > 2) for extent in extents]
     rules = {}
-    for kind in () if given.value_range else {True, False}.intersection(kinds):
-        own = [(h.extent, file) for h, file, its in zip(headers, files, kinds, strict=True) if h.extent and its is kind]
-        joined = Extent.joined(extent for extent, _ in own)
-        brightest = next(file for extent, file in own if extent.high == joined.high)
-        rules[kind] = given.model_copy(update={"value_range": usual_range(joined, f"{brightest}, with those like it,")})
+    for kind in {True, False}.intersection(kinds):
+        alike = [(own, files[number]) for number, own in enumerate(extents) if own and kinds[number] is kind]
+        joined = Extent.joined(extent for extent, _ in alike)
+        brightest = next(file for extent, file in alike if extent.high == joined.high)
+        value_range = usual_range(joined, f"{brightest}, with those like it,")
+        rules[kind] = given.model_copy(update={"value_range": value_range})
     return [rules.get(kind, given) if isinstance(kind, bool) else given for kind in kinds]
 
 

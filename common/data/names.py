@@ -11,19 +11,8 @@ PART_NAMES = {
     "test": ("test", "testing"),
 }
 PARTS = {word: part for part, own in PART_NAMES.items() for word in own}
-CONTAINERS = {
-    "image",
-    "images",
-    "img",
-    "imgs",
-    "data",
-    "dataset",
-    "files",
-    "masks",
-    "labels",
-    "annotations",
-    "thumbnails",
-}
+IMAGE_WORDS = {"image", "images", "img", "imgs"}
+CONTAINERS = IMAGE_WORDS | {"data", "dataset", "files", "masks", "labels", "annotations", "thumbnails"}
 GROUPS = {"batch", "part", "fold", "split", "set", "shard", "chunk", "session", "client", "site", "folder", "volume"}
 
 
@@ -40,7 +29,8 @@ def natural(name: str) -> tuple[int, int, str]:
 def words(name: str) -> list[str]:
     """ "trainLabels_v2" has train, labels, v and 2."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(rf"({'|'.join(PARTS)})(set|data|images|labels)\b", r"\1 \2", spaced))
+    spaced = re.sub(rf"({'|'.join(PARTS)})(set|data|images|labels)\b", r"\1 \2", spaced)
+    return re.findall(r"[^\W\d_]+|\d+", spaced)
 
 
 def part_in(name: str) -> str | None:
@@ -51,7 +41,8 @@ def part_in(name: str) -> str | None:
 
 def beside_part(name: str) -> tuple[str, ...]:
     """What a name says beyond its split: nothing in "train2017" or "test_set", and seg in "seg_train"."""
-    return tuple(word for word in words(name) if not (word.isdecimal() or word in {*PARTS, *CONTAINERS, "set"}))
+    says_nothing = {*PARTS, *CONTAINERS, "set"}
+    return tuple(word for word in words(name) if not word.isdecimal() and word not in says_nothing)
 
 
 def is_container(name: str) -> bool:

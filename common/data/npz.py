@@ -31,7 +31,8 @@ def read_npz(path: Path, request: Request) -> Source:
         if unpacked > machine.total_memory():
             raise InputError(f"{path} unpacks to {unpacked / 2**30:.1f} GiB, more than this machine's memory.")
         with np.load(path, allow_pickle=False) as file:
-            arrays = {ours: np.asarray(file[name]) for ours, name in our_names(file.files, path, request).items()}
+            names = our_names(file.files, path, request)
+            arrays = {ours: np.asarray(file[theirs]) for ours, theirs in names.items()}
     except InputError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -63,24 +64,21 @@ def our_names(names: Iterable[str], origin: Path | str, request: Request) -> dic
 
 def from_arrays(arrays: dict[str, np.ndarray], path: Path | str, request: Request) -> Source:
     """They have our names. `path` names their origin in messages."""
+    names = arrays.get("classes")
     parts = {part: _part(arrays, suffix, path, request) for part, suffix in SUFFIXES.items()}
-    found = _without_skipped({part: own for part, own in parts.items() if own}, arrays.get("classes"), request)
+    found = _without_skipped({part: own for part, own in parts.items() if own}, names, request)
     if not found:
         raise InputError(f"{path} has no images but those of data.skip_classes.")
     if len({own.images.shape[1:] for own in found.values()}) > 1:
         shapes = ", ".join(f"x_{SUFFIXES[part]} {own.images.shape[1:]}" for part, own in found.items())
         raise InputError(f"The images in {path} differ in shape: {shapes}.")
-    classes, indices = _classes({part: own.labels for part, own in found.items()}, arrays.get("classes"), path)
+    classes, indices = _classes({part: own.labels for part, own in found.items()}, names, path)
     ranges = _ranges({part: own.images for part, own in found.items()}, path, request.config.value_range)
     kept = [name for name in classes if name not in request.config.skip_classes]
     number = np.cumsum([name not in request.config.skip_classes for name in classes]) - 1
-    return Source(
-        {
-            part: Samples(as_bytes(own.images, ranges[part]), number[indices[part]], own.owners)
-            for part, own in found.items()
-        },
-        tuple(kept),
-    )
+    for part, own in found.items():
+        found[part] = Samples(as_bytes(own.images, ranges[part]), number[indices[part]], own.owners)
+    return Source(found, tuple(kept))
 
 
 def _part(arrays: dict[str, np.ndarray], suffix: str, path: Path | str, request: Request) -> Samples | None:
@@ -108,7 +106,8 @@ def _without_skipped(parts: dict[str, Samples], names: np.ndarray | None, reques
     """Where `names` has one for a label, that is the class's name."""
     if not (unwanted := request.config.skip_classes):
         return parts
-    numbers = {} if names is None else {str(number): name for number, name in enumerate(_text(names).tolist())}
+    classes = [] if names is None else _text(names).tolist()
+    numbers = {str(number): name for number, name in enumerate(classes)}
     kept, counts = {}, Counter[str]()
     for part, samples in parts.items():
         texts = [numbers.get(text, text) for text in samples.labels.astype(str).tolist()]
@@ -123,8 +122,8 @@ def _ranges(images: dict[str, np.ndarray], path: Path | str, given: Range | None
     origins = {part: f"x_{SUFFIXES[part]} in {path}" for part in images}
     extents = {part: Extent.of(x, origins[part]) for part, x in images.items()}
     kinds = {part: (x.dtype == np.uint8, extents[part].high <= 1 + SLACK) for part, x in images.items()}
-    alike = {part: Extent.joined(extents[other] for other in images if kinds[other] == kinds[part]) for part in images}
-    return {part: given or usual_range(alike[part], origins[part]) for part in images}
+    alike = {part: [extents[other] for other in images if kinds[other] == kinds[part]] for part in images}
+    return {part: given or usual_range(Extent.joined(alike[part]), origins[part]) for part in images}
 
 
 def _channels_first(x: np.ndarray, name: str) -> np.ndarray:
@@ -153,7 +152,8 @@ def _labels(y: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"{name} has shape {y.shape}, but must hold exactly one label for each image.")
     if y.dtype.kind in "SU":
         return _text(y)
-    if y.dtype.kind not in "buif" or not (np.isfinite(y).all() and (y == np.round(y.astype(np.float64))).all()):
+    finite = y.dtype.kind in "buif" and np.isfinite(y).all()
+    if not finite or (y != np.round(y.astype(np.float64))).any():
         raise InputError(f"{name} must hold whole numbers or class names. Remove images whose label is NaN.")
     return y.astype(np.int64)
 
@@ -178,11 +178,12 @@ def _classes(
         if values[0] >= 1 and values[-1] == len(classes):
             raise InputError(f"{path} names {len(classes)} classes, but its labels seem to count from 1. Subtract 1.")
         if values[0] < 0 or values[-1] >= len(classes):
+            stray = values[0] if values[0] < 0 else values[-1]
             raise InputError(
                 f"{path} names {len(classes)} classes, but its labels run from {values[0]} to {values[-1]}. To leave "
-                f"one out, add {setting('data.skip_classes', [str(values[0] if values[0] < 0 else values[-1])])}."
+                f"one out, add {setting('data.skip_classes', [str(stray)])}."
             )
         return classes, labels
     if numbers and values[0] == 0 and values[-1] < 2 * len(values):
         values = np.arange(values[-1] + 1)  # class indices, of which a few happen not to occur
-    return tuple(str(value) for value in values), {part: values.searchsorted(y) for part, y in labels.items()}
+    return tuple(map(str, values)), {part: values.searchsorted(y) for part, y in labels.items()}

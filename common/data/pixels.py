@@ -62,4 +62,5 @@ def as_bytes(values: np.ndarray, limits: Range) -> np.ndarray:
     if values.dtype == np.uint8 and limits == (0, 255):
         return values
     black, white = limits
-    return ((values.astype(np.float32) - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    levels = ((values.astype(np.float32) - black) * (255 / (white - black))).round()
+    return levels.clip(0, 255, out=levels).astype(np.uint8)

@@ -59,9 +59,13 @@ def _spaced_rows(text: str) -> list[Row]:
     lines = {number: line.strip() for number, line in enumerate(text.splitlines(), start=1) if line.strip()}
     matches = {number: SPACED.fullmatch(line) for number, line in lines.items()}
     first = min(lines, default=0)
-    ends_in_split = all(match and match[2].split()[1:] and match[2].split()[-1] in PARTS for match in matches.values())
+    tails = (match[2].split() if match else [] for match in matches.values())
+    ends_in_split = all(len(tail) > 1 and tail[-1] in PARTS for tail in tails)
     further = int(ends_in_split) if matches.get(first) else max(0, len(lines.get(first, "").split()) - 2)
-    return [(n, [own[1], *own[2].rsplit(None, further)] if own else lines[n].split()) for n, own in matches.items()]
+    return [
+        (number, [match[1], *match[2].rsplit(None, further)] if match else lines[number].split())
+        for number, match in matches.items()
+    ]
 
 
 def _json_rows(text: str, path: Path) -> list[Row]:
@@ -72,5 +76,8 @@ def _json_rows(text: str, path: Path) -> list[Row]:
         except (ValueError, TypeError, RecursionError):
             raise InputError(f"{path}, line {number} is not a JSON object.") from None
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    cells = [(n, ["" if own.get(key) is None else str(own[key]).strip() for key in keys]) for n, own in records.items()]
-    return [(0, keys), *cells]
+
+    def cells(record: dict[str, object]) -> list[str]:
+        return ["" if record.get(key) is None else str(record[key]).strip() for key in keys]
+
+    return [(0, keys), *((number, cells(record)) for number, record in records.items())]

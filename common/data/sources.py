@@ -96,9 +96,10 @@ def read_source(request: Request) -> Source:
     source, config = _read(request), request.config
     _, channels, height, width = next(iter(source.parts.values())).images.shape
     shape = request.fit.channels or channels, request.fit.size_for({(height, width)})
-    parts = {name: replace(part, images=fit_images(part.images, *shape)) for name, part in source.parts.items()}
+    parts = {name: replace(own, images=fit_images(own.images, *shape)) for name, own in source.parts.items()}
     if config.classes:
-        parts = {name: relabel(own, source.classes, config.classes, str(config.source)) for name, own in parts.items()}
+        origin = str(config.source)
+        parts = {name: relabel(own, source.classes, config.classes, origin) for name, own in parts.items()}
     return Source(parts, config.classes or source.classes)
 
 

@@ -38,7 +38,8 @@ def read_table(path: Path, request: Request) -> Source:
     table = parse_table(path, read_rows(path), request.config)
     for problem in table.problems:
         raise problem
-    return read_listing(path, in_order((line.part or "train", line.item) for line in table.lines.values()), request)
+    listing = in_order((line.part or "train", line.item) for line in table.lines.values())
+    return read_listing(path, listing, request)
 
 
 def in_order(items: Iterable[tuple[str, Item]]) -> Listing:
@@ -47,7 +48,7 @@ def in_order(items: Iterable[tuple[str, Item]]) -> Listing:
     for part, item in items:
         listing.setdefault(part, []).append(item)
     for own in listing.values():
-        own.sort(key=lambda item: (natural(item.label), [clean(name) for name in Path(str(item.file)).parts]))
+        own.sort(key=lambda item: (natural(item.label), list(map(clean, Path(str(item.file)).parts))))
     return listing
 
 

@@ -16,7 +16,8 @@ def entries(folder: Path, skipped: list[Path]) -> list[Path]:
     """Its images and folders, by name."""
     kept: list[Path] = []
     for path in sorted(folder.iterdir(), key=name_of):
-        (kept if not is_hidden(path) and (names_an_image(path.name) or path.is_dir()) else skipped).append(path)
+        wanted = not is_hidden(path) and (names_an_image(path.name) or path.is_dir())
+        (kept if wanted else skipped).append(path)
     return kept
 
 
@@ -58,9 +59,8 @@ def by_class(folder: Path, owner_first: bool, skipped: list[Path]) -> list[Item]
             continue
         for path in images_below(entry, skipped, frozenset([folder.resolve()])):
             inner = None if path.parent == entry else name_of(entry / path.parts[len(entry.parts)])
-            items.append(
-                Item(path, inner, name_of(entry)) if owner_first and inner else Item(path, name_of(entry), inner)
-            )
+            label, owner = (inner, name_of(entry)) if owner_first and inner else (name_of(entry), inner)
+            items.append(Item(path, label, owner))
     if owner_first and any(item.owner for item in items):  # without any, it is a test folder of classes alone
         return [item if item.owner else Item(item.file, "") for item in items]
     return items
@@ -90,7 +90,8 @@ def _unwrapped(folder: Path, request: Request, skipped: list[Path]) -> Path:
     ignored: list[Path] = []
     inside = entries(folder, ignored)
     name = name_of(inside[0]) if len(inside) == 1 else ""
-    if name not in request.known and (name == name_of(folder) or is_container(name)) and _holds_only_folders(inside[0]):
+    names_no_class = name not in request.known and (name == name_of(folder) or is_container(name))
+    if names_no_class and _holds_only_folders(inside[0]):
         skipped += ignored
         return inside[0]
     return folder
@@ -125,7 +126,8 @@ def _check_others(parts: dict[str, Path], folders: list[Path]) -> None:
     """Beside a lone split, a folder that is laid out like it is a second split, or else both are classes."""
     lone, *more = parts.values()
     inner = {path.name for path in _subfolders(lone)}
-    twins = [path.name for path in folders if path != lone and inner & {own.name for own in _subfolders(path)}]
+    others = (path for path in folders if path != lone)
+    twins = [path.name for path in others if inner & {own.name for own in _subfolders(path)}]
     if twins and not more:
         raise InputError(
             f"{lone.parent} has {some(twins)} beside {lone.name}, with the same folders inside. If that is a split, "

@@ -82,7 +82,8 @@ def expiry_notice(end: float) -> str | None:
     """For a certificate that ends at this time, if that is near or past."""
     if days_left(end) > NOTICE_DAYS:
         return None
-    return f"{'expired' if days_left(end) < 0 else 'expires'} on {time.strftime('%Y-%m-%d', time.gmtime(end))}"
+    verb = "expired" if days_left(end) < 0 else "expires"
+    return f"{verb} on {time.strftime('%Y-%m-%d', time.gmtime(end))}"
 
 
 class Versioned(BaseModel):

@@ -49,8 +49,8 @@ def _state_dict(path: Path) -> Arrays:
     if not isinstance(content, Mapping):
         raise InputError(f"{path} holds a {type(content).__name__}, not a state dict.")
     content = next((content[key] for key in WRAPPERS if isinstance(content.get(key), Mapping)), content)
-    tensors = {str(name).removeprefix("module."): value for name, value in content.items() if torch.is_tensor(value)}
-    return {name: value.detach().float().numpy() for name, value in tensors.items()}
+    arrays = {name: own.detach().float().numpy() for name, own in content.items() if torch.is_tensor(own)}
+    return {str(name).removeprefix("module."): array for name, array in arrays.items()}
 
 
 def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
@@ -62,7 +62,8 @@ def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
             arrays[f"{norm}.{part}"] = np.stack([found.pop(f"{norm}.{step}.{part}") for step in range(steps)])
         # FedSNN's averaging and noise turn the counters into floats.
         counters = [found.pop(f"{norm}.{step}.num_batches_tracked", 0) for step in range(steps)]
-        arrays[f"{norm}.num_batches_tracked"] = np.array(max(0, round(float(np.nan_to_num(counters[0])))), np.int64)
+        batches = max(0, round(float(np.nan_to_num(counters[0]))))
+        arrays[f"{norm}.num_batches_tracked"] = np.array(batches, np.int64)
         if (arrays[f"{norm}.running_var"] < 0).any():
             raise ValueError(f"{norm} has a negative variance")
     if found:
@@ -70,8 +71,9 @@ def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
 
     last_channels = len(arrays["conv7.weight"])
     side = image_size or 8 * math.isqrt(arrays["fc1.weight"].shape[1] // last_channels)
+    width = last_channels / VGG9.channels[-1]
     spec = ModelSpec(
-        architecture=Architecture(width=last_channels / VGG9.channels[-1], timesteps=steps, leak=leak, shift=shift),
+        architecture=Architecture(width=width, timesteps=steps, leak=leak, shift=shift),
         image_shape=(arrays["conv1.weight"].shape[1], side, side),
         classes=tuple(str(number) for number in range(len(arrays["fc2.weight"]))),
     )

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 import filelock
 
+from fedspike.common.errors import RunError
+
 PARTIAL = ".partial"
 LOCK_FILE = ".lock"
 
@@ -31,6 +33,15 @@ def replacing(path: Path, secret: bool = False, suffix: str = "") -> Iterator[Bi
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(what: object) -> Iterator[None]:
+    """Turns the system's refusal into "Cannot write WHAT", with its reason."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {what}: {error.strerror}.") from None
 
 
 def sync_folder(folder: Path) -> None:

@@ -116,7 +116,8 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
         )
 
     intact = "sha256" not in header or header["sha256"] == checksum(arrays)
-    server = {name.removeprefix(SERVER): arrays.pop(name) for name in list(arrays) if name.startswith(SERVER)}
+    of_server = [name for name in arrays if name.startswith(SERVER)]
+    server = {name.removeprefix(SERVER): arrays.pop(name) for name in of_server}
     try:
         state = fitted(arrays, spec)
     except MisfitError as problem:

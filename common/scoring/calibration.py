@@ -25,11 +25,13 @@ def curves(logits: Tensor, labels: np.ndarray) -> dict[str, Any]:
     p = logits.double().softmax(1).numpy()
     confidence, right = p.max(1), p.argmax(1) == labels
     bins = bin_of(confidence, BINS)
-    reliability = [
-        {"confidence": confidence[own].mean().item(), "accuracy": right[own].mean().item(), "samples": int(own.sum())}
-        for own in (bins == index for index in np.unique(bins))
-    ]
-    thresholds = np.unique(np.quantile(confidence, np.arange(COVERAGE_STEPS) / COVERAGE_STEPS, method="lower"))
+    reliability = []
+    for index in np.unique(bins):
+        own = bins == index
+        sure, accuracy = confidence[own].mean().item(), right[own].mean().item()
+        reliability.append({"confidence": sure, "accuracy": accuracy, "samples": int(own.sum())})
+    shares = np.arange(COVERAGE_STEPS) / COVERAGE_STEPS
+    thresholds = np.unique(np.quantile(confidence, shares, method="lower"))
     coverage = [
         {"threshold": threshold, "coverage": answered.mean().item(), "accuracy": right[answered].mean().item()}
         for threshold in thresholds.tolist()
@@ -41,7 +43,8 @@ def curves(logits: Tensor, labels: np.ndarray) -> dict[str, Any]:
 def fit_temperature(logits: Tensor, labels: np.ndarray) -> float:
     """The divisor of the logits with the least NLL. The NLL is convex in its inverse, so its slope is bisected."""
     values = logits.double()
-    of_labels, (low, high) = values.numpy()[np.arange(len(labels)), labels].sum(), TEMPERATURES
+    of_labels = values.numpy()[np.arange(len(labels)), labels].sum()
+    low, high = TEMPERATURES
     while high > low * (1 + 1e-6):
         middle = math.sqrt(low * high)
         too_sure = ((values / middle).softmax(1) * values).sum().item() > of_labels

@@ -48,7 +48,8 @@ def _brightness(x: ndarray, amount: float, rng: Generator) -> ndarray:
 
 
 def _pixelate(x: ndarray, share: float, rng: Generator) -> ndarray:
-    small = F.interpolate(torch.from_numpy(x), [max(1, round(share * side)) for side in x.shape[2:]], mode="area")
+    size = [max(1, round(share * side)) for side in x.shape[2:]]
+    small = F.interpolate(torch.from_numpy(x), size, mode="area")
     return F.interpolate(small, x.shape[2:], mode="nearest-exact").numpy()
 
 
@@ -63,7 +64,8 @@ def _rotate(x: ndarray, degrees: float, rng: Generator) -> ndarray:
 def _jpeg(x: ndarray, quality: float, rng: Generator) -> ndarray:
     """Colour images as colour, and any others channel by channel."""
     colour = x.shape[1] == 3
-    planes = np.rint(255 * (x.transpose(0, 2, 3, 1) if colour else x.reshape(-1, *x.shape[2:]))).astype(np.uint8)
+    pictures = x.transpose(0, 2, 3, 1) if colour else x.reshape(-1, *x.shape[2:])
+    planes = np.rint(255 * pictures).astype(np.uint8)
     for index, plane in enumerate(planes):
         Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=int(quality))
         planes[index] = np.asarray(Image.open(file))

@@ -50,9 +50,8 @@ class EnergyMeter:
         first = next(iter(self._counts), self._names[synapse]) == self._names[synapse]
         shape, events = self._last[1:] if x is self._last[0] else self._of_unknown(x, first)
         steps, images, inputs = shape[0], shape[1], shape[2:].numel()
-        ops = sum(weight.numel() for weight in synapse.parameters()) * (
-            shape[3:].numel() if isinstance(synapse, Conv) else 1
-        )
+        positions = shape[3:].numel() if isinstance(synapse, Conv) else 1
+        ops = sum(weight.numel() for weight in synapse.parameters()) * positions
         count = self._counts.setdefault(self._names[synapse], _Count(ops))
         count.images += images / self._passes
         if events is None or not self._spiking:
@@ -70,7 +69,8 @@ class EnergyMeter:
         if first and values.dim() == 5 and len(values) == 1:
             each = 1 if self._coded else None
         else:
-            each = next((each for each in (1, 4) if torch.equal(each * values, (each * values).round())), None)
+            making_whole = (each for each in (1, 4) if torch.equal(each * values, (each * values).round()))
+            each = next(making_whole, None)
         return values.shape, each and each * values.abs().double().sum().item()
 
     def result(self) -> dict[str, Any] | None:
@@ -92,4 +92,5 @@ class EnergyMeter:
                 }
             )
         totals = {key: sum(layer[key] for layer in layers) for key in ("microjoules", "ann_microjoules")}
-        return totals | {"accumulate_picojoules": AC_PJ, "multiply_accumulate_picojoules": MAC_PJ, "layers": layers}
+        constants = {"accumulate_picojoules": AC_PJ, "multiply_accumulate_picojoules": MAC_PJ}
+        return totals | constants | {"layers": layers}

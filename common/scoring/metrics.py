@@ -28,8 +28,9 @@ def examine(network: Network, samples: Samples) -> tuple[dict[str, float], dict[
         logits = logits_on(network, samples)
     finally:
         network.watcher = None
-    right, classes = logits.argmax(1).numpy() == samples.labels, range(len(network.classes))
-    by_class = [right[samples.labels == label].mean().item() if label in samples.labels else None for label in classes]
+    right = logits.argmax(1).numpy() == samples.labels
+    of_classes = (right[samples.labels == label] for label in range(len(network.classes)))
+    by_class = [own.mean().item() if own.size else None for own in of_classes]
     details = {"class_accuracy": by_class, "energy": meter.result(), **curves(logits, samples.labels)}
     return scores(means(logits, samples.labels)), details
 
@@ -40,7 +41,8 @@ def means_on(network: Model, samples: Samples, check: Callable[[], None] = lambd
 
 def logits_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> Tensor:
     """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
-    device, largest = next(network.parameters()).device, max(member.spec.activations for member in members_of(network))
+    device = next(network.parameters()).device
+    largest = max(member.spec.activations for member in members_of(network))
     size = max(4, BATCH_ACTIVATIONS // largest) * (1 if device.type == "cpu" else 16)
     logits = []
     with torch.no_grad():

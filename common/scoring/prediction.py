@@ -79,9 +79,8 @@ def _judged(model: Model, image: Tensor, threshold: float) -> Prediction:
     opinions = [member.opinions_on(image.to(member.device_used)).double() for member in members]
     if not all(own.isfinite().all() for own in opinions):
         raise RunError("The model's prediction is not finite.")
-    p = log_mean(torch.stack([member.combine_opinions(own) for member, own in zip(members, opinions, strict=True)]))[
-        0
-    ].exp()
+    combined = [member.combine_opinions(own) for member, own in zip(members, opinions, strict=True)]
+    p = log_mean(torch.stack(combined))[0].exp()
     votes = [own.flatten(0, 2).softmax(1) for own in opinions]
     of_mean = _entropy(torch.stack([own.mean(0) for own in votes]).mean(0))
     of_each = math.fsum(_entropy(own) for own in votes) / len(votes)

@@ -36,7 +36,8 @@ class Accountant:
         import dp_accounting
 
         # Sampling only helps, so the search comes down from the noise that is enough without it.
-        high = (1 + TOLERANCE) * math.sqrt(releases) * dp_accounting.get_sigma_gaussian(self.budget, self.delta)
+        for_one_release = dp_accounting.get_sigma_gaussian(self.budget, self.delta)
+        high = (1 + TOLERANCE) * math.sqrt(releases) * for_one_release
         while self.epsilon(high, releases) > self.budget:
             high *= 1.5
         while self.epsilon(low := high / 1.5, releases) <= self.budget:
@@ -56,7 +57,8 @@ def _epsilon(accountant: Accountant, multiplier: float, releases: int) -> float:
     if accountant.method == "exact":
         return float(dp.get_epsilon_gaussian(multiplier / math.sqrt(releases), accountant.delta))
     if accountant.method == "pld":
-        return float(_loss(accountant, multiplier).self_compose(releases).get_epsilon_for_delta(accountant.delta))
+        composed = _loss(accountant, multiplier).self_compose(releases)
+        return float(composed.get_epsilon_for_delta(accountant.delta))
     logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of each order that it leaves out
     event = dp.PoissonSampledDpEvent(accountant.rate, dp.GaussianDpEvent(multiplier))
     return float(dp.rdp.RdpAccountant().compose(event, releases).get_epsilon(accountant.delta))

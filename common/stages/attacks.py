@@ -22,8 +22,10 @@ def poison(faults: FaultsConfig, private: bool, update: Update, rng: Draws) -> U
     if faults.attack == "statistics":
         return replace(update, statistics=_shifted(update.statistics, strength, private))
     if faults.attack == "noise":
-        deviation = strength * np.float32(norm(update.delta) / math.sqrt(sum(array.size for _, array in delta)))
-        return replace(update, delta={n: deviation * rng.standard_normal(a.shape, np.float32) for n, a in delta})
+        count = sum(array.size for _, array in delta)
+        deviation = strength * np.float32(norm(update.delta) / math.sqrt(count))
+        noise = {name: deviation * rng.standard_normal(array.shape, np.float32) for name, array in delta}
+        return replace(update, delta=noise)
     factor = -strength if faults.attack == "sign-flip" else strength
     return replace(update, delta={name: factor * array for name, array in delta})
 
@@ -33,7 +35,8 @@ def _shifted(statistics: Arrays, strength: np.float32, private: bool) -> Arrays:
     found = dict(statistics)
     for name, array in statistics.items():
         if name.endswith(MEAN):
-            found[name] = array + strength * (1 if private else np.sqrt(statistics[name.removesuffix(MEAN) + VARIANCE]))
+            deviation = 1 if private else np.sqrt(statistics[name.removesuffix(MEAN) + VARIANCE])
+            found[name] = array + strength * deviation
         elif name.endswith(VARIANCE):
             found[name] = array + 2 * np.log(strength) if private else array * strength**2
     return found

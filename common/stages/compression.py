@@ -33,7 +33,7 @@ def encode(update: ModelState, name: str, rng: np.random.Generator) -> bytes:
     if name == "int4":
         codes = np.pad(codes, (0, len(codes) % 2))
         codes = codes[::2] << 4 | codes[1::2]
-    statistics = (array.astype(array.dtype.newbyteorder("<")) for _, array in sorted(update.statistics.items()))
+    statistics = (array.astype(_little_endian(array)) for _, array in sorted(update.statistics.items()))
     packer = zlib.compressobj(strategy=zlib.Z_RLE)  # levels hardly repeat, but the small ones are far more common
     parts = b"".join(scales), codes.tobytes(), b"".join(array.tobytes() for array in statistics)
     return b"".join(packer.compress(part) + packer.flush(zlib.Z_BLOCK) for part in parts) + packer.flush()
@@ -45,7 +45,8 @@ def decode(payload: bytes, name: str, model: ModelState) -> ModelState:
     blocks = sum(-(-array.size // BLOCK) for array in model.weights.values())
     count = sum(array.size for array in model.weights.values())
     size = -(-count // 2) if name == "int4" else count
-    content = _inflated(payload, 4 * blocks + size + sum(array.nbytes for array in model.statistics.values()))
+    statistics_bytes = sum(array.nbytes for array in model.statistics.values())
+    content = _inflated(payload, 4 * blocks + size + statistics_bytes)
     scales, codes = np.frombuffer(content, "<f4", blocks), np.frombuffer(content, np.uint8, size, 4 * blocks)
     if name == "int4":
         codes = np.stack([codes >> 4, codes & 15], axis=1).ravel()
@@ -55,11 +56,16 @@ def decode(payload: bytes, name: str, model: ModelState) -> ModelState:
     for key, array in sorted(model.weights.items()):
         own, scales = np.split(scales, [-(-array.size // BLOCK)])
         levels, codes = np.split(codes, [array.size])
-        weights[key] = ((levels.astype(np.float32) - TOP[name]) * own.repeat(BLOCK)[: array.size]).reshape(array.shape)
+        values = (levels.astype(np.float32) - TOP[name]) * own.repeat(BLOCK)[: array.size]
+        weights[key] = values.reshape(array.shape)
     for key, array in sorted(model.statistics.items()):
-        statistics[key] = np.frombuffer(content, array.dtype.newbyteorder("<"), array.size, at).reshape(array.shape)
+        statistics[key] = np.frombuffer(content, _little_endian(array), array.size, at).reshape(array.shape)
         at += array.nbytes
     return ModelState(weights, statistics)
+
+
+def _little_endian(array: np.ndarray) -> np.dtype:
+    return array.dtype.newbyteorder("<")
 
 
 def _inflated(payload: bytes, size: int) -> bytes:
@@ -82,7 +88,8 @@ def narrowed(model: ModelState, download: str) -> Arrays:
     if download == "float32":
         return model.arrays
     most = np.finfo(np.float16).max
-    return model.arrays | {name: w.astype(np.float16) for name, w in model.weights.items() if np.abs(w).max() <= most}
+    fitting = {name: array for name, array in model.weights.items() if np.abs(array).max() <= most}
+    return model.arrays | {name: array.astype(np.float16) for name, array in fitting.items()}
 
 
 def widened(arrays: Arrays) -> Arrays:

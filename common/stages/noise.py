@@ -21,5 +21,6 @@ class GaussianNoise:
         noisy = {}
         for name, delta in sorted(update.delta.items()):
             unit = np.abs(delta).mean(dtype=np.float64) if self.config.scale == "relative" else 1.0
-            noisy[name] = delta + np.float32(self.config.strength * unit) * rng.standard_normal(delta.shape, np.float32)
+            deviation = np.float32(self.config.strength * unit)
+            noisy[name] = delta + deviation * rng.standard_normal(delta.shape, np.float32)
         return replace(update, delta=noisy)

@@ -37,10 +37,10 @@ class Mechanism(Section):
 
     def noised(self, update: ModelState, multiplier: float, rng: Draws) -> ModelState:
         """`multiplier` is the joint noise's deviation, in units of the bounds."""
-        return ModelState(
-            _noised(update.weights, multiplier * self.clip / math.sqrt(1 - self.statistics_share), rng),
-            _noised(update.statistics, multiplier * self.statistics_clip / math.sqrt(self.statistics_share), rng),
-        )
+        on_weights = multiplier * self.clip / math.sqrt(1 - self.statistics_share)
+        on_statistics = multiplier * self.statistics_clip / math.sqrt(self.statistics_share)
+        weights = _noised(update.weights, on_weights, rng)
+        return ModelState(weights, _noised(update.statistics, on_statistics, rng))
 
 
 @np.errstate(all="ignore")
@@ -62,7 +62,8 @@ def _noised(arrays: Arrays, deviation: float, rng: Draws) -> Arrays:
 
 def past_warm_up(model: ModelState) -> ModelState:
     """Counters are withheld, so they stay at 0. `changes` needs every norm to run at its lasting momentum."""
-    counters = {name: array + round(1 / MOMENTUM) for name, array in model.statistics.items() if name.endswith(COUNTER)}
+    warm_up = round(1 / MOMENTUM)
+    counters = {name: array + warm_up for name, array in model.statistics.items() if name.endswith(COUNTER)}
     return ModelState(model.weights, model.statistics | counters)
 
 
