@@ -75,7 +75,8 @@ def _child(*arguments: str) -> tuple[str | None, str]:
 
 def _torch() -> Finding:
     version, why = _child("-c", TORCH_TEST)
-    return Finding("torch", bool(version), f"{version} computes a convolution and its gradient" if version else why)
+    text = f"{version} computes a convolution and its gradient" if version else why
+    return Finding("torch", bool(version), text)
 
 
 def _server(path: Path, server: str | None) -> Iterator[Finding]:
@@ -87,7 +88,8 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
         yield Finding("bundle", False, str(unusable))
         return
     exposed = os.name == "posix" and os.stat(path.expanduser()).st_mode & 0o077
-    yield Finding("bundle", not exposed, f"other users can read its key: chmod 600 {path}" if exposed else bundle.name)
+    text = f"other users can read its key: chmod 600 {path}" if exposed else bundle.name
+    yield Finding("bundle", not exposed, text)
     try:
         connection.heartbeat()  # without joining, so a running device is not disturbed
         error = LinkError("other", f"What answers at {address} is not a fedspike server.")
@@ -97,20 +99,23 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
         yield Finding("server", False, str(error))
         return
     yield Finding("server", True, f"{address} answers")
+    url = f"https://{address}/"
+    clock_refused = error.kind == protocol.BAD_CLOCK
     try:
-        with http_client(bundle, address, CALL_SECONDS) as client, client.stream("GET", f"https://{address}/") as reply:
-            date, peer = reply.headers["date"], reply.extensions["network_stream"].get_extra_info("ssl_object")
+        with http_client(bundle, address, CALL_SECONDS) as client, client.stream("GET", url) as reply:
+            date = reply.headers["date"]
+            peer = reply.extensions["network_stream"].get_extra_info("ssl_object")
             notice = expiry_notice(ssl.cert_time_to_seconds(peer.getpeercert()["notAfter"]))
     except (httpx.HTTPError, KeyError):
-        yield Finding("clock" if error.kind == protocol.BAD_CLOCK else "certificate", False, str(error))
+        yield Finding("clock" if clock_refused else "certificate", False, str(error))
         return
     warning = f", but it {notice}: renew it on the server with `fedspike provision --host`" if notice else ""
     yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}")
     ahead = time() - parsedate_to_datetime(date).timestamp() - 1  # the header is up to two seconds old
     limits = f"it may be {AHEAD_SECONDS} s ahead or {BEHIND_SECONDS} s behind"
     text = f"{abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's; {limits}"
-    yield Finding("clock", error.kind != protocol.BAD_CLOCK and -BEHIND_SECONDS < ahead < AHEAD_SECONDS + 1, text)
-    if error.kind != protocol.BAD_CLOCK:
+    yield Finding("clock", not clock_refused and -BEHIND_SECONDS < ahead < AHEAD_SECONDS + 1, text)
+    if not clock_refused:
         known = error.kind == protocol.NOT_JOINED
         yield Finding("key", known, "the server knows it" if known else str(error))
 
@@ -119,10 +124,9 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     from fedspike.common.data.request import Request
     from fedspike.common.data.sources import read_source
 
+    own = config.data.model_copy(update={"source": path, "classes": ()})
     try:
-        source = read_source(
-            Request.of(config.data.model_copy(update={"source": path, "classes": ()}), known=config.data.classes)
-        )
+        source = read_source(Request.of(own, known=config.data.classes))
     except InputError as error:
         return Finding("data", False, str(error)), None
     if "train" not in source.parts:

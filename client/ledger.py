@@ -40,7 +40,8 @@ class Balance(Section):
 
 
 def default_path() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "fedspike" / "ledger.json"
+    state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    return state_home / "fedspike" / "ledger.json"
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Ledger:
         with ledger._locked():
             fresh = {"version": 1, "delta": DEFAULT_DELTA, "releases": 0, "precision": 0}
             fields = ledger.balance().model_dump() if os.path.lexists(path) else fresh
-            given = {key: value for key, value in (("epsilon", epsilon), ("delta", delta)) if value is not None}
+            budget = {"epsilon": epsilon, "delta": delta}
+            given = {key: value for key, value in budget.items() if value is not None}
             try:
                 ledger._write(Balance.model_validate(fields | given))
             except ValidationError as error:
@@ -79,7 +81,8 @@ class Ledger:
             raise StoppedError("it has a privacy budget of its own, and sends nothing without its own noise")
         with self._locked():
             old = self.balance()
-            new = old.model_copy(update={"releases": old.releases + 1, "precision": old.precision + multiplier**-2})
+            precision = old.precision + multiplier**-2
+            new = old.model_copy(update={"releases": old.releases + 1, "precision": precision})
             if not new.spent <= new.epsilon:
                 raise StoppedError(f"{OVER_BUDGET} ({old})")
             self._write(new)

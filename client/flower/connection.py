@@ -82,7 +82,9 @@ class Connection:
     def poll(self) -> tuple[int, message_pb2.ObjectTree] | None:
         """The next message's run and list of pieces. Never retried: the server hands a message out once."""
         found = self._call(self._fleet.PullMessages, fleet_pb2.PullMessagesRequest(node=self._node))
-        return (found.messages_list[0].metadata.run_id, found.message_object_trees[0]) if found.messages_list else None
+        if not found.messages_list:
+            return None
+        return found.messages_list[0].metadata.run_id, found.message_object_trees[0]
 
     def bundle_of(self, run: int) -> bytes:
         about = self._retried(self._fleet.GetRun, run_pb2.GetRunRequest(node=self._node, run_id=run))[0].run
@@ -148,9 +150,8 @@ class Connection:
         except httpx.HTTPStatusError as error:
             response = error.response
             if kind := response.headers.get(protocol.REFUSAL_HEADER):
-                raise LinkError(
-                    kind, f"The server at {self.address} refused this device: {response.text[:300]}"
-                ) from None
+                text = f"The server at {self.address} refused this device: {response.text[:300]}"
+                raise LinkError(kind, text) from None
             raise LinkError("other", f"The server at {self.address} answered {response.status_code}.") from None
         except (httpx.HTTPError, socksio.SOCKSError) as error:
             raise _explain(error, self.address) from None
@@ -188,6 +189,5 @@ def _explain(error: BaseException, address: Address) -> LinkError:
     else:
         why = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     hint = " A proxy is set in the environment; no_proxy can exempt the server." if proxy_for(address) else ""
-    return LinkError(
-        "unreachable", f"Cannot reach https://{address}: {why.rstrip('.')}{'' if why.endswith('?') else '.'}{hint}"
-    )
+    stop = "" if why.endswith("?") else "."
+    return LinkError("unreachable", f"Cannot reach https://{address}: {why.rstrip('.')}{stop}{hint}")

@@ -96,9 +96,8 @@ class Node:
         try:
             message = self.connection.download(run, tree)
             if objection:
-                self._send_if_possible(
-                    Message(Error(ErrorCode.INVALID_FAB, f"it refuses the app: {objection}"), reply_to=message)
-                )
+                refusal = Error(ErrorCode.INVALID_FAB, f"it refuses the app: {objection}")
+                self._send_if_possible(Message(refusal, reply_to=message))
                 raise InputError(
                     f"The server's Flower app is refused, since {objection}. Nothing was installed or run."
                 )
@@ -122,15 +121,15 @@ class Node:
         except Exception as error:  # a node outlives any one bad message; the server is told no local detail
             self._say(f"Gave up on a {kind[:20]} message: {error}")
             reason = str(error) if isinstance(error, StoppedError) else f"it failed with {type(error).__name__}"
-            self.connection.upload(Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message))
+            failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
+            self.connection.upload(Message(failure, reply_to=message))
             if kind == protocol.FINISH:
                 raise RunError(f"Cannot keep the final model in {self.device.out}: {error}") from None
             return False
         if kind == protocol.REFUSED:
             self._send_if_possible(reply)
-            raise InputError(
-                f"The server refused this device: {self.device.problem or str(config.get('reason'))[:500]}"
-            )
+            why = self.device.problem or str(config.get("reason"))[:500]
+            raise InputError(f"The server refused this device: {why}")
         if kind == protocol.FINISH:
             self._send_if_possible(reply)
             return True
@@ -150,7 +149,8 @@ class Node:
 
 def _raise_if_final(error: LinkError, give_up: float | None, duplicates: int) -> None:
     """Once a server has answered, a wrong certificate is more likely a passing network than the end."""
-    if error.kind == protocol.BAD_KEY or duplicates >= DUPLICATE_TRIES or (error.kind == "certificate" and give_up):
+    never_trusted = error.kind == "certificate" and give_up
+    if error.kind == protocol.BAD_KEY or duplicates >= DUPLICATE_TRIES or never_trusted:
         raise InputError(str(error)) from None
     if give_up is not None and time.monotonic() > give_up:
         raise RunError(str(error)) from None

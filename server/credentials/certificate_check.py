@@ -14,7 +14,8 @@ from fedspike.server.credentials.roster import CA_FILE, SERVER_FILE, SERVER_KEY_
 def check_certificates(folder: Path) -> list[str]:
     """Raises InputError if no device could connect. Returns warnings."""
     host = read_roster(folder).hosts[0]
-    renew = f"Renew it with: {shlex.join(['fedspike', 'provision', '--credentials', str(folder), '--host', host])}"
+    command = shlex.join(["fedspike", "provision", "--credentials", str(folder), "--host", host])
+    renew = f"Renew it with: {command}"
     for name in (SERVER_KEY_FILE, SERVER_FILE):
         if not (folder / name).exists():
             raise InputError(f"{folder / name} is missing. {renew}")

@@ -30,13 +30,14 @@ def public_key(key: bytes) -> str:
 
 def authority(ca_key: bytes) -> bytes:
     name = _name(f"fedspike authority {secrets.token_hex(4)}")
-    builder = _builder(name, name, ca_key, USAGES_OF_A_CA).add_extension(x509.BasicConstraints(True, 0), critical=True)
-    return _sign(builder, ca_key)
+    builder = _builder(name, name, ca_key, USAGES_OF_A_CA)
+    return _sign(builder.add_extension(x509.BasicConstraints(True, 0), critical=True), ca_key)
 
 
 def server_certificate(key: bytes, hosts: Sequence[str], ca: bytes, ca_key: bytes) -> bytes:
+    issuer = x509.load_pem_x509_certificate(ca).subject
     builder = (
-        _builder(_name("fedspike server"), x509.load_pem_x509_certificate(ca).subject, key, ("digital_signature",))
+        _builder(_name("fedspike server"), issuer, key, ("digital_signature",))
         .add_extension(x509.BasicConstraints(False, None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.SubjectAlternativeName([_general_name(host) for host in hosts]), critical=False)
@@ -74,7 +75,6 @@ def _builder(subject: x509.Name, issuer: x509.Name, key: bytes, usages: Sequence
 
 def _sign(builder: x509.CertificateBuilder, ca_key: bytes) -> bytes:
     key = _load(ca_key)
-    builder = builder.add_extension(
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key()), critical=False
-    )
+    signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    builder = builder.add_extension(signer, critical=False)
     return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)

@@ -80,7 +80,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _revoke(roster: Roster, names: Sequence[str]) -> None:
     if unknown := set(names) - {entry.name for entry in roster.devices}:
-        raise InputError(f"There is no device {some(unknown)}. There are: {some((e.name for e in roster.active), 20)}.")
+        active = (entry.name for entry in roster.active)
+        raise InputError(f"There is no device {some(unknown)}. There are: {some(active, 20)}.")
     for entry in roster.devices:
         entry.revoked |= entry.name in names
 
@@ -104,17 +105,20 @@ def _make_authority(folder: Path) -> None:
 
 
 def _make_server_certificate(folder: Path, hosts: list[str]) -> None:
-    ca, ca_key, path = (folder / CA_FILE).read_bytes(), (folder / CA_KEY_FILE).read_bytes(), folder / SERVER_KEY_FILE
+    ca, ca_key = (folder / CA_FILE).read_bytes(), (folder / CA_KEY_FILE).read_bytes()
+    path = folder / SERVER_KEY_FILE
     if not path.exists():
         write_atomically(path, certificates.new_key(), secret=True)
     names = list(dict.fromkeys([*hosts, *LOOPBACK]))
-    write_atomically(folder / SERVER_FILE, certificates.server_certificate(path.read_bytes(), names, ca, ca_key))
+    certificate = certificates.server_certificate(path.read_bytes(), names, ca, ca_key)
+    write_atomically(folder / SERVER_FILE, certificate)
 
 
 def _make_device(folder: Path, roster: Roster, name: str) -> Entry:
     key, server = certificates.new_key(), str(Address(roster.hosts[0], roster.port))
     entry = Entry(client=len(roster.devices), name=name, public_key=certificates.public_key(key))
-    bundle = Bundle(name=name, client=entry.client, server=server, ca=(folder / CA_FILE).read_text(), key=key.decode())
+    ca = (folder / CA_FILE).read_text()
+    bundle = Bundle(name=name, client=entry.client, server=server, ca=ca, key=key.decode())
     (folder / BUNDLES).mkdir(mode=0o700, exist_ok=True)
     write_atomically(bundle_path(folder, name), bundle.model_dump_json(indent=2).encode(), secret=True)
     roster.devices.append(entry)

@@ -32,12 +32,11 @@ class DeviceFleet(Fleet):
         self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
     ) -> None:
         """`check` is called while the fleet waits, and may raise to stop the run."""
-        self.membership, self.network, self.hold_out, self.check = membership, config.network, hold_out, check
-        self.observe = membership.observe
+        self.membership, self.observe, self.network = membership, membership.observe, config.network
+        self.hold_out, self.check = hold_out, check
         self.wait_for = config.network.wait_for or config.federation.clients
-        self.quorum = config.network.quorum or max(
-            math.ceil(min(config.federation.per_round, self.wait_for) / 2), least_updates(config)
-        )
+        half_a_cohort = math.ceil(min(config.federation.per_round, self.wait_for) / 2)
+        self.quorum = config.network.quorum or max(half_a_cohort, least_updates(config))
         self._started = time.monotonic()
         self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
@@ -56,16 +55,16 @@ class DeviceFleet(Fleet):
             if needed != told:
                 told = needed
                 key = self._quorum_key if settled else "network.wait_for"
-                budget = " with privacy budget left" * any(m.out_of_budget for m in self.membership.members.values())
+                any_spent = any(member.out_of_budget for member in self.membership.members.values())
+                budget = " with privacy budget left" if any_spent else ""
                 self.observe(Note(f"Waiting until {needed} of the devices are online{budget} ({key})."))
             time.sleep(POLL_SECONDS)
 
     def terms(self) -> Terms:
         claims = self.membership.samples.values()
         cap = self.network.max_samples or CAP_TIMES_MEDIAN * statistics.median_low(claims or [1])
-        return Terms(
-            self.quorum, cap, self.network.deadline, ATTEMPTS, self.hold_out, self.membership.names().__getitem__
-        )
+        name_of = self.membership.names().__getitem__
+        return Terms(self.quorum, cap, self.network.deadline, ATTEMPTS, self.hold_out, name_of)
 
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
         """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
@@ -113,9 +112,10 @@ class DeviceFleet(Fleet):
         deadline = None
         while True:
             self._look()
-            nodes = {client: member.presence.node for client, member in membership.with_status("online").items()}
-            waiting = sorted(nodes.keys() - membership.done)
-            self.exchange(membership.grid, [to_node(nodes[c], FINISH, config, arrays, parcel_of(c)) for c in waiting])
+            online = membership.with_status("online")
+            waiting = sorted(online.keys() - membership.done)
+            messages = [to_node(online[c].presence.node, FINISH, config, arrays, parcel_of(c)) for c in waiting]
+            self.exchange(membership.grid, messages)
             expected = {*took_part, *membership.samples, *membership.with_status("joining")} - membership.done
             missing = some((entry.name for entry in membership.allowed() if entry.client in expected), 10)
             if missing and deadline is None:

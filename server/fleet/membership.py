@@ -30,7 +30,8 @@ class Member:
 
 class Membership:
     def __init__(self, grid: LinkGrid, gate: Gate, greeting: dict[str, Any], silence: float, observe: Observer) -> None:
-        self.grid, self.gate, self.greeting, self.silence, self.observe = grid, gate, greeting, silence, observe
+        self.grid, self.gate, self.observe = grid, gate, observe
+        self.greeting, self.silence = greeting, silence
         self.members: dict[int, Member] = {}
         self.samples: dict[int, int] = {}  # as claimed, by every device accepted since the server started
         self.done: set[int] = set()  # they have the final model
@@ -66,7 +67,8 @@ class Membership:
 
     def statuses(self) -> dict[str, str]:
         """Every device that is not revoked, by name."""
-        known = dict.fromkeys(self.samples, "gone") | {client: m.status for client, m in self.members.items()}
+        known = dict.fromkeys(self.samples, "gone")
+        known |= {client: member.status for client, member in self.members.items()}
         known |= dict.fromkeys(self.done, "done")
         return {entry.name: known.get(entry.client, "not joined") for entry in self.allowed()}
 

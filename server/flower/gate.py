@@ -69,7 +69,8 @@ class Gate:
         try:
             status = (self.credentials / ROSTER_FILE).stat()
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._stamp:
-                self._by_key = {entry.public_key.encode(): entry for entry in read_roster(self.credentials).devices}
+                devices = read_roster(self.credentials).devices
+                self._by_key = {entry.public_key.encode(): entry for entry in devices}
                 self._stamp = stamp
         except (OSError, InputError) as error:
             self._note("roster", f"Keeping the list of devices as it was: {error}")
@@ -77,7 +78,8 @@ class Gate:
 
     def present(self, silence: float) -> dict[int, Presence]:
         """The devices that have joined, are not revoked, and have been heard within `silence` seconds."""
-        allowed, now = {entry.client for entry in self.entries().values() if not entry.revoked}, time.monotonic()
+        allowed = {entry.client for entry in self.entries().values() if not entry.revoked}
+        now = time.monotonic()
         return {
             client: presence
             for client, presence in self._presences.copy().items()
@@ -108,10 +110,11 @@ class Gate:
     def _authenticate(self, headers: Headers, peer: str) -> Entry:
         try:
             key, stamp = b64decode(headers["flwr-public-key"]), headers["flwr-timestamp"]
-            entry = self.entries()[key]
-            if not verify_signature(bytes_to_public_key(key), stamp.encode(), b64decode(headers["flwr-signature"])):
+            entry, signature = self.entries()[key], b64decode(headers["flwr-signature"])
+            if not verify_signature(bytes_to_public_key(key), stamp.encode(), signature):
                 raise ValueError
-            behind = (datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(stamp)).total_seconds()
+            sent = datetime.datetime.fromisoformat(stamp)
+            behind = (datetime.datetime.now(datetime.UTC) - sent).total_seconds()
         except (KeyError, ValueError, TypeError):
             self._note("stranger", f"Refused a request from {peer}: its key is not registered.")
             raise RefusalError(401, "its key is not registered.", protocol.BAD_KEY) from None
@@ -119,9 +122,8 @@ class Gate:
             raise self._refusal(entry, 401, "its key is revoked.", protocol.BAD_KEY)
         if not -SYSTEM_TIME_TOLERANCE < behind < TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE:
             side = "behind" if behind > 0 else "ahead of"
-            raise self._refusal(
-                entry, 401, f"its clock is {abs(behind):,.0f} s {side} the server's.", protocol.BAD_CLOCK
-            )
+            text = f"its clock is {abs(behind):,.0f} s {side} the server's."
+            raise self._refusal(entry, 401, text, protocol.BAD_CLOCK)
         return entry
 
     async def _admit(self, entry: Entry, instance: str | None, route: str) -> Presence:
@@ -140,13 +142,13 @@ class Gate:
                 text = "another running device uses the same bundle. Give each device its own."
                 raise self._refusal(entry, 409, text, protocol.DUPLICATE)
         key = entry.public_key.encode()
-        node = self.state.get_node_id_by_public_key(key) or self.state.create_node(
-            NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0
-        )
+        known = self.state.get_node_id_by_public_key(key)
+        node = known or self.state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0)
         # Leave it "offline": Flower then lets it activate, and takes messages for it even before that.
         self.state.activate_node(node, STOCK_SILENCE)
         self.state.deactivate_node(node)
-        self._presences[entry.client] = Presence(entry, node, instance, seen=time.monotonic(), asked=time.monotonic())
+        now = time.monotonic()
+        self._presences[entry.client] = Presence(entry, node, instance, seen=now, asked=now)
         return self._presences[entry.client]
 
     async def _read_body(self, receive: Receive, presence: Presence) -> bytes:
@@ -173,9 +175,8 @@ class Gate:
                 raise self._refusal(presence.entry, 413, "its upload is far larger than the model.", "too-large")
         if route == "push-messages":  # Flower does not check that a reply names its true sender
             try:
-                senders = [
-                    message.metadata.src_node_id for message in PushMessagesRequest.FromString(body).messages_list
-                ]
+                messages = PushMessagesRequest.FromString(body).messages_list
+                senders = [message.metadata.src_node_id for message in messages]
             except DecodeError:
                 senders = []
             if senders != [presence.node]:

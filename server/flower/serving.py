@@ -44,9 +44,8 @@ def serve(config: Config, credentials: Path, out: Path, where: str | None, obser
             server, _ = resume_run(out, flatten(config), observe, served=True)
         else:
             server, _ = start_run(config, out, observe, served=True)
-        observe(
-            Note(f"Listening on port {address.port}. The bundles point at {Address(roster.hosts[0], roster.port)}.")
-        )
+        published = Address(roster.hosts[0], roster.port)
+        observe(Note(f"Listening on port {address.port}. The bundles point at {published}."))
         return run_server(server, listener, credentials)
 
 
@@ -59,12 +58,12 @@ def run_server(
     uploaded = (*state.model.arrays.values(), *server.declared.extras.values())
     max_upload = 2**23 + 3 * sum(array.nbytes for array in uploaded)
     with superlink(listener, credentials, max_upload) as (grid, gate):
-        greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size, "hold-out": hold_out}
-        greeting["method"] = config.method.name
-        greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL} if state.spending else {}
-        fleet = DeviceFleet(
-            Membership(grid, gate, greeting, config.network.silence, server.observe), config, hold_out, check
-        )
+        greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size}
+        greeting |= {"hold-out": hold_out, "method": config.method.name}
+        if state.spending:
+            greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL}
+        membership = Membership(grid, gate, greeting, config.network.silence, server.observe)
+        fleet = DeviceFleet(membership, config, hold_out, check)
         if not server.evaluator.test:
             server.evaluator = DeviceEvaluator(server.evaluator, fleet)
         strategy = SDFILStrategy(server, fleet)

@@ -29,7 +29,8 @@ def _reliability(rows: Rows, ece: float) -> Plot:
     figure, axes = new_axes("confidence", "accuracy", 3.2)
     confidence, total = _column(rows, "confidence"), sum(_column(rows, "samples"))
     middles = [(min(int(value * BINS), BINS - 1) + 0.5) / BINS for value in confidence]
-    axes.bar(middles, [row["samples"] / total for row in rows], 0.9 / BINS, color="#c9d6e6", label="share of images")
+    shares = [row["samples"] / total for row in rows]
+    axes.bar(middles, shares, 0.9 / BINS, color="#c9d6e6", label="share of images")
     axes.plot([0, 1], [0, 1], ":", color=GREY, label="calibrated")
     axes.plot(confidence, _column(rows, "accuracy"), ".-", color=BLUE, label="this model")
     for axis in (axes.xaxis, axes.yaxis):
@@ -55,11 +56,14 @@ def _coverage(rows: Rows) -> Plot:
 
 def _shift(shift: dict[str, Any], score: str, title: str, unit: str) -> Plot:
     figure, axes = new_axes("severity (0 is clean)", unit, 3.3, x_whole=True)
+
+    def from_clean(rows: Rows) -> tuple[list[int], list[float]]:
+        return [0, *_column(rows, "severity")], _column([shift["clean"], *rows], score)
+
     for name in dict.fromkeys(_column(shift["results"], "corruption")):
         rows = [row for row in shift["results"] if row["corruption"] == name]
-        axes.plot([0, *_column(rows, "severity")], _column([shift["clean"], *rows], score), linewidth=1, label=name)
-    rows = shift["by_severity"]
-    axes.plot([0, *_column(rows, "severity")], _column([shift["clean"], *rows], score), "k.-", lw=2, label="mean")
+        axes.plot(*from_clean(rows), linewidth=1, label=name)
+    axes.plot(*from_clean(shift["by_severity"]), "k.-", lw=2, label="mean")
     if score == "accuracy":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)

@@ -37,7 +37,9 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
     ):
         found = {name: points for name, run in zip(names, runs, strict=True) if (points := series(run, key))}
-        if not found or (len(runs) == 1 < len(runs[0].metrics) and len(found[names[0]]) == 1):  # a dot is no curve
+        if not found:
+            continue
+        if len(runs) == 1 and len(runs[0].metrics) > 1 and len(found[names[0]]) == 1:  # a dot is no curve
             continue
         figure, axes = new_axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
         lines = []
@@ -88,10 +90,10 @@ def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:
         axes.set_yticks(range(len(classes)), [shortened(name, 12) for name in classes])
     else:
         axes.set_ylabel("class")
-    sizes, which = counts.sum(1), f"The first {len(shown)} of {len(counts):,} clients. " * (len(shown) < len(counts))
-    return Plot(
-        "classes", "Who holds which classes", f"{which}Shards hold {sizes.min():,} to {sizes.max():,} samples.", figure
-    )
+    sizes = counts.sum(1)
+    which = f"The first {len(shown)} of {len(counts):,} clients. " if len(shown) < len(counts) else ""
+    caption = f"{which}Shards hold {sizes.min():,} to {sizes.max():,} samples."
+    return Plot("classes", "Who holds which classes", caption, figure)
 
 
 def _participation(run: Run) -> Plot:
@@ -100,16 +102,22 @@ def _participation(run: Run) -> Plot:
     took_part = [(line["round"], client) for line in run.metrics for client in line["clients"]]
     dropped = [(line["round"], entry["client"]) for line in run.metrics for entry in line["dropped"]]
     size = np.clip(170 / max(len(run.metrics), run.config.federation.clients), 1, 5) ** 2
-    for points, color, marker, label in ((took_part, BLUE, "s", "accepted"), (dropped, ORANGE, "X", "dropped")):
+    for points, area, color, marker, label in (
+        (took_part, size, BLUE, "s", "accepted"),
+        (dropped, 2 * size, ORANGE, "X", "dropped"),
+    ):
         if points:
-            look: dict[str, Any] = {"color": color, "marker": marker, "linewidths": 0, "rasterized": len(points) > 3000}
             rounds, clients = np.transpose(points)
-            axes.scatter(rounds, clients, size * (1 + (marker == "X")), label=label, **look)
+            axes.scatter(rounds, clients, area, color=color, marker=marker, label=label, **_dots(points))
     if dropped:
         figure.legend(loc="outside upper right", ncols=2)
     different = len({client for _, client in took_part})
     caption = f"{len(took_part):,} updates accepted, from {different:,} clients; {len(dropped):,} dropped."
     return Plot("participation", "Who took part when", caption, figure)
+
+
+def _dots(points: Sequence[object]) -> dict[str, Any]:
+    return {"linewidths": 0, "rasterized": len(points) > 3000}
 
 
 def _kept(run: Run) -> Plot:
@@ -123,11 +131,9 @@ def _kept(run: Run) -> Plot:
     figure, axes = new_axes("round", "client", 3.1, x_whole=True)
     axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     size = np.clip(150 / max(len(run.metrics), run.config.federation.clients), 1.5, 6) ** 2
-    colours = ScalarMappable(
-        Normalize(0, shares.max() or 1), LinearSegmentedColormap.from_list("", [ORANGE, GREY, BLUE])
-    )
-    look: dict[str, Any] = {"marker": "s", "linewidths": 0, "rasterized": len(rows) > 3000}
-    axes.scatter(rounds, clients, size, colours.to_rgba(shares), **look)
+    palette = LinearSegmentedColormap.from_list("", [ORANGE, GREY, BLUE])
+    colours = ScalarMappable(Normalize(0, shares.max() or 1), palette)
+    axes.scatter(rounds, clients, size, colours.to_rgba(shares), marker="s", **_dots(rows))
     figure.colorbar(colours, ax=axes, label="kept", format=PercentFormatter(1))
     if "krum" in rule:
         caption = f"{rule} rejected {(shares == 0).sum():,} of {len(rows):,} updates."
@@ -156,9 +162,9 @@ def _bars(names: Sequence[str], values: Sequence[float], unit: str, decimals: in
 
 def _by_class(accuracy: np.ndarray, classes: Sequence[str]) -> Plot:
     shown = np.flatnonzero(~np.isnan(accuracy))
-    caption = "On the test set." + f" It lacks {len(classes) - len(shown)} of the classes." * (
-        len(shown) < len(classes)
-    )
+    caption = "On the test set."
+    if len(shown) < len(classes):
+        caption += f" It lacks {len(classes) - len(shown)} of the classes."
     if len(shown) > MOST_NAMES:
         caption += f" The {MOST_NAMES} worst of {len(shown):,}; summary.json has all."
         shown = shown[np.argsort(accuracy[shown])[:MOST_NAMES]]
@@ -192,22 +198,23 @@ def _rates_over_rounds(run: Run) -> Plot:
     shown = list(layers)[:MOST_NAMES]
     figure, axes = new_axes("round", "spike rate", 2.9 + 0.19 * math.ceil(len(shown) / 4), x_whole=True)
     marker = "." if len(run.metrics) < 15 else ""
-    lines = [axes.plot(*np.transpose(layers[name]), marker=marker, **line_look(i))[0] for i, name in enumerate(shown)]
+    lines = []
+    for index, name in enumerate(shown):
+        lines += axes.plot(*np.transpose(layers[name]), marker=marker, **line_look(index))
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     figure.legend(lines, [shortened(name, 10) for name in shown], loc="outside lower left", ncols=4)
-    caption = "In each client's first batch of a round." + f" The first {len(shown)} layers." * (
-        len(layers) > len(shown)
-    )
+    caption = "In each client's first batch of a round."
+    if len(layers) > len(shown):
+        caption += f" The first {len(shown)} layers."
     return Plot("spike-rates-by-round", "Spike rates over the rounds", caption, figure)
 
 
 def _rates(layers: list[dict[str, Any]]) -> Plot:
-    figure = _bars([layer["name"] for layer in layers], [layer["spike_rate"] for layer in layers], "spike rate", 1)
-    return Plot(
-        "spike-rates", "Spike rates", "The share of a layer's neurons that fire in a step, on the test set.", figure
-    )
+    names, rates = [layer["name"] for layer in layers], [layer["spike_rate"] for layer in layers]
+    caption = "The share of a layer's neurons that fire in a step, on the test set."
+    return Plot("spike-rates", "Spike rates", caption, _bars(names, rates, "spike rate", 1))
 
 
 def _energy(energy: dict[str, Any]) -> Plot:

@@ -43,13 +43,13 @@ def write_report(
     try:
         # A glyph that matplotlib's font lacks is drawn by the browser's.
         with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings(action="ignore"):
-            overview = [
-                _shown(plot, "", export, kind) for plot in (sweep.plots if sweep else figures.curves(runs, names))
-            ]
+            heading = sweep.plots if sweep else figures.curves(runs, names)
+            overview = [_shown(plot, "", export, kind) for plot in heading]
             sections = []
             for number, (name, run) in enumerate(zip(names, runs, strict=True), start=1):
                 plots = figures.details(run) if len(runs) <= MOST_IN_DETAIL else ()
-                shown = [_shown(plot, f"{number}-" * bool(runs[1:] or sweep), export, kind) for plot in plots]
+                prefix = f"{number}-" if len(runs) > 1 or sweep else ""
+                shown = [_shown(plot, prefix, export, kind) for plot in plots]
                 config = "\n".join(map(printable, to_yaml(run.config).splitlines()))
                 alarms = list(map(printable, Health(run.config, run.metrics).warnings))
                 texts = {"config": config, "warnings": alarms, "noise": _noised(run.config)}

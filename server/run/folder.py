@@ -4,8 +4,8 @@ import errno
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,8 @@ import numpy as np
 import fedspike
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.data.dataset import Samples
-from fedspike.common.errors import InputError, RunError
-from fedspike.common.formats.files import LOCK_FILE, locked, replacing, sync_folder, write_atomically
+from fedspike.common.errors import InputError
+from fedspike.common.formats.files import LOCK_FILE, locked, replacing, sync_folder, write_atomically, writing
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
 from fedspike.server.regimes import budget
 from fedspike.server.run import tensorboard
@@ -65,12 +65,8 @@ class RunFolder:
         try:
             folder.save_all(state)
         except BaseException:
-            for name in (
-                METRICS_FILE,
-                CHECKPOINT_FILE,
-                JOURNAL_FILE,
-                CONFIG_FILE,
-            ):  # so that the command can be tried again
+            # So that the command can be tried again.
+            for name in (METRICS_FILE, CHECKPOINT_FILE, JOURNAL_FILE, CONFIG_FILE):
                 (path / name).unlink(missing_ok=True)
             folder.close()
             raise
@@ -112,9 +108,9 @@ class RunFolder:
 
     def save_shards(self, counts: np.ndarray) -> None:
         """How many samples of each class each client holds."""
-        content = json.dumps({"version": FORMAT_VERSION, "class_counts": counts.tolist()}, separators=(",", ":"))
+        shards = {"version": FORMAT_VERSION, "class_counts": counts.tolist()}
         with self._writing():
-            write_atomically(self.path / SHARDS_FILE, content.encode())
+            write_atomically(self.path / SHARDS_FILE, json.dumps(shards, separators=(",", ":")).encode())
 
     def save_examples(self, samples: Samples | None, classes: tuple[str, ...]) -> None:
         """For the report's contact sheet. None removes them."""
@@ -125,6 +121,7 @@ class RunFolder:
                     np.savez(file, images=samples.images, labels=samples.labels, classes=np.array(classes))
 
     def finish(self, state: ServerState, scores: dict[str, Any]) -> dict[str, Any]:
+        libraries = {name: version(name) for name in ("torch", "numpy", "flwr")}
         summary = {
             "version": FORMAT_VERSION,
             **scores,
@@ -135,7 +132,7 @@ class RunFolder:
             "dropped_updates": _total(state, "dropped", len),
             "seconds": _total(state, "seconds"),
             **budget.for_summary(state),
-            "versions": {"fedspike": fedspike.__version__} | {n: version(n) for n in ("torch", "numpy", "flwr")},
+            "versions": {"fedspike": fedspike.__version__, **libraries},
         }
         with self._writing():
             write_checkpoint(self.path / CHECKPOINT_FILE, state)  # with its temperature, and its whole history
@@ -145,12 +142,8 @@ class RunFolder:
             write_atomically(self.path / SUMMARY_FILE, json.dumps(summary, indent=2).encode() + b"\n")
         return summary
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RunError(f"Cannot write to {self.path}: {error.strerror}.") from None
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(f"to {self.path}")
 
 
 def refuse_if_taken(path: Path) -> None:

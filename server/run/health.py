@@ -32,9 +32,9 @@ class Health:
         """The warnings that this round adds."""
         rates = record.get("spike_rates", {})
         self._decay += self._decay_in(record) if rates else 0
-        ill = [layer for layer, rate in rates.items() if self._has_turned_ill(layer, rate)]
+        ill = {layer: rate for layer, rate in rates.items() if self._has_turned_ill(layer, rate)}
         self._warned.update(ill)
-        found = [f"Round {record['round']}: {text}" for text in self._explained({layer: rates[layer] for layer in ill})]
+        found = [f"Round {record['round']}: {text}" for text in self._explained(ill)]
         self.warnings += found
         return found
 
@@ -42,14 +42,16 @@ class Health:
         highest = self._highest[layer] = max(rate, self._highest.get(layer, 0))
         well = max(SILENT, min(FADED, FADED_SHARE * highest)) <= rate <= SATURATED
         self._streaks[layer] = 0 if well else self._streaks.get(layer, 0) + 1
-        return self._streaks[layer] >= min(PATIENCE, self.config.federation.rounds) and layer not in self._warned
+        patience = min(PATIENCE, self.config.federation.rounds)
+        return self._streaks[layer] >= patience and layer not in self._warned
 
     def _decay_in(self, record: Record) -> float:
         train, federation = self.config.train, self.config.federation
         if train.optimiser == "muon" or not train.decay_norms:
             return 0
         share = federation.per_round / federation.clients if federation.centralised else 1
-        steps = train.epochs * math.ceil(share * record["samples"] / len(record["clients"]) / train.batch_size)
+        samples_each = share * record["samples"] / len(record["clients"])
+        steps = train.epochs * math.ceil(samples_each / train.batch_size)
         if train.optimiser == "adam":  # it follows any decay at full pace, where the gradient is smaller
             return record["lr"] * steps * bool(train.weight_decay)
         pace = steps - train.momentum * (1 - train.momentum**steps) / (1 - train.momentum)  # the momentum starts at 0
@@ -65,17 +67,19 @@ class Health:
 
     def _advice(self, layer: str, rate: float) -> str:
         model, train, loss = self.config.model, self.config.train, self.config.loss
-        first = "model.init_shift" if model.shift and not model.name.startswith("plif") else "model.init_scale"
+        plif = model.name.startswith("plif")
+        first = "model.init_shift" if model.shift and not plif else "model.init_scale"
         if rate > SATURATED:
             return f"Try a lower {first} or train.lr."
         if self._highest[layer] < SILENT:
-            way = "model.init_gain" if model.name.startswith("plif") else first
+            way = "model.init_gain" if plif else first
             return f"The neurons have never reached their threshold: try a higher {way}, or more model.timesteps."
         if math.exp(-self._decay) < STRONG_DECAY:
             return (
                 f"The likely cause is train.weight_decay={train.weight_decay:g}, which also shrinks batch norm's γ. "
                 "Lower it, or set train.decay_norms=false."
             )
-        if loss.has_bottleneck and loss.beta and (loss.layers == "all" or layer == next(reversed(self._highest))):
+        charged = loss.layers == "all" or layer == next(reversed(self._highest))
+        if loss.has_bottleneck and loss.beta and charged:
             return f"The bottleneck charges for spikes: try a lower loss.beta than {loss.beta:g}, or a lower train.lr."
         return "Try a lower train.lr."

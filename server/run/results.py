@@ -37,14 +37,15 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     if not os.path.isfile(folder / CONFIG_FILE):
         raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
     settings = read_settings(os.path.abspath(folder / CONFIG_FILE), folder)
-    config = build_without_plugins({key: own if key in KEYS else _typed(own) for key, own in settings.items()})
+    typed = {key: own if key in KEYS else _typed(own) for key, own in settings.items()}
+    config = build_without_plugins(typed)
     metrics = _objects(folder / METRICS_FILE, "round", lines=True)
     summary = next(iter(_objects(folder / SUMMARY_FILE, "rounds")), None)
     planned = len(metrics) if summary and "privacy" in summary else config.federation.rounds  # it may stop early
     if summary and not summary["rounds"] == len(metrics) == planned:
         summary = None  # of a run that has since been extended
-    counts = next((shards["class_counts"] for shards in _objects(folder / SHARDS_FILE, "class_counts")), None)
-    return Run(folder, config, metrics, summary, counts)
+    shards = _objects(folder / SHARDS_FILE, "class_counts")
+    return Run(folder, config, metrics, summary, shards[0]["class_counts"] if shards else None)
 
 
 def _typed(setting: Any) -> Any:

@@ -41,7 +41,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     """The first model names the data. On CIFAR-10-C, which has no clean images, the scores are the mean of all."""
     saved = [read_model(path) for path in paths]
     run = _run_of(paths[0], saved[0])
-    model = together([one.drawing(passes).network(run.config.model.engine if run else "auto") for one in saved])
+    engine = run.config.model.engine if run else "auto"
+    model = together([one.drawing(passes).network(engine) for one in saved])
     model.to(choose_device("auto"))
     source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
     if choice.data is not None and not isinstance(source, str):
@@ -61,7 +62,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
         samples = _test_set(paths[0], saved[0], run, source, choice.reading, observe).spread(choice.samples)
         found = evaluate(model, samples) | {"samples": len(samples)}
         if choice.corruptions or choice.severities:
-            found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
+            sets = own_corruptions(samples, names, severities)
+            found["shift"] = under_shift(model, _told(sets, observe), OWN)
     if not math.isfinite(found["nll"]):
         raise RunError(f"The predictions of {paths[0]} are not finite.")
     passes = sum(member.spec.architecture.passes for member in members_of(model))
@@ -69,7 +71,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
 
 
 def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:
-    names, known = [name.strip() for words in asked for name in words.split(",") if name.strip()], list(known)
+    known = list(known)
+    names = [name.strip() for words in asked for name in words.split(",") if name.strip()]
     if unknown := [name for name in names if name not in (*known, "all")]:
         raise InputError(f"--corrupt: there is no {unknown[0]!r}. It must be all, or any of: {', '.join(known)}.")
     return known if "all" in names or not names else list(dict.fromkeys(names))
@@ -110,9 +113,8 @@ def _run_of(path: Path, model: SavedModel) -> ServerState | None:
 def _test_set_of(run: ServerState, reading: Settings, observe: Observer) -> Samples:
     if run.config.data.source is None:
         raise InputError("This run's server had no test set. Name one with --data.")
-    dataset = stored_data(
-        run, run.config.model_copy(update={"data": reading_config(run.config.data, reading)}), observe
-    )
+    config = run.config.model_copy(update={"data": reading_config(run.config.data, reading)})
+    dataset = stored_data(run, config, observe)
     if dataset.fingerprint() != run.fingerprint:
         raise InputError(
             f"The data at {run.config.data.source} has changed since this run began. "
