@@ -47,7 +47,8 @@ def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
 
 def prepare_step(config: Config) -> tuple[Trainer, Samples]:
     batch, spec = bench_batch(config)
-    return Trainer(make_task(config, spec, 1), first_model(config, spec, ignore), batch, 0, Hardware.of(config)), batch
+    task, model = make_task(config, spec, 1), first_model(config, spec, ignore)
+    return Trainer(task, model, batch, 0, Hardware.of(config)), batch
 
 
 def seconds_of_steps(trainer: Trainer, batch: Samples) -> list[float]:

@@ -10,22 +10,12 @@ import typer
 
 from fedspike.common.errors import InputError
 
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[PRESET|FILE.yaml] [key=value ...]",
-        help="A preset or a config file (default: quickstart), then settings such as train.lr=0.05.",
-        show_default=False,
-    ),
-]
-EdgeWords = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[PRESET|FILE.yaml] [key=value ...]",
-        help="A preset or a config file (default: edge), then settings such as federation.rounds=20.",
-        show_default=False,
-    ),
-]
+WORDS = "[PRESET|FILE.yaml] [key=value ...]"
+_WORDS_HELP = "A preset or a config file (default: quickstart), then settings such as train.lr=0.05."
+_EDGE_HELP = "A preset or a config file (default: edge), then settings such as federation.rounds=20."
+
+Words = Annotated[list[str] | None, typer.Argument(metavar=WORDS, help=_WORDS_HELP, show_default=False)]
+EdgeWords = Annotated[list[str] | None, typer.Argument(metavar=WORDS, help=_EDGE_HELP, show_default=False)]
 Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Your own model, loss or dataset. Repeatable.")
 ]

@@ -114,8 +114,9 @@ def doctor(
     if words and words[0].endswith(".json") and not bundle:
         raise InputError(f"Name the bundle with --bundle {words[0]}.")
     source, overrides = source_and_overrides(words, "edge")
+    config = load_config(source, overrides)
     failed = False
-    for finding in examine(load_config(source, overrides), bundle, server, str(absolute(data)) if data else None):
+    for finding in examine(config, bundle, server, str(absolute(data)) if data else None):
         result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
         failed |= not finding.good
     if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:

@@ -113,7 +113,8 @@ def sweep(
 ) -> list[tuple[dict[str, str], Run]]:
     _check_counts(jobs=jobs)
     parent, folder = os.fspath(base) if base else None, Path(out) if out else None
-    sweeper = Sweeper(os.fspath(source), overrides, parent, folder, jobs, inline, None, tell if progress else ignore)
+    observe = tell if progress else ignore
+    sweeper = Sweeper(os.fspath(source), overrides, parent, folder, jobs, inline, None, observe)
     sweeper.play()
     sweeper.write_tables()
     sweeper.write_report()

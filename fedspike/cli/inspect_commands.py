@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import Json, Words, absolute, source_and_overrides
+from fedspike.cli.arguments import WORDS, Json, Words, absolute, source_and_overrides
 from fedspike.cli.terminal import command, result, say, short, tell
 from fedspike.common.errors import InputError
 
@@ -66,10 +66,7 @@ def bench(
 
 
 def presets(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[PRESET|FILE.yaml] [key=value ...]", help="The config to print."),
-    ] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar=WORDS, help="The config to print.")] = None,
 ) -> None:
     """List the presets, or print one config with every key."""
     from fedspike.common.config.loading import PRESETS, load_config, to_yaml

@@ -9,7 +9,7 @@ import typer
 
 from fedspike.cli.arguments import Json, Plugins, Reading, reading
 from fedspike.cli.terminal import command, result, tell
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import InputError
 
 SHOWN = ("accuracy", "accuracy", ".1%"), ("nll", "NLL", ".3f"), ("brier", "Brier", ".4f"), ("ece", "ECE", ".3f")
 
@@ -49,7 +49,8 @@ def evaluate(
     plugins.load(plugin or ())
     paths = [path.expanduser() for path in (model, *(others or ()))]
     with reading(keys) as settings:
-        scores = score_saved(paths, Choice(data, corrupt or (), severity or (), samples, settings), passes, tell)
+        choice = Choice(data, corrupt or (), severity or (), samples, settings)
+        scores = score_saved(paths, choice, passes, tell)
     if as_json:
         print(json.dumps(scores))
         return
@@ -95,7 +96,8 @@ def predict(
     plugins.load(plugin or ())
     opened = open_models([model, *(others or ())], passes=passes, seed=seed)
     with reading(keys) as settings:
-        found = list(prediction.predict(opened, images, threshold, tell, reading_config(DataConfig(), settings)))
+        rules = reading_config(DataConfig(), settings)
+        found = list(prediction.predict(opened, images, threshold, tell, rules))
     if as_json:
         print(json.dumps(found))
         return
@@ -120,14 +122,13 @@ def import_fedsnn(
     if os.path.lexists(out):
         raise InputError(f"{out} exists already. Choose another --out.")
     from fedspike.common.formats.fedsnn import read_fedsnn
+    from fedspike.common.formats.files import writing
     from fedspike.common.formats.model_file import write_model
 
     model = read_fedsnn(checkpoint.expanduser(), leak, image_size)
-    try:
+    with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         write_model(out, model)
-    except OSError as error:
-        raise RunError(f"Cannot write {out}: {error.strerror}.") from None
     spec = model.spec
     shape = "×".join(map(str, spec.image_shape))
     result(f"Wrote {out}: T={spec.architecture.timesteps}, {len(spec.classes)} classes, images of {shape}.")

@@ -38,14 +38,17 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
             error.add_note(advice(view.folder))
         raise
     assert view.folder is not None
-    validation = f" (validation {summary['validation_accuracy']:.1%})" if "validation_accuracy" in summary else ""
+    held_out = summary.get("validation_accuracy")
+    validation = "" if held_out is None else f" (validation {held_out:.1%})"
     took = duration(time.monotonic() - began)
     result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
     if "personal_accuracy" in summary:
         result(f"Personal accuracy {summary['personal_accuracy']:.1%}: each client's own model on its held-out data.")
     scaled = f", at temperature {summary['temperature']:.2f}" if "temperature" in summary else ""
-    result("NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary) + f"{scaled}.")
-    spent = "ε {epsilon:.3f} spent, at δ {delta:g}. ".format_map(summary["privacy"]) if "privacy" in summary else ""
+    scores = "NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary)
+    result(f"{scores}{scaled}.")
+    privacy = summary.get("privacy")
+    spent = "ε {epsilon:.3f} spent, at δ {delta:g}. ".format_map(privacy) if privacy else ""
     result(spent + summary["privacy_note"])
     if summary["dropped_updates"]:
         result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
@@ -95,7 +98,8 @@ class ProgressView:
                 self._show_devices(statuses)
             case Started(folder, done, rounds):
                 self.folder, self.done, self.rounds = folder, done, rounds
-                self._print(f"Run folder: {short(folder)}" + (f", with {done} of {rounds} rounds done" if done else ""))
+                so_far = f", with {done} of {rounds} rounds done" if done else ""
+                self._print(f"Run folder: {short(folder)}{so_far}")
                 self._bar.update(self._task, total=rounds, completed=done, description=f"round {done + 1}")
             case Replied(clients, of):
                 text = f"round {self.done + 1}: {clients} of {of} clients"
@@ -111,8 +115,10 @@ class ProgressView:
         groups: dict[str, list[str]] = {}
         for name, status in statuses.items():
             groups.setdefault(status, []).append(name)
-        self._bar.update(self._task, devices=", ".join(f"{len(names)} {status}" for status, names in groups.items()))
-        if any(status != self._statuses.get(name) and status not in PASSING for name, status in statuses.items()):
+        counts = ", ".join(f"{len(names)} {status}" for status, names in groups.items())
+        self._bar.update(self._task, devices=counts)
+        changed_to = (status for name, status in statuses.items() if status != self._statuses.get(name))
+        if any(status not in PASSING for status in changed_to):
             self._print("; ".join(f"{status}: {some(names, NAMES_SHOWN)}" for status, names in groups.items()))
         self._statuses = statuses
 

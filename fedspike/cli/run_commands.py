@@ -71,9 +71,8 @@ def prepare(job: Job, workers: int | None, inline: bool, address: str | None) ->
     from fedspike.sim.job import RayOptions
 
     if inline and (address or (workers or 1) > 1):
-        raise InputError(
-            f"--inline runs without Ray, so it cannot go with {'--ray-address' if address else '--workers'}."
-        )
+        other = "--ray-address" if address else "--workers"
+        raise InputError(f"--inline runs without Ray, so it cannot go with {other}.")
     if not inline and os.name != "posix":
         if address:
             raise InputError("--ray-address needs Linux or macOS.")

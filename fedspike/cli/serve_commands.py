@@ -35,7 +35,8 @@ def provision(
     result(f"Server: {Address(roster.hosts[0], roster.port)}, with a certificate for {', '.join(roster.hosts)}")
     for entry in roster.devices:
         state = "revoked" if entry.revoked else short(provisioning.bundle_path(folder, entry.name))
-        result(f"  client {entry.client:<4}{entry.name:<16} {state}{'  (new)' * (entry in new)}")
+        mark = "  (new)" if entry in new else ""
+        result(f"  client {entry.client:<4}{entry.name:<16} {state}{mark}")
     for warning in check_certificates(folder):
         say(warning)
     if new:
@@ -62,7 +63,8 @@ def partition(
     from fedspike.sim.testbed.shards import TEST_FILE, write_npz, write_shards
 
     data = load_dataset(config.data, tell)
-    for path, shard in write_shards(data, assign_owners(data.train.labels, config, data.train.owners), folder).items():
+    owners = assign_owners(data.train.labels, config, data.train.owners)
+    for path, shard in write_shards(data, owners, folder).items():
         result(f"{short(path)}: {len(shard):,} images of {len(set(shard.labels.tolist()))} classes")
     write_npz(folder / TEST_FILE, "test", data.test, data.classes)
     result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test images, for the server's data.source")
@@ -83,7 +85,8 @@ def serve(
     from fedspike.common.config.loading import load_config
 
     source, overrides = source_and_overrides(words, "edge")
-    config, folder = load_config(source, overrides), absolute(out or Path("runs", f"{Path(source).stem}-served"))
+    config = load_config(source, overrides)
+    folder = absolute(out or Path("runs", f"{Path(source).stem}-served"))
     from fedspike.server.flower import serving
 
     watch(
@@ -116,7 +119,8 @@ def prepare_volumes(
     from fedspike.common.config.loading import load_config, read_overrides, with_settings
     from fedspike.sim.testbed.volumes import fill_volumes
 
-    settings = {"federation.per_round": clients} | read_overrides(overrides or []) | {"federation.clients": clients}
+    given = read_overrides(overrides or [])
+    settings = {"federation.per_round": clients} | given | {"federation.clients": clients}
     fill_volumes(with_settings(load_config("edge"), settings), root, host, tell)
 
 

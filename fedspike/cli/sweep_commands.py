@@ -1,6 +1,5 @@
 """`fedspike sweep` and `fedspike report`."""
 
-import itertools
 import os
 import sys
 from enum import StrEnum
@@ -87,8 +86,9 @@ def report(
     if len(given) == 1 and os.path.isfile(given[0] / GRID_FILE):
         from fedspike.sim.sweep.report import write_sweep_report
 
-        grid = Grid.read(given[0]).only(only or ())
-        write_sweep_report(grid, given[0].name, page, export, kind.value, metric, columns, grid.begun(given[0]))
+        folder = given[0]
+        grid = Grid.read(folder).only(only or ())
+        write_sweep_report(grid, folder.name, page, export, kind.value, metric, columns, grid.begun(folder))
     elif metric or columns or only:
         raise InputError(
             f"--metric, --columns and --only need one sweep's folder, with its {GRID_FILE}. "
@@ -97,6 +97,8 @@ def report(
     else:
         from fedspike.server.report.page import write_report
 
-        inside = ([file.parent for file in sorted(path.glob(f"runs/*/{CONFIG_FILE}"))] or [path] for path in given)
-        write_report(list(map(load_run, dict.fromkeys(itertools.chain(*inside)))), page, export, kind.value)
+        folders: list[Path] = []
+        for path in given:
+            folders += [file.parent for file in sorted(path.glob(f"runs/*/{CONFIG_FILE}"))] or [path]
+        write_report([load_run(folder) for folder in dict.fromkeys(folders)], page, export, kind.value)
     result(f"Wrote {short(page)}" + (f", and its figures to {short(export)}" if export else ""))

@@ -40,14 +40,16 @@ class Sweeper:
             raise InputError(f"--inline is one process, so it cannot go with {other}.")
         if address and importlib.util.find_spec("ray") is None:
             raise InputError("--ray-address needs Ray. Install fedspike with its sim extra: pip install '.[sim]'")
-        if os.path.exists(folder) and not (folder / "runs").is_dir() and (not folder.is_dir() or os.listdir(folder)):
+        of_no_sweep = os.path.exists(folder) and not (folder / "runs").is_dir()
+        if of_no_sweep and (not folder.is_dir() or os.listdir(folder)):
             raise InputError(f"{folder} is neither empty nor a sweep's folder. Choose another --out.")
         self._observe, self._costs = observe, Costs(observe)
         self._runs = runs = running.pending(self.sweep, folder)
         self._total = total = sum(len(cell.configs) for cell in self.sweep.cells)
         jobs = 1 if self._inline else jobs
         self._sharing = running.share(runs, self._costs, jobs, address) if runs else running.Sharing(1, 1)
-        self.outline = f"{total:,} run{'s' * (total > 1)}, {len(runs):,} still to do, {self._sharing.jobs} at a time"
+        count = f"{total:,} runs" if total > 1 else f"{total} run"
+        self.outline = f"{count}, {len(runs):,} still to do, {self._sharing.jobs} at a time"
 
     def seconds(self) -> float:
         """An estimate, for the runs that are still to do."""

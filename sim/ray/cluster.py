@@ -30,12 +30,14 @@ def start_here(cores: int, gpus: int, store_bytes: int, scratch: Path) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
     os.environ["HOME"] = str(scratch)
     os.chdir(scratch)  # Ray puts the working folder on the workers' import path
+    if sys.platform == "darwin":
+        store_bytes = min(store_bytes, MAC_STORE_BYTES)
     try:
         ray.init(
             address="local",
             num_cpus=cores,
             num_gpus=gpus,
-            object_store_memory=min(store_bytes, MAC_STORE_BYTES) if sys.platform == "darwin" else store_bytes,
+            object_store_memory=store_bytes,
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": home}},
             _temp_dir=str(scratch),
@@ -62,7 +64,8 @@ def join(address: str) -> list[Host]:
 
 def free_room(needed: dict[str, float], workers: int) -> int:
     """How many of these workers can start now. A job that has just ended takes a moment to free its share."""
-    workers, deadline = min(workers, _room(needed, _living_nodes())), time.monotonic() + CONNECT_SECONDS
+    workers = min(workers, _room(needed, _living_nodes()))
+    deadline = time.monotonic() + CONNECT_SECONDS
     while (free := _room(needed, [ray.available_resources()])) < workers and time.monotonic() < deadline:
         time.sleep(0.2)
     return min(workers, free)
@@ -80,7 +83,8 @@ def watch(needed: dict[str, float], workers: int, abort: Callable[[RunError], No
 
 
 def _room(needed: dict[str, float], nodes: list[dict[str, float]]) -> int:
-    return sum(int(min(node.get(name, 0) / each for name, each in needed.items() if each) + 1e-6) for node in nodes)
+    on_each_node = (min(node.get(name, 0) / each for name, each in needed.items() if each) for node in nodes)
+    return sum(int(workers + 1e-6) for workers in on_each_node)
 
 
 def _living_nodes() -> list[dict[str, float]]:

@@ -94,9 +94,8 @@ def _shard(stored: "ray.ObjectRef[Any]", client: int) -> Samples:
 def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
     config = state.config
     gpus = sum(host.gpus for host in hosts) if choose_device(config.runtime.device).type == "cuda" else 0
-    fitting = workers_that_fit(
-        hosts, config.runtime.threads, worker_bytes(state), clients_on_a_gpu(state) if gpus else 0
-    )
+    on_a_gpu = clients_on_a_gpu(state) if gpus else 0
+    fitting = workers_that_fit(hosts, config.runtime.threads, worker_bytes(state), on_a_gpu)
     workers = min(asked or fitting, config.federation.per_round)  # more would idle
     share = math.floor(1000 / math.ceil(workers / gpus)) / 1000 if gpus else 0
     return Pool(workers, config.runtime.threads, share)

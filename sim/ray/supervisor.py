@@ -55,7 +55,8 @@ def _crash(status: int | None, log: Path, folder: Path | None) -> RunError:
         text = "The simulation process was killed, as happens when memory runs out. Fewer --workers need less."
     else:
         lines = [line for line in log.read_text(errors="replace").splitlines() if line.strip()]
-        text = f"The simulation process ended with status {status}" + (f": {lines[-1][:400]}" if lines else ".")
+        last_words = f": {lines[-1][:400]}" if lines else "."
+        text = f"The simulation process ended with status {status}{last_words}"
     if folder and log.stat().st_size:
         with suppress(OSError):
             text += f"\nIts output is in {shutil.copy(log, folder)}."

@@ -28,7 +28,8 @@ def worker_bytes(state: ServerState) -> int:
 def clients_on_a_gpu(state: ServerState) -> int:
     """One client's small kernels leave a GPU idle much of the time. Sized for this machine's GPU."""
     each = machine.training_bytes(state.spec, state.largest_batch, "reference")
-    return max(1, min(MOST_ON_A_GPU, torch.cuda.get_device_properties(0).total_memory // each - 1))  # one evaluates
+    room = torch.cuda.get_device_properties(0).total_memory // each
+    return max(1, min(MOST_ON_A_GPU, room - 1))  # one evaluates
 
 
 def workers_that_fit(hosts: Sequence[Host], threads: int, bytes_each: int, on_a_gpu: int) -> int:

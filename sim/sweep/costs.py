@@ -36,12 +36,9 @@ class Costs:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
         spec = ModelSpec(architecture=architecture_of(config), image_shape=data.image_shape, classes=data.classes)
-        engine = config.model.wanted_engine
+        batch = min(config.train.batch_size, data.train)
         pixels = (data.train + data.test) * math.prod(data.image_shape)
-        return (
-            machine.training_bytes(spec, min(config.train.batch_size, data.train), engine, runtime.low_memory)
-            + 2 * pixels
-        )
+        return machine.training_bytes(spec, batch, config.model.wanted_engine, runtime.low_memory) + 2 * pixels
 
     def seconds(self, config: Config, rounds: int) -> float:
         """On one worker, from a few timed steps of each kind of model."""

@@ -30,12 +30,14 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
         others = [other for other in scored.varying if other != axis]
         for number, (part, where) in enumerate(_panels(scored, others), start=1):
             lines = part.by([other for other in part.varying if other != axis])
-            name = f"{metric}-by-{axis}" + f"-{number}" * bool(where)
-            yield _plot(name, f"{described(metric).title} by {axis}", where, part, _against(part, lines, axis, metric))
+            name = f"{metric}-by-{axis}-{number}" if where else f"{metric}-by-{axis}"
+            figure = _against(part, lines, axis, metric)
+            yield _plot(name, f"{described(metric).title} by {axis}", where, part, figure)
     for key in dict.fromkeys([metric, "loss", "spike_rate"]):
         curved = Grid([cell for cell in grid.cells if any(len(curve(run, key)) > 1 for run in cell.runs)])
-        for number, (part, where) in enumerate(_panels(curved, curved.varying) if curved.cells else (), start=1):
-            name = key + f"-{number}" * bool(where)
+        panels = _panels(curved, curved.varying) if curved.cells else ()
+        for number, (part, where) in enumerate(panels, start=1):
+            name = f"{key}-{number}" if where else key
             yield _plot(name, f"{described(key).title} over the rounds", where, part, _over_rounds(part, key))
 
 
@@ -45,7 +47,9 @@ def _panels(grid: Grid, axes: list[str]) -> Iterator[tuple[Grid, str]]:
     while left[1:] and len(grid.by(left)) > MOST_LINES:
         splitting.append(left.pop(0))
     parts = grid.by(splitting)
-    rest = f" The first {MOST_PANELS} of {len(parts):,} such figures; --only picks others." * (len(parts) > MOST_PANELS)
+    rest = ""
+    if len(parts) > MOST_PANELS:
+        rest = f" The first {MOST_PANELS} of {len(parts):,} such figures; --only picks others."
     for labels, part in itertools.islice(parts.items(), MOST_PANELS):
         yield part, f"At {_name(splitting, labels)}.{rest} " if splitting else ""
 
@@ -61,11 +65,14 @@ def _plot(name: str, title: str, where: str, grid: Grid, figure: Figure) -> Plot
 
 def _name(axes: Sequence[str], labels: Sequence[str]) -> str:
     """A key's value needs its key; a label speaks for itself."""
-    return ", ".join(f"{axis}={label}" if is_key(axis) else label for axis, label in zip(axes, labels, strict=True))
+    places = zip(axes, labels, strict=True)
+    return ", ".join(f"{axis}={label}" if is_key(axis) else label for axis, label in places)
 
 
 def _mean_and_deviation(groups: Sequence[Sequence[float]]) -> np.ndarray:
-    return np.array([(statistics.mean(own), statistics.stdev(own) if own[1:] else 0) for own in groups], float).T
+    means = [statistics.mean(own) for own in groups]
+    deviations = [statistics.stdev(own) if len(own) > 1 else 0 for own in groups]
+    return np.array([means, deviations], float)
 
 
 def _numbers(labels: Sequence[str]) -> list[float] | None:
@@ -124,7 +131,8 @@ def _over_rounds(grid: Grid, metric: str) -> Figure:
     for index, cell in enumerate(grid.cells[:MOST_LABELS]):
         curves = [curve(run, metric) for run in cell.runs]
         rounds = sorted(set().union(*curves))
-        mean, deviation = _mean_and_deviation([[own[round] for own in curves if round in own] for round in rounds])
+        by_round = [[own[round] for own in curves if round in own] for round in rounds]
+        mean, deviation = _mean_and_deviation(by_round)
         name = _name(grid.varying, [cell.place.labels[axis] for axis in grid.varying])
         legend[name] = _band(axes, np.array(rounds), mean, deviation, line_look(index))
     return _finished(figure, axes, axes.yaxis, metric, legend)

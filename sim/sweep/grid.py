@@ -53,7 +53,8 @@ def final_value(run: Run, metric: str) -> float | None:
         return None
     energy = run.summary.get("energy") or {}
     rates = [layer["spike_rate"] for layer in energy.get("layers", ()) if layer["spike_rate"] is not None]
-    derived = {"microjoules": energy.get("microjoules"), "spike_rate": statistics.mean(rates) if rates else None}
+    spike_rate = statistics.mean(rates) if rates else None
+    derived = {"microjoules": energy.get("microjoules"), "spike_rate": spike_rate}
     return (run.metrics[-1] | run.summary | run.summary.get("privacy", {}) | derived).get(metric)
 
 
@@ -162,6 +163,7 @@ class Grid:
             held_out = [final_value(run, "validation_accuracy") is not None for run in self.runs]
             return "validation_accuracy" if held_out and all(held_out) else "accuracy"
         logged = sorted({key for run in self.runs for key in run.metrics[-1] if "." in key})
-        if asked not in (known := [key for key in (*METRICS, *logged) if any(cell.values(key) for cell in self.cells)]):
+        known = [key for key in (*METRICS, *logged) if any(cell.values(key) for cell in self.cells)]
+        if asked not in known:
             raise InputError(f"No finished run of this sweep has the metric {asked}. They have: {', '.join(known)}.")
         return asked

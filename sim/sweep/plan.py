@@ -37,9 +37,8 @@ class Cell:
 
     def folder(self, config: Config, out: Path) -> Path:
         """Known by its plug-ins' text and the settings that differ from the defaults. The labels are for the reader."""
-        changed = {
-            key: value for key, value in flatten(config).items() if key not in DEFAULTS or value != DEFAULTS[key]
-        }
+        settings = flatten(config)
+        changed = {key: own for key, own in settings.items() if key not in DEFAULTS or own != DEFAULTS[key]}
         digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:10]
         words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
         name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
@@ -86,7 +85,9 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
 
     cells = []
     for labels in (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())):
-        settings = shared | {key: value for axis, label in labels.items() for key, value in axes[axis][label].items()}
+        settings = dict(shared)
+        for axis, label in labels.items():
+            settings |= axes[axis][label]
         try:
             configs = tuple(build(settings | extra | {"seed": seed}) for seed in seeds)
         except InputError as error:
@@ -96,7 +97,8 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
             raise InputError("seeds holds one seed twice.")
         named = configs[0]
         if named.data.source not in CATALOGUE:  # a path on the command line is taken for a copy of the sweep's data
-            named = build_without_plugins(flatten(named) | {"data.source": settings.get("data.source", "cifar10")})
+            data_source = settings.get("data.source", "cifar10")
+            named = build_without_plugins(flatten(named) | {"data.source": data_source})
         code = b"".join(file.text for file in plugins.read(named.plugins))
         cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None, code))
     return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
@@ -129,15 +131,13 @@ def _axes(grid: Settings, path: Path) -> Axes:
         if is_key(name) and (value is not None or name in KEYS):  # else it is an empty label on an axis called method
             axes[name] = _of_key(name, value, path.parent)
         elif key:
-            axes.setdefault(axis, {}).setdefault(rest.removesuffix(f".{key}"), {}).update(
-                anchor_paths({key: value}, path.parent)
-            )
+            of_label = axes.setdefault(axis, {}).setdefault(rest.removesuffix(f".{key}"), {})
+            of_label.update(anchor_paths({key: value}, path.parent))
         elif rest and value is None:
             axes.setdefault(axis, {}).setdefault(rest, {})
         else:
-            known_only(
-                {name if isinstance(value, list) else ".".join(name.split(".")[-2:]): value}, f"in the grid of {path}"
-            )
+            meant = name if isinstance(value, list) else ".".join(name.split(".")[-2:])
+            known_only({meant: value}, f"in the grid of {path}")
             raise InputError(f"grid.{name} in {path} needs a label for its settings: AXIS: {{LABEL: {{KEY: value}}}}.")
     setters: dict[str, str] = {}
     for axis, labels in axes.items():

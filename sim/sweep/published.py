@@ -17,14 +17,9 @@ def accuracy(table: str, config: Config) -> float | None:
             f"published is {table!r}, but it must be one of the SDFIL paper's tables: {', '.join(tables)}."
         )
     federation, partition = config.federation, config.partition
-    # Table 1 quotes FedSNN for the spiking network with plain cross-entropy.
-    method = (
-        "ann"
-        if not config.model.spiking
-        else "fedsnn"
-        if (table, config.loss.name) == ("1", "ce")
-        else config.loss.name
-    )
+    method = config.loss.name if config.model.spiking else "ann"
+    if (table, method) == ("1", "ce"):  # Table 1 quotes FedSNN for the spiking network with plain cross-entropy
+        method = "fedsnn"
     split = partition.alpha if partition.scheme == "dirichlet" else partition.scheme
     key = table, config.data.source, method, federation.clients, federation.per_round, split, config.noise.strength
     return None if federation.centralised else _values().get(key)
@@ -34,9 +29,8 @@ def accuracy(table: str, config: Config) -> float | None:
 def _values() -> dict[tuple, float]:
     with FILE.open(encoding="utf-8", newline="") as file:
         rows = list(csv.reader(file))[1:]
-    return {
-        (*names, int(clients), int(cohort), split if split == "iid" else float(split), float(noise)): round(
-            float(value) / 100, 4
-        )
-        for *names, clients, cohort, split, noise, value in rows
-    }
+    values = {}
+    for *names, clients, cohort, split, noise, percent in rows:
+        key = *names, int(clients), int(cohort), split if split == "iid" else float(split), float(noise)
+        values[key] = round(float(percent) / 100, 4)
+    return values

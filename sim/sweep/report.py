@@ -23,7 +23,7 @@ def write_sweep_report(
     """`export` gets each figure and the table as files. `runs` are shown one by one as well, if they are few."""
     metric = grid.metric(metric)
     table = rows_by_columns(grid, metric, columns)
-    unit = " (%)" * described(metric).form.endswith("%")
+    unit = " (%)" if described(metric).form.endswith("%") else ""
     caption = f"{described(metric).title}{unit}: the mean ± the standard deviation over seeds."
     overview = Overview(name, table, caption, figures.plots(grid, metric))
     write_report(runs if len(runs) <= MOST_RUNS else [], page, export, kind, overview)

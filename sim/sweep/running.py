@@ -59,7 +59,8 @@ def pending(sweep: Sweep, out: Path) -> list[Pending]:
             config = cell.configs[index]
             run = stored(folder := cell.folder(config, out))
             if not (run and run.summary):
-                found[folder] = Pending(folder, config, config.federation.rounds - (len(run.metrics) if run else 0))
+                done = len(run.metrics) if run else 0
+                found[folder] = Pending(folder, config, config.federation.rounds - done)
     return list(found.values())
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedspike.common.config.checking import is_key
-from fedspike.common.errors import RunError
-from fedspike.common.formats.files import write_atomically
+from fedspike.common.formats.files import write_atomically, writing
 from fedspike.server.run.results import Run
 from fedspike.sim.sweep.grid import GRID_FILE, Grid, Layout, Place, Results, described, final_value, stored
 from fedspike.sim.sweep.intervals import mean_and_margin
@@ -33,7 +32,8 @@ def write_tables(sweep: Sweep, out: Path) -> str:
     finished: list[list[Run]] = []
     for cell in sweep.cells:
         folders = [cell.folder(config, out) for config in cell.configs]
-        places.append(Place(labels=cell.labels, folders=[folder.name for folder in folders], published=cell.published))
+        names = [folder.name for folder in folders]
+        places.append(Place(labels=cell.labels, folders=names, published=cell.published))
         finished.append([])
         for config, folder in zip(cell.configs, folders, strict=True):
             run, place = stored(folder), [*cell.labels.values(), config.seed]
@@ -44,7 +44,8 @@ def write_tables(sweep: Sweep, out: Path) -> str:
             runs.append([*place, status, *first, cell.published, f"runs/{folder.name}", error, *later])
             if run and summary:
                 finished[-1].append(run)
-                classes += [[*place, *pair] for pair in zip(summary["classes"], summary["class_accuracy"], strict=True)]
+                by_class = zip(summary["classes"], summary["class_accuracy"], strict=True)
+                classes += [[*place, name, accuracy] for name, accuracy in by_class]
     rows = _means(sweep, Grid(list(map(Results, places, finished))))
     files = {"results.csv": as_csv(runs), "classes.csv": as_csv(classes)}
     files |= {"table.md": as_markdown(rows), "table.tex": as_latex(rows)}
@@ -57,12 +58,10 @@ def write_grid_table(rows: Sequence[Sequence[str]], out: Path) -> None:
 
 
 def _write(files: dict[str, str], out: Path) -> None:
-    try:
+    with writing(f"to {out}"):
         out.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             write_atomically(out / name, text.encode(errors="replace"))
-    except OSError as error:
-        raise RunError(f"Cannot write to {out}: {error.strerror}.") from None
 
 
 def rows_by_columns(grid: Grid, metric: str, columns: str | None = None) -> list[list[str]]:
@@ -73,8 +72,10 @@ def rows_by_columns(grid: Grid, metric: str, columns: str | None = None) -> list
     heads = [described(metric).title]
     if columns is not None:
         heads = [f"{columns}={label}" if is_key(columns) else label for label in grid.labels_of(columns)]
-    body = ([*labels, *(_spread(cell, metric) for cell in row.cells)] for labels, row in grid.by(down).items())
-    return [[*down, *heads], *body]
+    rows = [[*down, *heads]]
+    for labels, row in grid.by(down).items():
+        rows.append([*labels, *(_spread(cell, metric) for cell in row.cells)])
+    return rows
 
 
 def _spread(cell: Results, metric: str) -> str:
@@ -82,7 +83,8 @@ def _spread(cell: Results, metric: str) -> str:
         return ""
     parts = [statistics.mean(values), *([statistics.stdev(values)] if values[1:] else [])]
     text = " ± ".join(format(part, described(metric).form).removesuffix("%") for part in parts)
-    return text if len(values) == len(cell.place.folders) else f"{text} ({len(values)} of {len(cell.place.folders)})"
+    seeds = len(cell.place.folders)
+    return text if len(values) == seeds else f"{text} ({len(values)} of {seeds})"
 
 
 def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
@@ -94,7 +96,8 @@ def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
     cells = {tuple(cell.place.labels.items()): cell for cell in grid.cells}
     any_published = any(cell.published is not None for cell in sweep.cells)
     head = [*grid.axes, "Seeds", f"{described(key).title} (%)"]
-    rows = [head + ([f"Against {label}"] if sweep.baseline else []) + ["Published"] * any_published]
+    head += [f"Against {label}"] if sweep.baseline else []
+    rows = [[*head, "Published"] if any_published else head]
     for cell in grid.cells:
         place, own = cell.place, by_seed(cell)
         count = str(len(own)) if len(own) == len(place.folders) else f"{len(own)} of {len(place.folders)}"
@@ -103,7 +106,9 @@ def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
             baseline = cells[tuple((place.labels | {axis: label}).items())]
             other = {} if baseline is cell else by_seed(baseline)
             row.append(_interval([own[seed] - other[seed] for seed in own if seed in other], "+"))
-        rows.append(row + ["" if place.published is None else f"{100 * place.published:.2f}"] * any_published)
+        if any_published:
+            row.append("" if place.published is None else f"{100 * place.published:.2f}")
+        rows.append(row)
     return rows
 
 
@@ -135,16 +140,9 @@ def as_markdown(rows: Sequence[Sequence[str]]) -> str:
 
 
 def as_latex(rows: Sequence[Sequence[str]]) -> str:
-    head, *body = (
-        " & ".join(" ".join(c.split()).translate(str.maketrans(LATEX)) for c in row) + r" \\" for row in rows
-    )
-    lines = [
-        rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}",
-        r"\hline",
-        head,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-    ]
+    escapes = str.maketrans(LATEX)
+    cells = [[" ".join(cell.split()).translate(escapes) for cell in row] for row in rows]
+    head, *body = (" & ".join(row) + r" \\" for row in cells)
+    begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+    lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"

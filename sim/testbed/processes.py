@@ -40,10 +40,12 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
         for client, shard in enumerate(write_shards(data, server.state.owners, guard.scratch)):
             name = device_name(client)
             command = [sys.executable, "-P", "-m", "fedspike", "join", str(bundle_path(credentials, name))]
-            command += ["--data", str(shard), "--out", str(guard.scratch / name), "--seeded-noise", "--wait", "3600"]
+            command += ["--data", str(shard), "--out", str(guard.scratch / name)]
+            command += ["--seeded-noise", "--wait", "3600"]
             command += ["--device", config.runtime.device, "--engine", config.model.engine]
             command += ["--threads", str(config.runtime.threads), "--precision", config.runtime.precision]
-            command += ["--low-memory"] * config.runtime.low_memory + [f"--plugin={file}" for file in config.plugins]
+            command += ["--low-memory"] if config.runtime.low_memory else []
+            command += [f"--plugin={file}" for file in config.plugins]
             with (guard.scratch / f"{name}.log").open("wb") as log:
                 nodes[name] = guard.start(command, stdout=log, stderr=log, env=os.environ | {"no_proxy": "*"})
         observe(Note(f"Testbed: {count} nodes, each a process, over TLS at {address}"))

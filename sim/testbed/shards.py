@@ -9,16 +9,17 @@ from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.partition import held_by
-from fedspike.common.errors import RunError
-from fedspike.common.formats.files import write_atomically
+from fedspike.common.formats.files import write_atomically, writing
 from fedspike.server.credentials.provisioning import device_name
 
 TEST_FILE = "test.npz"
 
 
 def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Samples]:
-    shards = {out / f"{device_name(client)}.npz": data.train[owners == client] for client in range(owners.max() + 1)}
-    for client, (path, shard) in enumerate(shards.items()):
+    shards = {}
+    for client in range(owners.max() + 1):
+        path = out / f"{device_name(client)}.npz"
+        shard = shards[path] = data.train[owners == client]
         write_npz(path, "train", shard, data.classes, held=data.train[owners == held_by(client)])
     return shards
 
@@ -28,11 +29,9 @@ def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...],
     content, arrays = io.BytesIO(), {f"x_{part}": samples.images, f"y_{part}": samples.labels}
     arrays |= {"x_test": held.images, "y_test": held.labels} if held else {}
     np.savez(content, **arrays, classes=np.array(classes))  # type: ignore[arg-type]
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content.getvalue())
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def uncapped(config: Config, owners: np.ndarray) -> Config:

@@ -22,11 +22,8 @@ def fill_volumes(config: Config, root: Path, host: str, observe: Observer) -> No
     root/authority keeps the CA's key and every bundle, and no running service mounts it.
     """
     data = load_dataset(config.data, observe)
-    owners, count, authority = (
-        assign_owners(data.train.labels, config, data.train.owners),
-        config.federation.clients,
-        root / "authority",
-    )
+    owners = assign_owners(data.train.labels, config, data.train.owners)
+    count, authority = config.federation.clients, root / "authority"
     provision(authority, [host], count)
     for left in root.glob("unclaimed/device-*"):
         shutil.rmtree(left)
