@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from fedspike.client.training.trainer import Trainer
 from fedspike.common import machine
+from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.formats.model_file import SavedModel
@@ -38,16 +39,10 @@ def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = F
     )
 
 
-def peer(
-    build: Callable[[VGG9], nn.Module],
-    config: Config,
-    model: SavedModel,
-    batch: Samples,
-    bfloat16: bool = False,
-) -> Work:
+def peer(build: Callable[[VGG9], nn.Module], config: Config, model: SavedModel, batch: Samples) -> Work:
     """It gets the allocator setting of fedspike's clients, without which it is much slower."""
     machine.keep_freed_memory()
-    device, bfloat16 = config.runtime.device, bfloat16 or config.runtime.precision == "mixed"
+    device, bfloat16 = config.runtime.device, config.runtime.precision == "mixed"
     network, train = build(cast(VGG9, model.network())).to(device), config.train
     optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
 
@@ -109,6 +104,10 @@ def jelly(network: VGG9, step_mode: str = "m") -> nn.Module:
     return JellyVGG9(network, step_mode)
 
 
+def jelly_in_bfloat16(config: Config, model: SavedModel, batch: Samples) -> Work:
+    return peer(jelly, with_settings(config, {"runtime.precision": "mixed"}), model, batch)
+
+
 def snntorch(network: VGG9) -> nn.Module:
     from peers.on_snntorch import SnnTorchVGG9
 
@@ -132,7 +131,7 @@ CONTENDERS: dict[str, Callable[[Config, SavedModel, Samples], Work]] = {
     OURS: ours,
     "fedspike, low memory": functools.partial(ours, low_memory=True),
     **FLOAT32_PEERS,
-    JELLY_16: functools.partial(peer, jelly, bfloat16=True),
+    JELLY_16: jelly_in_bfloat16,
     FLOOR: floor,
 }
 

@@ -19,13 +19,7 @@ from typing import Any
 
 import torch
 from contenders import CONTENDERS, FLOOR, JELLY, OURS
-from speed import SHAPES
-
-import fedspike
-from fedspike.common.events import ignore
-from fedspike.common.formats.model_file import SavedModel
-from fedspike.server.run.opening import first_model
-from fedspike.sim.step_bench import bench_batch
+from speed import fresh
 
 RESULT = Path(__file__).parent / "results/gpu.csv"
 NAMES = OURS, JELLY, "snnTorch", "torch.compile", FLOOR
@@ -34,11 +28,9 @@ WARM_UP, STEPS = 3, 15
 
 
 def prepare(name: str, shape: str, precision: str) -> Callable[[], object]:
-    settings = "model.surrogate_height=1", "train.lr=1e-6", "runtime.device=cuda", f"runtime.precision={precision}"
-    config = fedspike.load_config("paper-cifar10", *settings, *SHAPES[shape])
-    batch, spec = bench_batch(config)
+    config, model, batch = fresh(shape, "runtime.device=cuda", f"runtime.precision={precision}")
     torch.set_num_threads(1)
-    step = CONTENDERS[name](config, SavedModel(spec, first_model(config, spec, ignore)), batch).train
+    step = CONTENDERS[name](config, model, batch).train
     if name == "torch.compile":  # takes minutes
         step()
     return step

@@ -38,16 +38,22 @@ CASES = [(weights, threads) for threads in (1, 2) for weights in ("fresh", "trai
 MIN_SECONDS = 1  # of each timing
 
 
-def set_up(shape: str, weights: str, options: argparse.Namespace) -> tuple[Config, SavedModel, Samples]:
+def fresh(shape: str, *overrides: str) -> tuple[Config, SavedModel, Samples]:
+    """What a contender is given, with untrained weights."""
     # The height of SpikingJelly's built-in triangle; and a rate at which the timed steps leave the weights as they are.
-    settings = "model.surrogate_height=1", "train.lr=1e-6", "runtime.device=cpu", f"data.source={options.data}"
-    config = fedspike.load_config("paper-cifar10", *settings, *SHAPES[shape])
+    settings = "model.surrogate_height=1", "train.lr=1e-6"
+    config = fedspike.load_config("paper-cifar10", *settings, *overrides, *SHAPES[shape])
     batch, spec = bench_batch(config)
+    return config, SavedModel(spec, first_model(config, spec, ignore)), batch
+
+
+def set_up(shape: str, weights: str, options: argparse.Namespace) -> tuple[Config, SavedModel, Samples]:
+    config, model, batch = fresh(shape, "runtime.device=cpu", f"data.source={options.data}")
     if weights == "fresh":
-        return config, SavedModel(spec, first_model(config, spec, ignore)), batch
+        return config, model, batch
     path = options.models / f"{shape}{'-thinned' * (weights == 'thinned')}.safetensors"
     if weights == "trained" and not path.exists():
-        trained.train(config, spec, path)
+        trained.train(config, model.spec, path)
     elif not path.exists():
         trained.thin_out(set_up(shape, "trained", options)[1], batch, path)
     return config, read_model(path), batch
