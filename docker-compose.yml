@@ -1,4 +1,4 @@
-# A server and CLIENTS devices, over TLS. docs/testbed.md explains it.
+# A server and CLIENTS devices, over TLS. docs/deploy.md explains it.
 #   docker compose up        the run folder appears in ./results
 #   docker compose down -v   also forgets the credentials and the shards
 name: fedspike

@@ -31,7 +31,7 @@ class Hardware:
 def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> str:
     """Also tries the engine, so that its kernels are compiled once, before any worker or deadline needs them."""
     device = choose_device(hardware.device)
-    name, why = "reference", "an ANN has no spiking layers"
+    name, why = "reference", "the model has none of fedspike's spiking layers"
     if spiking:
         notice = threading.Timer(PATIENCE, observe, [Note("Compiling kernels for this processor. This happens once.")])
         notice.start()

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedspike.common.losses.objectives import own_objective
 from fedspike.common.plugins import Thing, register
-from fedspike.common.plugins.contexts import Batch, Client, Round, Split
+from fedspike.common.plugins.contexts import Batch, Client, Round, Split, Upload
 from fedspike.common.plugins.method import Method, Settings, checked_class
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Round",
     "Settings",
     "Split",
+    "Upload",
     "dataset",
     "loss",
     "method",

@@ -11,7 +11,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from fedspike.common.errors import RunError
-from fedspike.common.formats.files import sync_folder, write_atomically
+from fedspike.common.formats.files import sync_folder, write_atomically, writing
 from fedspike.common.tensors import Arrays, checksum, pack
 
 FOLDER = "clients"
@@ -36,11 +36,9 @@ class Memories:
         raise RunError(f"{path} is missing or damaged. It holds what client {client} remembers of round {round}.")
 
     def write(self, client: int, round: int, arrays: Arrays) -> None:
-        try:
+        with writing(f"to {self.folder}"):
             self.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self.path(client, round), pack(arrays, {"sha256": checksum(arrays)}))
-        except OSError as error:
-            raise RunError(f"Cannot write to {self.folder}: {error.strerror}.") from None
         sync_folder(self.folder)
 
     def keep_only(self, rounds: dict[int, int]) -> None:

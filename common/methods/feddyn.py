@@ -8,7 +8,6 @@ The mean is weighted by the shards' sizes, which the paper takes to be equal.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -33,7 +32,7 @@ class FedDyn(plugin.Method):
         for name, change in delta.items():
             client.state[name] = client.state.get(name, 0) - self.settings.alpha * change
 
-    def receive(self, round: plugin.Round, update: Any) -> None:
+    def receive(self, round: plugin.Round, update: plugin.Upload) -> None:
         share = self.settings.alpha / round.config.federation.clients
         for name, change in update.delta.items():
             round.state[name] = round.state.get(name, 0) - share * change

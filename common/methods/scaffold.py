@@ -9,7 +9,6 @@ with momentum, Adam and Muon.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +44,6 @@ class Scaffold(plugin.Method):
             client.upload[name] = control - client.state.get(name, 0)
             client.state[name] = control
 
-    def receive(self, round: plugin.Round, update: Any) -> None:
+    def receive(self, round: plugin.Round, update: plugin.Upload) -> None:
         for name, change in update.extras.items():
             round.state[name] = round.state.get(name, 0) + change / round.config.federation.clients

@@ -113,7 +113,7 @@ def check(kind: str, name: str) -> None:
     hint = f"Did you mean {close[0]}? " if close else f"It must be one of: {', '.join(names)}. " if names else ""
     raise InputError(
         f"{KEYS[kind]} is {name!r}, which is no {kind} known here. {hint}"
-        "For one of your own, name its Python file in the config's `plugins`, or with --plugin."
+        "For one of your own, name its file: plugins=FILE.py in a run's settings, and elsewhere --plugin FILE.py."
     )
 
 

@@ -34,6 +34,16 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Upload:
+    """One client's update, after the server's checks."""
+
+    client: int
+    samples: int
+    delta: Arrays
+    extras: Arrays
+
+
+@dataclass(frozen=True)
 class Split:
     """The training samples that a partition deals out."""
 

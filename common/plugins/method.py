@@ -16,9 +16,8 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from fedspike.common.config.schema import MethodConfig
-    from fedspike.common.plugins.contexts import Batch, Client, Round
+    from fedspike.common.plugins.contexts import Batch, Client, Round, Upload
     from fedspike.common.tensors import Arrays
-    from fedspike.common.wire.update import Update
 
 
 class Settings(BaseModel):
@@ -61,8 +60,8 @@ class Method:
     def end(self, client: Client, delta: Mapping[str, Tensor]) -> None:
         """On a client, after its last step. `delta` is the change of its weights, with the noise of noise.strength."""
 
-    def receive(self, round: Round, update: Update) -> None:
-        """On the server, for each accepted update: its `client`, `samples`, `delta` and `extras`."""
+    def receive(self, round: Round, update: Upload) -> None:
+        """On the server, for each accepted update."""
 
     def advance(self, round: Round, delta: Arrays) -> Arrays:
         """On the server: from the rule's Δ to the one that the server's optimiser applies."""

@@ -17,9 +17,12 @@ def make_network(spec: ModelSpec, engine: str = "auto", low_memory: bool = False
     name = spec.architecture.name
     kind = plugins.find("model", name)
     with plugins.blamed(f"The model {name}", InputError), global_draws(derive_seed(spec.seed, "build")):
-        if isinstance(kind, type) and issubclass(kind, Network):
-            return kind(spec, engine, low_memory)
-        return Foreign(kind, spec, engine, low_memory)
+        return Foreign(kind, spec, engine, low_memory) if is_foreign(name) else kind(spec, engine, low_memory)
+
+
+def is_foreign(name: str) -> bool:
+    kind = plugins.find("model", name)
+    return not (isinstance(kind, type) and issubclass(kind, Network))
 
 
 @contextmanager

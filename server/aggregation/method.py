@@ -3,13 +3,12 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from fedspike.common import plugins
 from fedspike.common.errors import InputError, RunError
-from fedspike.common.plugins.contexts import Round
+from fedspike.common.plugins.contexts import Round, Upload
 from fedspike.common.plugins.method import has_hook, local_names, make_method, named_metrics
 from fedspike.common.rules.own import returned_delta
 from fedspike.common.snn.networks import make_network
@@ -49,7 +48,7 @@ class ServerSide:
     def receive(self, update: Update) -> None:
         self.round.clients.append(update.client)
         with self._blamed():
-            self._method.receive(self.round, replace(update, memory={}))
+            self._method.receive(self.round, Upload(update.client, update.samples, update.delta, update.extras))
 
     def advance(self, mean: ModelState) -> ModelState:
         if not has_hook(self.round.config.method, "advance"):

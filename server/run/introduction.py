@@ -8,6 +8,7 @@ from fedspike.common.data.census import census, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
+from fedspike.common.snn.networks import is_foreign
 from fedspike.server.aggregation.settling import objection
 from fedspike.server.regimes import budget
 from fedspike.server.schedule.tasks import attack_of
@@ -29,6 +30,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         noise = "privacy noise" + " in place of noise.strength" * bool(config.noise.strength)
     training = "" if state.train_samples is None else f"{state.train_samples:,} "
     steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
+    shape = "a torch module" if is_foreign(config.model.name) else f"width {config.model.width:g}{steps}"
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
     data = f"{config.data.source}, {training}training{held} and {len(evaluator.test):,} test images"
     if state.served:
@@ -46,7 +48,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         f"Centralised, on as many samples as {federation} would train on, {config.loss.name} loss"
         if config.federation.centralised
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
-        f"Model: {config.model.name}, width {config.model.width:g}{steps}, {parameters:,} parameters",
+        f"Model: {config.model.name}, {shape}, {parameters:,} parameters",
         *_method(state),
         *_protections(state),
         *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
@@ -60,7 +62,7 @@ def _method(state: ServerState) -> Iterator[str]:
             [f"Method: {method.name}", *(f"{key} {own}" for key, own in (method.model_extra or {}).items())]
         )
     if scores_each_client(state.config):
-        yield "Each client holds data back. Personal accuracy is that of each client's own model on that data."
+        yield "Each client holds about a fifth of its data back, and scores its own model on it: the personal accuracy."
     if has_hook(method, "local"):
         yield "The global model lacks what clients learn in their local tensors, so its own accuracy may be poor."
 

@@ -27,6 +27,7 @@ from fedspike.common.losses.learner import Learner
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.initial import initialise
+from fedspike.common.snn.networks import is_foreign
 from fedspike.common.snn.spec import ModelSpec, architecture_of
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
@@ -192,5 +193,6 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
             raise
     for line in describe(state, evaluator, data):
         observe(Note(line))
-    observe(Note(describe_hardware(Hardware.of(state.config), state.config.model.spiking, observe)))
+    has_spiking_layers = state.config.model.spiking and not is_foreign(state.config.model.name)
+    observe(Note(describe_hardware(Hardware.of(state.config), has_spiking_layers, observe)))
     return Server(state, evaluator, folder, observe)

@@ -43,7 +43,7 @@ class Costs:
     def seconds(self, config: Config, rounds: int) -> float:
         """On one worker, from a few timed steps of each kind of model."""
         data, federation, every = self._data(config.data), config.federation, config.evaluation.every
-        kept = {"data", "model", "runtime", "plugins"}
+        kept = {"data", "model", "method", "runtime", "plugins"}
         alike = Config(**config.model_dump(include=kept))
         step = {"train.batch_size": config.train.batch_size, "train.optimiser": config.train.optimiser}
         training, scoring = self._pace(with_settings(alike, step))

@@ -127,6 +127,11 @@ class Grid:
         return {axis: list(dict.fromkeys(cell.place.labels[axis] for cell in self.cells)) for axis in names}
 
     @property
+    def logged(self) -> list[str]:
+        """The names of the metrics that plug-ins logged in a last round."""
+        return sorted({key for run in self.runs for line in run.metrics[-1:] for key in line if "." in key})
+
+    @property
     def varying(self) -> list[str]:
         return [axis for axis, labels in self.axes.items() if labels[1:]]
 
@@ -162,8 +167,7 @@ class Grid:
         if asked is None:
             held_out = [final_value(run, "validation_accuracy") is not None for run in self.runs]
             return "validation_accuracy" if held_out and all(held_out) else "accuracy"
-        logged = sorted({key for run in self.runs for key in run.metrics[-1] if "." in key})
-        known = [key for key in (*METRICS, *logged) if any(cell.values(key) for cell in self.cells)]
+        known = [key for key in (*METRICS, *self.logged) if any(cell.values(key) for cell in self.cells)]
         if asked not in known:
             raise InputError(f"No finished run of this sweep has the metric {asked}. They have: {', '.join(known)}.")
         return asked

@@ -18,7 +18,8 @@ from fedspike.sim.sweep.plan import Sweep
 from fedspike.sim.sweep.running import why_not
 
 MEASURES = ("accuracy", "nll", "brier", "ece", "validation_accuracy", "upload_bytes", "seconds", "microjoules")
-LATER = ("epsilon", "spike_rate", "validation_nll", "validation_ece")  # last, so that no older column moves
+# These come last, so that no older column moves. The metrics that plug-ins log follow them.
+LATER = ("epsilon", "spike_rate", "validation_nll", "validation_ece", "personal_accuracy")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -27,7 +28,8 @@ LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 def write_tables(sweep: Sweep, out: Path) -> str:
     """Returns the Markdown."""
     axes, places = list(sweep.cells[0].labels), []
-    runs: list[list[Any]] = [[*axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *LATER]]
+    runs: list[list[Any]] = []
+    run_of_row: list[Run | None] = []
     classes: list[list[Any]] = [[*axes, "seed", "class", "accuracy"]]
     finished: list[list[Run]] = []
     for cell in sweep.cells:
@@ -40,14 +42,20 @@ def write_tables(sweep: Sweep, out: Path) -> str:
             summary = run.summary if run else None
             error = None if summary else why_not(folder)
             status = "done" if summary else "failed" if error else "unfinished"
-            first, later = ([run and final_value(run, key) for key in keys] for keys in (MEASURES, LATER))
-            runs.append([*place, status, *first, cell.published, f"runs/{folder.name}", error, *later])
+            measures = [run and final_value(run, key) for key in MEASURES]
+            runs.append([*place, status, *measures, cell.published, f"runs/{folder.name}", error])
+            run_of_row.append(run)
             if run and summary:
                 finished[-1].append(run)
                 by_class = zip(summary["classes"], summary["class_accuracy"], strict=True)
                 classes += [[*place, name, accuracy] for name, accuracy in by_class]
-    rows = _means(sweep, Grid(list(map(Results, places, finished))))
-    files = {"results.csv": as_csv(runs), "classes.csv": as_csv(classes)}
+    grid = Grid(list(map(Results, places, finished)))
+    later = *LATER, *grid.logged
+    for row, run in zip(runs, run_of_row, strict=True):
+        row += [run and final_value(run, key) for key in later]
+    head = [*axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *later]
+    rows = _means(sweep, grid)
+    files = {"results.csv": as_csv([head, *runs]), "classes.csv": as_csv(classes)}
     files |= {"table.md": as_markdown(rows), "table.tex": as_latex(rows)}
     _write(files | {GRID_FILE: json.dumps(Layout(cells=places).model_dump(), indent=1)}, out)
     return as_markdown(rows)

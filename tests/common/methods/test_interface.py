@@ -1,5 +1,6 @@
 """What the interface promises any method: settings, state that lasts, checked extras, and guarantees that hold."""
 
+import csv
 import shutil
 from dataclasses import replace
 
@@ -72,6 +73,8 @@ grid:
     plain, off, on = (run for _, run in found)
     assert model_bytes(plain.folder) == model_bytes(off.folder) != model_bytes(on.folder)
     assert (on.config.method.weight, on.metrics[-1]["method.gap"] > 0) == (2, True)
+    gaps = [row["method.gap"] for row in csv.DictReader((tmp_path / "out/results.csv").read_text().splitlines())]
+    assert (gaps[0], float(gaps[2])) == ("", on.metrics[-1]["method.gap"])
     (tmp_path / "sweep.yaml").write_text("method.name: fedprox\ngrid:\n  method.mu: [0, 1]")
     found = fedspike.sweep("sweep.yaml", *settings(small_npz), out="other", inline=True, progress=False)
     assert [(labels, run.config.method.mu) for labels, run in found] == [({"method.mu": m}, int(m)) for m in "01"]
