@@ -3,20 +3,25 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: quickstart test test-full quick-tests lint test-compose test-arm test-lowest
+.PHONY: quickstart test-fast test test-full quick-tests lint test-compose test-arm test-lowest
 
 quickstart: .venv/.sim
 	$(BIN)/fedspike run
 
+# The tests that start no process, without the slowest of them.
+test-fast: .venv/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not processes and not slow'
+
 test: lint quick-tests
 
 quick-tests: .venv/.dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Also the slow faults and the tests in network and mount namespaces, which need root, iproute2,
 # strace and docker-compose; and the report in Chromium, with its driver.
+# Two workers and no more: the faults have deadlines of a few seconds, which a crowded processor would miss.
 test-full: test
-	$(BIN)/pytest -n 2 -m full
+	$(BIN)/pytest -n 2 --maxschedchunk 1 -m full
 
 # These three are slow and download much, so CI does without them. Each script says what it needs.
 test-compose test-arm: test-%: .venv/.dev

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import process_guard
 import psutil
 import pytest
 import torch
@@ -21,6 +23,7 @@ from fedspike.cli import main
 from fedspike.common import plugins
 from fedspike.common.offline import stay_offline
 from fedspike.server import report
+from fedspike.sim import step_bench
 from fedspike.sim.inline import run_inline
 from fedspike.sim.job import NewRun
 
@@ -33,6 +36,25 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "launcher" in item.fixturenames or item.get_closest_marker("full"):
+            item.add_marker("processes")
+    # The long ones go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("processes", "slow")])
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch and the other libraries have loaded
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    with process_guard.allowing(bool(item.get_closest_marker("processes"))):
+        return (yield)
 
 
 class Outcome(NamedTuple):
@@ -59,6 +81,12 @@ def _no_report(request, monkeypatch):
     """Drawing one takes longer than a small run. Runs in other processes still do."""
     if request.path.name != "test_report.py":
         monkeypatch.setattr(report, "write_beside", lambda folder: None)
+
+
+@pytest.fixture(autouse=True)
+def _short_timings(monkeypatch):
+    """`bench` and a sweep's estimate repeat a step for seconds, to get a steady figure that no test reads."""
+    monkeypatch.setattr(step_bench, "MIN_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -56,6 +56,7 @@ def install_and_run(requirement, source, launcher, tmp_path, *flags):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist
     (wheel,) = tmp_path.glob("dist/*.whl")
@@ -67,6 +68,7 @@ def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_an_install_from_a_git_url_runs(source, launcher, tmp_path):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
         call("git", *command.split(), cwd=source)

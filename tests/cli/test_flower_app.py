@@ -43,6 +43,7 @@ def app(tmp_path):
     return shutil.copytree(ROOT, tmp_path / "app", symlinks=True, ignore=ignored)
 
 
+@pytest.mark.processes
 def test_flwr_build_packs_no_data_and_no_key(app, private):
     (app / "device-1.json").write_text("{}")
     subprocess.run([BIN / "flwr", "build"], cwd=app, env=os.environ | private, check=True)

@@ -52,6 +52,7 @@ def test_each_row_of_the_sheet_shows_its_own_class():
     assert rows == [list(range(100, 105)), list(range(105, 110))]
 
 
+@pytest.mark.slow
 def test_a_private_run_keeps_no_image_and_a_resume_can_remove_them(train, cli):
     assert not list(train("privacy.epsilon=8").glob("*.npz"))
     shutil.copytree(train(), "run")

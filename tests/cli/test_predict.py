@@ -32,6 +32,7 @@ def photos(tmp_path):
     return normalise(TEST.images[:3])
 
 
+@pytest.mark.slow
 def test_predict_agrees_with_the_model_and_repeats_exactly(cli, train, photos):
     folder = train(*AOT)
     status, out, err = cli("predict", folder, "photos", "--json")

@@ -16,7 +16,16 @@ from safetensors.numpy import load_file
 import fedspike
 from fedspike.common.data.dataset import normalise
 
+# Weights that are off by a hundred times float32's rounding move the loss by up to 0.4%, the first layer's spike
+# rate by less than 0.0001, and the length of the readout's step by up to 2%.
+FIRST_STEP = {
+    "loss": pytest.approx(1.797, rel=0.015),
+    "spike rate": pytest.approx(0.321, abs=0.001),
+    "length": pytest.approx(0.0225, rel=0.05),
+}
 
+
+@pytest.mark.slow
 def test_a_run_leaves_its_folder_and_says_what_to_try(cli, small_npz, train, tmp_path):
     status, out, err = cli("run", *settings(small_npz), "--inline")
     folder = tmp_path / "runs" / "quickstart-1"
@@ -48,12 +57,42 @@ def test_a_run_leaves_its_folder_and_says_what_to_try(cli, small_npz, train, tmp
     assert sorted(path.name for path in folder.parent.iterdir()) == ["config-1", "config-2", "quickstart-1"]
 
 
+def first_step(train, *overrides):
+    """A round of one step for each client. From the second step on, one flipped spike hides a wrong setting."""
+    one_step = "federation.rounds=1", "train.batch_size=300", "model.timesteps=4"
+    folders = train(*one_step, "train.lr=1e-12"), train(*one_step, *overrides)
+    before, after = (load_file(folder / "model.safetensors")["fc2.weight"] for folder in folders)
+    (line,) = records(folders[1])
+    length = float(np.linalg.norm(after - before))
+    return {"loss": line["loss"], "spike rate": line["spike_rates"]["conv1"], "length": length}
+
+
 def test_the_curve_has_not_moved(train):
     """A change that moves this curve must say why. Another processor's rounding moves it within the tolerance."""
+    assert first_step(train) == FIRST_STEP
     folder = train("federation.rounds=8", "train.epochs=3", "model.width=0.125")
     curve = [1.66, 1.47, 1.28, 1.13, 0.99, 0.82, 1.06, 0.8]
     assert [line["loss"] for line in records(folder)] == pytest.approx(curve, abs=0.12)
     assert summary(folder)["accuracy"] > 0.4
+
+
+@pytest.mark.parametrize(
+    ("wrong", "sign"),
+    [
+        ("model.leak=0.9", "spike rate"),
+        ("model.leak=1", "spike rate"),
+        ("train.lr=0.045", "length"),
+        ("train.lr=0.055", "length"),
+        ("aggregation.lr=0.9", "length"),
+    ],
+)
+def test_a_wrong_leak_or_learning_rate_moves_the_curve(train, wrong, sign):
+    assert first_step(train, wrong)[sign] != FIRST_STEP[sign]
+
+
+@pytest.mark.parametrize("rounding", ["model.engine=reference", "model.leak=0.95002", "model.init_gain=1.00002"])
+def test_other_rounding_and_flipped_spikes_do_not_move_the_curve(train, rounding):
+    assert first_step(train, rounding) == FIRST_STEP
 
 
 @pytest.mark.parametrize(
@@ -88,7 +127,8 @@ def test_the_curve_has_not_moved(train):
     ],
 )
 def test_each_option_reaches_the_weights(train, option):
-    arrays, usual = (load_file(folder / "model.safetensors") for folder in (train(option), train()))
+    short = "federation.rounds=2", "federation.per_round=2"
+    arrays, usual = (load_file(folder / "model.safetensors") for folder in (train(*short, option), train(*short)))
     assert not np.array_equal(arrays["conv1.weight"], usual["conv1.weight"])
     assert all(np.isfinite(array).all() for array in arrays.values())
     assert (arrays["bntt3.running_var"] > 0).all()
@@ -225,6 +265,7 @@ def test_bench(cli):
     assert min(found["step_seconds"], found["peak_mb"]) > 0
 
 
+@pytest.mark.processes
 def test_import_and_help_load_neither_torch_nor_ray():
     script = (
         "import sys, fedspike, fedspike.cli\n"

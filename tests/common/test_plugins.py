@@ -26,6 +26,7 @@ def largest_difference(*folders):
     return abs(one - other).max()
 
 
+@pytest.mark.slow
 def test_a_model_of_ones_own_learns_and_opens_only_with_its_file(cli, small_npz):
     done = run(small_npz, f"plugins={FILES['model']}", "model.name=small", "train.epochs=3", out="run")
     assert done.summary["accuracy"] > 0.4
@@ -50,6 +51,7 @@ def test_a_loss_of_ones_own_is_what_trains(small_npz, train):
     assert largest_difference(done.folder, train("loss.name=ce", "loss.per_step=false")) > 1e-3
 
 
+@pytest.mark.slow
 def test_a_dataset_of_ones_own():
     done = run(
         "plugin:lines", f"plugins={FILES['dataset']}", "train.epochs=6", "model.width=0.125", "partition.scheme=iid"
@@ -66,6 +68,7 @@ def test_a_rule_of_ones_own_differs_only_where_shards_do(small_npz, train):
     assert difference("partition.scheme=iid") < 1e-6 < 1e-3 < difference()
 
 
+@pytest.mark.slow
 def test_a_rule_is_told_the_round_and_its_state_survives_a_resume(cli, small_npz, tmp_path):
     (tmp_path / "mine.py").write_text("""
 from fedspike import plugin
@@ -170,6 +173,7 @@ def test_run_and_load_run_from_python(small_npz, train, tmp_path, capsys):
         fedspike.load_run(tmp_path)
 
 
+@pytest.mark.processes
 def test_registering_a_plugin_loads_no_torch():
     script = "import sys; from fedspike import plugin; plugin.rule('a')(print); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -53,6 +53,7 @@ def sampled_epsilon(multiplier, rate, releases, delta=1e-5):
 
 
 @pytest.mark.parametrize(("budget", "rate", "releases"), [(8, 0.1, 30), (2, 0.05, 40)])
+@pytest.mark.slow
 def test_the_noise_is_the_least_that_keeps_the_budget(budget, rate, releases):
     multiplier = Accountant(budget, 1e-5, rate).multiplier(releases)
     assert sampled_epsilon(multiplier, rate, releases) == pytest.approx(budget, rel=0.01)
@@ -64,6 +65,7 @@ def test_the_ends_of_the_range(budget, rate):
     assert 0.9 * budget < accountant.epsilon(accountant.multiplier(10), 10) <= budget
 
 
+@pytest.mark.slow
 def test_the_reported_epsilon_matches_an_independent_computation(train):
     for words, exact in ((PRIVATE, lambda z, n: sampled_epsilon(z, 3 / 5, n)), (LOCAL, gaussian_epsilon)):
         found = summary(train(*words))["privacy"]
@@ -177,6 +179,7 @@ def test_a_private_run_withholds_what_the_noise_does_not_cover(train):
     )
 
 
+@pytest.mark.slow
 def test_a_real_server_draws_in_secret_and_stores_no_cohort(start):
     models, cohorts = [], []
     for _ in range(2):

@@ -106,6 +106,7 @@ ALL = ("federation.per_round=5", "partition.scheme=iid", "train.epochs=2", "mode
 ALL += ("train.optimiser=adam", "train.lr=0.02", "model.init_gain=3")
 
 
+@pytest.mark.slow
 def test_a_rule_saves_a_run_that_the_mean_loses(train):
     attack = (*ALL, "faults.attack=sign-flip", "faults.attackers=0.2")
     lost, saved = train(*attack), train(*attack, "aggregation.rule=multi-krum")

@@ -34,6 +34,7 @@ def weights(folder):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_the_testbed_and_ray_give_the_same_weights(launcher, small_npz, tmp_path):
     for command in ("testbed", "run"):
         status, _, err = launcher.run(command, "quickstart", *settings(small_npz, *SMALL), "--out", command)
@@ -57,6 +58,7 @@ def test_a_stopped_testbed_leaves_no_process_and_no_key(launcher, small_npz, tmp
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_a_server_without_data_scores_on_the_devices_whose_noise_it_cannot_derive(cli, small_npz, tmp_path):
     no_data = ["data.source=none", f"data.classes={list(range(10))}", "data.channels=1", "data.image_size=14"]
     with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
@@ -161,6 +163,7 @@ def test_a_device_of_the_first_release_joins_this_server(small_npz, train, tmp_p
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_a_restarted_device_remembers_and_keeps_its_personal_model(small_npz, train, tmp_path):
     words = *PAIR, "method.name=fedbn", "noise.strength=0", "train.schedule=constant"
     with Lab(tmp_path, settings(small_npz, *words)) as lab:
@@ -177,6 +180,7 @@ def test_a_restarted_device_remembers_and_keeps_its_personal_model(small_npz, tr
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_the_fault_suite_in_its_short_form(tmp_path):
     rows, rounds = run_suite(tmp_path, short=True)
     assert len(rows) == 13 <= rounds
@@ -219,6 +223,7 @@ def test_compose_gives_each_service_only_its_own(environment, count):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_composes_services_run_as_processes(tmp_path):
     """Each runs the file's own command and health check, with its mounts mapped to folders."""
     with Lab(tmp_path, [], namespaces=True) as lab:

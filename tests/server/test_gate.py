@@ -8,7 +8,9 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -20,6 +22,7 @@ from helpers import make_spec, wait_for
 from fedspike import InputError, load_config
 from fedspike.client import doctor
 from fedspike.client.device import Device
+from fedspike.client.flower import proxy
 from fedspike.client.flower.connection import Connection, LinkError, TooLateError
 from fedspike.client.flower.node import Node
 from fedspike.client.site import StoppedError
@@ -44,6 +47,20 @@ def bundle_on_offer(request, monkeypatch):
         monkeypatch.setattr(superlink_module, "shim_bundle", lambda: request.param)
 
 
+@contextmanager
+def hanging_up():
+    """Closes the connections that are made inside it. A server that stops would wait a second for them."""
+    with ExitStack() as clients:
+
+        def http_client(*arguments):
+            client = proxy.http_client(*arguments)
+            clients.callback(client.close)
+            return client
+
+        with patch("fedspike.client.flower.connection.http_client", http_client):
+            yield
+
+
 @pytest.fixture
 def link(tmp_path, monkeypatch, bundle_on_offer):
     monkeypatch.setenv("no_proxy", "*")
@@ -51,7 +68,11 @@ def link(tmp_path, monkeypatch, bundle_on_offer):
     monkeypatch.setattr(gate_module, "TAKEOVER_SECONDS", 0.5)
     folder = tmp_path / "credentials"
     provision(folder, ["127.0.0.1"], 2)
-    with listen(Address("127.0.0.1", 0)) as listener, superlink(listener, folder, 100_000) as (grid, gate):
+    with (
+        listen(Address("127.0.0.1", 0)) as listener,
+        superlink(listener, folder, 100_000) as (grid, gate),
+        hanging_up(),
+    ):
         address, notes = Address(*listener.getsockname()), []
 
         def connect(name="device-1", to=address, **changes):
@@ -301,6 +322,7 @@ def test_another_protocol_is_refused_on_both_sides(link, tmp_path, monkeypatch):
     assert "speaks protocol 2" in link.notes[0]
 
 
+@pytest.mark.processes
 def test_doctor(cli, link, small_npz):
     bundle = bundle_path(link.folder, "device-1")
     status, out, _ = cli(
@@ -315,12 +337,13 @@ def test_doctor(cli, link, small_npz):
 def test_a_device_is_told_of_a_certificate_that_ends(link, monkeypatch, days, good, text):
     monkeypatch.setattr("fedspike.server.credentials.certificates.VALID_DAYS", days)
     provision(link.folder, ["127.0.0.1"])
-    with listen(Address("127.0.0.1", 0)) as second, superlink(second, link.folder, 1):
+    with listen(Address("127.0.0.1", 0)) as second, superlink(second, link.folder, 1), hanging_up():
         findings = doctor._server(bundle_path(link.folder, "device-1"), str(Address(*second.getsockname())))
         (finding,) = [own for own in findings if own.check == "certificate"]
     assert (finding.good, text in finding.text, "another federation" in finding.text) == (good, True, False)
 
 
+@pytest.mark.processes
 def test_doctor_outlives_a_torch_that_crashes(monkeypatch):
     monkeypatch.setattr(doctor, "TORCH_TEST", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
     (finding,) = doctor.examine(load_config("edge"), None, None, None)

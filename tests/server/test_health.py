@@ -32,6 +32,7 @@ def test_each_round_has_its_kl_and_each_layers_rate(train):
     assert not {"kl", "spike_rates"} & records(train("model.name=vgg9-ann", "loss.name=ce"))[0].keys()
 
 
+@pytest.mark.slow
 def test_a_private_run_withholds_them(train):
     assert not {"kl", "spike_rates"} & set().union(*records(train("privacy.epsilon=100")))
 
@@ -79,6 +80,7 @@ def test_a_low_steady_rate_or_an_odd_batch_gets_none(rates):
     assert warnings_of(rates) == []
 
 
+@pytest.mark.slow
 def test_a_run_that_its_weight_decay_silences_says_so_once_even_across_a_resume(cli, small_npz):
     words = settings(
         small_npz, "train.weight_decay=1", "train.epochs=2", "train.schedule=constant", "federation.rounds=7"

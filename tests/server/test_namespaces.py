@@ -89,6 +89,7 @@ def processes_in(namespace):
     return {int(pid) for pid in subprocess.check_output(["ip", "netns", "pids", namespace]).split()}
 
 
+@pytest.mark.slow
 def test_a_two_node_cluster(cluster, two_hosts, launcher, small_npz, train, tmp_path):
     def start(out, *flags):
         arguments = [*settings(small_npz, LONG), "--ray-address", f"{HEAD}:6390", "--out", out, *flags]

@@ -30,6 +30,7 @@ def hostile(cli, tmp_path):
     return tmp_path / "<i>run"
 
 
+@pytest.mark.slow
 def test_every_run_writes_its_report_and_names_stay_text(hostile):
     page, drawn = (hostile / "report.html").read_text(), figures(hostile / "report.html")
     assert drawn.keys() == FIGURES
@@ -43,6 +44,7 @@ def test_every_run_writes_its_report_and_names_stay_text(hostile):
     )
 
 
+@pytest.mark.slow
 def test_several_runs_with_their_figures_as_files(cli, train, tmp_path):
     shutil.copytree(train(), "new")
     shutil.copytree(next(DATA.glob("format-1/**/config.yaml")).parent, "old")
@@ -64,6 +66,7 @@ def test_an_unfinished_run_and_bad_input(cli, train, tmp_path):
     assert [cli("report", *words).status for words in (["."], ["run", "--out", "run/config.yaml"])] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, small_npz, tmp_path):
     words = ["privacy.epsilon=1e4", "privacy.noise_by=client", "aggregation.rule=krum", "evaluation.shift_samples=4"]
     words += ["faults.attack=noise", "faults.attackers=0.2"]
@@ -82,6 +85,7 @@ def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, sma
     assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
 
 
+@pytest.mark.slow
 def test_a_silent_layer_is_named_and_no_axis_repeats_a_tick(cli, small_npz, tmp_path):
     words = "model.init_scale=0.15", "model.init_shift=0", "train.lr=1e-6"
     assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
@@ -93,6 +97,7 @@ def test_a_silent_layer_is_named_and_no_axis_repeats_a_tick(cli, small_npz, tmp_
             assert len(set(ticks)) == len(ticks), plot.name
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_round(train):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -61,6 +61,7 @@ def test_a_run_killed_before_its_first_checkpoint_resumes(cli, train, tmp_path):
     assert model_bytes(tmp_path / "run") == model_bytes(train())
 
 
+@pytest.mark.slow
 def test_extending_equals_the_longer_run(cli, train, tmp_path):
     shutil.copytree(train("train.schedule=step"), "run")
     assert cli("resume", "run", "federation.rounds=5", "--inline").status == 0
@@ -68,6 +69,7 @@ def test_extending_equals_the_longer_run(cli, train, tmp_path):
     assert summary(tmp_path / "run")["rounds"] == 5
 
 
+@pytest.mark.slow
 def test_after_extending_a_cosine_the_config_still_repeats_the_run(cli, train, tmp_path):
     shutil.copytree(train(), "run")
     config = tmp_path / "run/config.yaml"
@@ -148,6 +150,7 @@ def test_a_lost_checkpoint_does_not_restart_the_run(cli, train, tmp_path):
     assert (status, "model.init" in err, len(records(tmp_path / "run"))) == (2, True, 3)
 
 
+@pytest.mark.slow
 def test_a_run_folder_of_format_1_still_opens(cli, tmp_path):
     """The folder was written by release 0.1.0 and is never regenerated. A new format adds another beside it."""
     stored = DATA / "format-1"

@@ -52,6 +52,7 @@ def finished(folder):
     return replace(state, config=fedspike.load_config(folder / "config.yaml", ON)), load_dataset(state.config.data)
 
 
+@pytest.mark.slow
 def test_the_run_that_collapsed_on_its_flat_background():
     """The file is the unsettled model of `quickstart noise.strength=0 loss.prior=log-normal seed=4`.
 
@@ -90,6 +91,7 @@ def test_each_norm_gets_the_statistics_that_it_meets_in_the_settled_model(train,
             torch.testing.assert_close(norm.running_var[*step], channels.var(1), atol=1e-3, rtol=0.06)
 
 
+@pytest.mark.slow
 def test_a_run_scores_and_keeps_the_settled_model_whose_weights_are_untouched(train):
     on, off = (load_file(train(word) / "model.safetensors") for word in (ON, OFF))
     differing = {name for name in on if not np.array_equal(on[name], off[name])}
@@ -99,6 +101,7 @@ def test_a_run_scores_and_keeps_the_settled_model_whose_weights_are_untouched(tr
     assert records(train(ON))[-1]["nll"] == summary(train(ON))["nll"] == pytest.approx(nll)
 
 
+@pytest.mark.slow
 def test_extending_a_settled_run_equals_the_longer_run(cli, small_npz, train, tmp_path):
     assert cli("run", *settings(small_npz, ON, "train.schedule=step"), "--inline", "--out", "run").status == 0
     assert cli("resume", "run", "federation.rounds=4", "--inline").status == 0
@@ -153,6 +156,7 @@ def test_a_client_without_a_usable_answer_is_not_asked_again(train, spoil):
         (["faults.attack=statistics", "faults.attackers=0.2"], "simulated attack"),
     ],
 )
+@pytest.mark.slow
 def test_a_run_whose_defences_it_would_pass_says_so_and_does_not_settle(cli, small_npz, train, tmp_path, words, why):
     status, _, err = cli("run", *settings(small_npz, ON, *words), "--inline", "--out", "run")
     assert (status, "evaluation.settle_samples is left aside" in err, why in err) == (0, True, True)

@@ -59,6 +59,7 @@ def test_two_workers_give_the_inline_weights_though_one_is_killed(launcher, unde
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_after_kill_9_nothing_lives_on_and_resume_gives_the_same_weights(launcher, under_way, train, tmp_path):
     under_way.kill()
     wait_for(lambda: not launcher.alive(), seconds=15)

@@ -163,6 +163,7 @@ def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.processes
 def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli, small_npz, train, tmp_path):
     (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")
     status, _, err = cli("sweep", "sweep.yaml", *settings(small_npz), "--jobs", 2)
@@ -196,6 +197,7 @@ def test_each_other_shipped_sweep_has_distinct_runs_and_a_baseline(name, tmp_pat
     assert sweep.baseline
 
 
+@pytest.mark.processes
 def test_runs_share_a_worker_but_no_plugin_and_one_that_dies_is_replaced(cli, small_npz, tmp_path):
     (tmp_path / "mine.py").write_text(SPY)
     (tmp_path / "sweep.yaml").write_text(SHARED)
@@ -208,6 +210,7 @@ def test_runs_share_a_worker_but_no_plugin_and_one_that_dies_is_replaced(cli, sm
     assert first == dead != last != str(os.getpid())
 
 
+@pytest.mark.slow
 def test_inline_gives_the_same_weights_and_starts_no_process(cli, small_npz, train, tmp_path, monkeypatch):
     expected = model_bytes(train())
     (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")

@@ -75,6 +75,7 @@ def test_too_many_lines_are_split_into_figures(swept, monkeypatch):
     assert found[1].caption == "At $ours$. The mean of 2 to 3 seeds, ± one standard deviation."
 
 
+@pytest.mark.slow
 def test_the_command_picks_a_metric_and_cells_and_names_stay_text(cli, swept, tmp_path):
     status, _, err = cli(
         "report",
@@ -98,6 +99,7 @@ def test_the_command_picks_a_metric_and_cells_and_names_stay_text(cli, swept, tm
     assert r"4 & 0.205 $\pm$ 0.005 & 0.255 $\pm$ 0.005 \\" in (tmp_path / "paper/grid.tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_bad_choice_names_what_there_is(cli, swept, train):
     for words, cause in [
         ([swept, "--metric", "epsilon"], "They have: accuracy, nll"),
@@ -111,6 +113,7 @@ def test_a_bad_choice_names_what_there_is(cli, swept, train):
     assert "The sweep's command writes it again" in cli("report", swept).err
 
 
+@pytest.mark.slow
 def test_a_sweep_of_the_first_release_is_compared_run_by_run(cli, swept):
     (swept / "sweep.json").unlink()
     assert cli("report", swept).status == 0

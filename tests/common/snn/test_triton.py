@@ -25,6 +25,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 @settings(max_examples=30)
 @given(**cases)
+@pytest.mark.slow
 def test_triton_layer_equals_the_reference(**case):
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         check_random_layer(layer.spiking_layer, **case, device=DEVICE)
