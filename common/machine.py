@@ -17,7 +17,7 @@ CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
 BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 24}
-COPIES_OF_SAVED = 2  # what autograd keeps, and its gradients
+COPIES_OF_SAVED = 2.5  # of what autograd keeps; the peak is 1.5 times that for ResNet-18, and 2.2 for SpikingJelly
 COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and their encoded forms
 
 
@@ -45,7 +45,7 @@ def training_bytes(spec: ModelSpec, batch_size: int, engine: str, low_memory: bo
         from fedspike.common.snn.footprint import footprint  # its file has loaded torch already
 
         activations, saved_bytes, parameters = footprint(spec)
-    an_image = BYTES_PER_ACTIVATION[kind] * activations + COPIES_OF_SAVED * saved_bytes
+    an_image = BYTES_PER_ACTIVATION[kind] * activations + round(COPIES_OF_SAVED * saved_bytes)
     return PROCESS_BYTES + an_image * batch_size + 4 * COPIES_OF_WEIGHTS * parameters
 
 

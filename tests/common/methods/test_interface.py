@@ -28,6 +28,7 @@ METHODS = "scaffold", "feddyn", "moon", "fedbn"
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_a_round_that_was_never_saved_leaves_no_trace(cli, small_npz, train, tmp_path, monkeypatch, name):
     def save_round(folder, state, save=RunFolder.save_round):
         if state.round == 3:
@@ -57,6 +58,7 @@ def test_a_lost_or_damaged_memory_stops_a_resume(cli, train, tmp_path):
     assert (status, f"{files[0].name} is missing, and scaffold needs" in err) == (2, True)
 
 
+@pytest.mark.slow
 def test_settings_are_typed_stored_and_swept(small_npz, tmp_path):
     config = fedspike.load_config("quickstart", "method.name=moon", "method.mu=5e-1")
     assert config.method.model_dump() == {"name": "moon", "mu": 0.5, "temperature": 0.5}
