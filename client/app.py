@@ -4,7 +4,6 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -21,7 +20,7 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.client_side import personal
+from fedspike.common.plugins.client_side import LABEL_SHIFT, personal
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
@@ -63,11 +62,9 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         task = Task.model_validate_json(asked["task"])
         model, parcel = _model(message, task.spec), site.recall(client, _parcel(message))
         site.permit(task)
-        if task.score:
-            shard = site.held_out_data(client, task.spec)
-        else:
-            shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
-        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel)
+        shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
+        held_out = functools.partial(site.held_out_data, client, task.spec)
+        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel, held_out)
         return Message(_content(site.remember(task, parcel, update)), reply_to=message)
 
     @app.evaluate()
@@ -84,7 +81,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     def finish(message: Message, context: Context) -> Message:
         site, model = site_of(context), _model(message, ModelSpec.model_validate_json(_config(message)["spec"]))
         memory = site.recall(_client(context), _parcel(message)).memory
-        site.keep(replace(model, state=personal(model.state, memory)))
+        site.keep(SavedModel(model.spec.shifted(memory.get(LABEL_SHIFT, ())), personal(model.state, memory)))
         return Message(RecordDict(), reply_to=message)
 
     @app.query("refused")

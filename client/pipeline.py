@@ -31,11 +31,15 @@ def answer(
     seeded: bool = True,
     check: Callable[[], None] = lambda: None,
     parcel: Parcel = Parcel(),
+    held_out: Callable[[], Samples] | None = None,
 ) -> Update:
     """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it."""
     model = personal(model, parcel.memory)
-    if task.survey or task.score:
-        return (survey if task.survey else score)(task, model, shard, client, hardware, check)
+    if task.survey:
+        return survey(task, model, shard, client, hardware, check)
+    if task.score:
+        assert held_out is not None
+        return score(task, model, shard, held_out(), client, hardware, check)
     faults = task.attack.faults if task.attack and client in task.attack.attackers(task.seed) else None
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None

@@ -1,9 +1,11 @@
 """The server's loop and the clients' function in this one process, without Ray."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 from fedspike.client.pipeline import answer
+from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import held_by
 from fedspike.common.events import Observer, Replied, ignore
 from fedspike.common.hardware import Hardware
@@ -17,10 +19,14 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
     server, data = job.open(observe)
     hardware = Hardware.of(server.state.config)
 
+    def shard_of(owner: int) -> Samples:
+        return data.train[server.state.owners == owner]
+
     def ask(cohort: list[int], task: Task, model: ModelState) -> Iterator[Update]:
         for client in cohort:
-            shard = data.train[server.state.owners == (held_by(client) if task.score else client)]
-            yield answer(task, model, shard, client, hardware, parcel=server.parcel(client, task))
+            held_out = functools.partial(shard_of, held_by(client))
+            parcel = server.parcel(client, task)
+            yield answer(task, model, shard_of(client), client, hardware, parcel=parcel, held_out=held_out)
 
     def updates(cohort: list[int], task: Task) -> Iterator[Update]:
         model = as_received(server.state.model, server.state.config.compression.download)

@@ -7,6 +7,7 @@ import torch
 from fedspike.common.data.dataset import Samples
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
+from fedspike.common.losses.learner import label_share_shift
 from fedspike.common.scoring.metrics import means_on, scores
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.tensors import ModelState
@@ -14,9 +15,19 @@ from fedspike.common.wire.update import Task, Update
 
 
 def score(
-    task: Task, model: ModelState, held: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+    task: Task,
+    model: ModelState,
+    shard: Samples,
+    held: Samples,
+    client: int,
+    hardware: Hardware,
+    check: Callable[[], None],
 ) -> Update:
+    """A client that trains with the label-share shift also predicts with it: its weights have not learnt its skew."""
     torch.set_num_threads(hardware.threads)
-    network = SavedModel(task.spec, model).network(hardware.engine).to(choose_device(hardware.device))
+    spec = task.spec
+    if task.loss.label_shift:
+        spec = spec.shifted(label_share_shift(torch.tensor(shard.labels), len(spec.classes)))
+    network = SavedModel(spec, model).network(hardware.engine).to(choose_device(hardware.device))
     metrics = {"accuracy": scores(means_on(network, held, check))["accuracy"]} if held else {}
     return Update(client, {}, {}, len(held), metrics)

@@ -66,9 +66,11 @@ class SavedModel:
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
     arrays = model.state.arrays | prefixed(SERVER, server or {})
+    later = {"pixels": PixelRules(), "label_shift": ()}  # the first release opens a file that is without them
+    unused = {key for key, default in later.items() if getattr(model.spec, key) == default}
     header = {
         "version": FORMAT_VERSION,
-        "spec": model.spec.model_dump(exclude={"pixels"} if model.spec.pixels == PixelRules() else None),
+        "spec": model.spec.model_dump(exclude=unused),
         "input": SCALING,
         "dataset": model.dataset,
         "sha256": checksum(arrays),

@@ -12,7 +12,7 @@ from torch import Tensor
 from fedspike.common import plugins
 from fedspike.common.config.schema import MethodConfig
 from fedspike.common.errors import RunError
-from fedspike.common.losses.learner import Learner, Loss
+from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
 from fedspike.common.plugins.method import local_names, make_method, named_metrics
 from fedspike.common.seeds import derive_seed
@@ -22,6 +22,7 @@ from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.common.wire.update import Parcel, Task, Update
 
 LOCAL, STATE = "local.", "state."  # how the names in a client's memory begin
+LABEL_SHIFT = "label_shift"  # in the memory of a client with local tensors, for its final model
 
 
 def personal(model: ModelState, memory: Arrays) -> ModelState:
@@ -94,6 +95,8 @@ class ClientSide:
             raise RunError(f"{self._who} sets client.state, so its class needs `remembers = True`.")
         local = {name: tensor for name, tensor in client.model.state_dict().items() if name in self._local}
         memory = prefixed(STATE, state) | prefixed(LOCAL, _arrays(local))
+        if self._local and self._task.loss.label_shift:
+            memory |= _arrays({LABEL_SHIFT: label_share_shift(client.labels, len(self._task.spec.classes))})
         return replace(
             update,
             delta=shared.weights,

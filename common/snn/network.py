@@ -147,6 +147,8 @@ class Network(nn.Module):
     def _pass(self, images: Tensor, turn: int, mean: bool) -> Tensor:
         with self.masks_of_pass(images, turn=turn):
             logits = self.read_out_steps(self.hidden(images, turn=turn), mean)
+        if self.spec.label_shift:
+            logits = logits + logits.new_tensor(self.spec.label_shift)
         return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
 
     def _readout(self, features: int) -> Dense:

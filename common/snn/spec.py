@@ -1,11 +1,12 @@
 """All that is needed to rebuild a network and use it, and the layer sizes that follow from it."""
 
-from typing import Annotated, NamedTuple
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple, Self, SupportsFloat
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedspike.common import plugins
-from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, PixelRules, Positive, Section
+from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, PixelRules, Positive, Section, Value
 
 
 class Plan(NamedTuple):
@@ -44,6 +45,16 @@ class ModelSpec(Section):
     seed: int = 0  # keys the draws of eval mode
     temperature: Positive = 1.0  # divides the logits
     pixels: PixelRules = PixelRules()
+    label_shift: tuple[Value, ...] = ()  # added to each step's logits, in a client's personal model
+
+    @model_validator(mode="after")
+    def _shifts_every_class(self) -> Self:
+        if self.label_shift and len(self.label_shift) != len(self.classes):
+            raise ValueError("label_shift needs a number for each class")
+        return self
+
+    def shifted(self, label_shift: Iterable[SupportsFloat]) -> Self:
+        return self.model_copy(update={"label_shift": tuple(map(float, label_shift))})
 
     @property
     def layout(self) -> Layout:

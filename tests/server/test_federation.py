@@ -175,6 +175,7 @@ def test_a_restarted_device_remembers_and_keeps_its_personal_model(small_npz, tr
     assert summary(lab.run)["personal_accuracies"] == summary(inline)["personal_accuracies"]
     for client, name in enumerate(lab.names):
         own = load_file(inline / "clients" / f"{client}-2.safetensors")
+        assert fedspike.load_model(tmp_path / name).spec.label_shift == tuple(own.pop("label_shift").tolist())
         personal = {tensor.removeprefix("local."): array for tensor, array in own.items()}
         np.testing.assert_equal(weights(tmp_path / name), weights(inline) | personal)
 

@@ -182,9 +182,11 @@ def test_personal_accuracy_is_each_clients_own_model_on_what_it_held_out(train, 
         model, held = fedspike.load_model(folder), owners == held_by(client)
         for file in folder.glob(f"clients/{client}-*"):
             own = {name.removeprefix("local."): torch.tensor(array) for name, array in load_file(file).items()}
+            del own["label_shift"]
             assert not model.load_state_dict(own, strict=False).unexpected_keys
         with torch.no_grad():
-            guesses = model(torch.tensor(data["x_train"][held, None]) / 127.5 - 1).argmax(1).numpy()
+            logits = model(torch.tensor(data["x_train"][held, None]) / 127.5 - 1).numpy()
+        guesses = (logits + np.log(np.bincount(data["y_train"][owners == client], minlength=10) + 0.1)).argmax(1)
         found[str(client)] = guesses == data["y_train"][held]
     assert summary(folder)["personal_accuracies"] == {client: right.mean() for client, right in found.items()}
     assert summary(folder)["personal_accuracy"] == pytest.approx(np.concatenate(list(found.values())).mean())
