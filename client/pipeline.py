@@ -1,18 +1,22 @@
 """A client's whole answer to a task: train, then pass the update through each stage in turn."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fedspike.client.site import StoppedError
 from fedspike.client.training.score import score
 from fedspike.client.training.survey import survey
 from fedspike.client.training.trainer import train_locally
 from fedspike.common.config.schema import FaultsConfig
 from fedspike.common.data.dataset import Samples
+from fedspike.common.errors import InputWarning
 from fedspike.common.hardware import Hardware
 from fedspike.common.plugins.client_side import ClientSide, personal
+from fedspike.common.plugins.method import has_hook
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.stages import attacks, compression, privacy
 from fedspike.common.stages.noise import GaussianNoise
@@ -34,7 +38,9 @@ def answer(
     held_out: Callable[[], Samples] | None = None,
 ) -> Update:
     """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it."""
-    model = personal(model, parcel.memory)
+    if task.privacy and has_hook(task.method, "local"):
+        raise StoppedError(f"it keeps no tensors local in a private run, as {task.method.name} would")
+    model = model if task.privacy else personal(model, parcel.memory)
     if task.survey:
         return survey(task, model, shard, client, hardware, check)
     if task.score:
@@ -44,26 +50,38 @@ def answer(
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
     model = privacy.past_warm_up(model) if task.privacy else model
-    method = ClientSide(task, parcel)
-    if shard:
-        update = train_locally(task, model, shard, client, hardware, check, method)
-    else:  # in a private run, a device answers even if none of its data fits
-        update = Update(client, {name: 0 * array for name, array in model.weights.items()}, model.statistics, 0, {})
-    for stage in _stages(task, model, client, method, faults, seeded):
+    method, draws = ClientSide(task, parcel), partial(generator, task.seed, round=task.round, client=client)
+    secret = task.privacy is not None and not (seeded and task.privacy.simulated)
+    try:
+        # In a private run, a device answers even if none of its data fits.
+        update = train_locally(task, model, shard, client, hardware, check, method) if shard else _still(model, client)
+        if task.noise.strength and not task.privacy:
+            update = GaussianNoise(task.noise)(update, draws("noise") if seeded else SecretDraws())
+        update = method.finish(update)
+    except Exception as error:
+        if not secret or isinstance(error, StoppedError):
+            raise
+        # A server could choose a task that fails only on certain data, so a failure must look like any answer.
+        warnings.warn(f"This round's update is noise alone: {error}", InputWarning, stacklevel=1)
+        update = replace(_still(model, client), memory=parcel.memory)
+    for stage in _stages(task, model, faults, draws, secret):
         update = stage(update)
     return update
 
 
+def _still(model: ModelState, client: int) -> Update:
+    return Update(client, {name: 0 * array for name, array in model.weights.items()}, model.statistics, 0, {})
+
+
 def _stages(
-    task: Task, model: ModelState, client: int, method: ClientSide, faults: FaultsConfig | None, seeded: bool
+    task: Task,
+    model: ModelState,
+    faults: FaultsConfig | None,
+    draws: Callable[[str], np.random.Generator],
+    secret: bool,
 ) -> Iterator[Stage]:
     """Those after the privacy stage see only its output, so they cannot weaken it."""
-    draws = partial(generator, task.seed, round=task.round, client=client)
-    if task.noise.strength and not task.privacy:
-        yield partial(GaussianNoise(task.noise), rng=draws("noise") if seeded else SecretDraws())
-    yield method.finish
     if task.privacy:
-        secret = not (seeded and task.privacy.simulated)
         yield partial(protect, task.privacy, model, rng=SecretDraws() if secret else draws("privacy"))
     if faults:
         yield partial(attacks.poison, faults, task.privacy is not None, rng=draws("attack"))

@@ -38,6 +38,7 @@ class Server:
         # Of the planned round:
         self._sampling = state.next_round("sampler", state.model)
         self._absent: list[int] = []
+        self._method: ServerSide | None = None
         self._extras: Arrays = {}
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
@@ -47,7 +48,8 @@ class Server:
         self._sampling.clients = list(range(state.config.federation.clients) if available is None else available)
         cohort = self.regime.cohort(state, self._sampling)
         self._absent = self.regime.absent(state, cohort, attempt)
-        self._extras = ServerSide(state.next_round("method", self._shared)).send()
+        self._method = ServerSide(state.next_round("method", self._shared))
+        self._extras = self._method.send()
         return [client for client in cohort if client not in self._absent], self.regime.task(state)
 
     def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
@@ -57,15 +59,16 @@ class Server:
         """
         state, regime, self._terms = self.state, self.regime, terms
         tally = Tally(state.round + 1, self._absent, terms, self.observe)
-        rounds = {role: state.next_round(role, self._shared) for role in ("method", "rule")}
-        method, rule = ServerSide(rounds["method"]), regime.rule(state, rounds["rule"])
+        method, self._method = self._method or ServerSide(state.next_round("method", self._shared)), None
+        rounds = {"method": method.round, "rule": state.next_round("rule", self._shared), "sampler": self._sampling}
+        rule = regime.rule(state, rounds["rule"])
         for update in tally.passing(replies, self._checked):
             rule.add(update)
             method.receive(update)
             self.memories.keep(tally.round, update)
         if regime.may_step(tally):
             state = self._stepped(method.advance(regime.mean(state, tally, rule)))
-        kept, metrics = left_by(rounds | {"sampler": self._sampling})
+        kept, metrics = left_by(rounds)
         record = tally.facts() | {"lr": learning_rate(state.config, tally.round)}
         record |= regime.facts(state, tally) | rule.facts() | metrics
         self.state = replace(state, kept=kept, history=(*state.history, regime.published(state, record)))

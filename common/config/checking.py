@@ -77,10 +77,14 @@ def _with_its_settings(method: MethodConfig) -> MethodConfig:
         has = ", ".join(f"method.{key}" for key in kind.model_fields) or "none"
         raise InputError(f"method.{unknown[0]} is no setting of the method {method.name}, which has {has}.")
     try:
-        return MethodConfig(name=method.name, **kind.model_validate(wanted).model_dump(mode="json"))
+        settings = kind.model_validate(wanted).model_dump(mode="json")
     except ValidationError as error:
         problems = (problem | {"loc": ("method", *problem["loc"])} for problem in error.errors()[:5])
         raise InputError("\n".join(map(_explain, problems))) from None
+    for key, value in settings.items():
+        if any(isinstance(item, dict) for item in (value if isinstance(value, list) else [value])):
+            raise InputError(f"method.{key} of {method.name} holds a dict. A setting is a plain value or a list.")
+    return MethodConfig(name=method.name, **settings)
 
 
 def reading_config(data: DataConfig, settings: Settings) -> DataConfig:

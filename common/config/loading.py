@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from fedspike.common.config.checking import build, flatten, known_only
-from fedspike.common.config.parsing import Settings, parse_dict, parse_file, parse_overrides
+from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
@@ -53,6 +53,10 @@ def to_yaml(config: Config) -> str:
 class _InlineLists(yaml.SafeDumper):
     def represent_sequence(self, tag: str, sequence: Iterable, flow_style: bool | None = None) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, flow_style=True)
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        """Text that would be read back as an empty value is quoted."""
+        return super().represent_scalar(tag, value, "'" if tag.endswith(":str") and value in NULLS else style)
 
 
 def _locate(name: str, folder: Path) -> Path:

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedspike.common.config.schema import LossConfig
+from fedspike.common.errors import InputError
 from fedspike.common.snn.layers import Spikes, dense
 from fedspike.common.snn.network import Network
 
@@ -60,7 +61,12 @@ class Head(Bottleneck):
     """The last hidden layer's bottleneck. With `loss.layers=all` it also holds those of the layers before it."""
 
     def __init__(self, network: Network, config: LossConfig) -> None:
-        super().__init__(network.feature_count, config)
+        if network.fc2 is None:
+            raise InputError(
+                f"The model {network.spec.architecture.name} has its own readout, so there is no place for SDFIL's "
+                "bottleneck. Set loss.name=ce, or put its hidden layers into a subclass of fedspike.nn.Network."
+            )
+        super().__init__(network.fc2.in_features, config)
         self._synapses = list(network.hidden_synapses())[:-1] if config.layers == "all" else []
         self.earlier = nn.ModuleList(Bottleneck(len(synapse.weight), config) for synapse in self._synapses)
 

@@ -16,7 +16,7 @@ from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
 from fedspike.common.plugins.method import local_names, make_method, named_metrics
 from fedspike.common.seeds import derive_seed
-from fedspike.common.snn.network import Network
+from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.networks import make_network
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.common.wire.update import Parcel, Task, Update
@@ -43,7 +43,7 @@ class ClientSide:
     def begin(self, number: int, learner: Learner, model: ModelState, labels: np.ndarray) -> None:
         """The learner holds `model`, and is on its device."""
         task, weights = self._task, learner.trained()
-        self._learner, self._device = learner, learner.network.device_used
+        self._learner, self._device = learner, device_of(learner)
         self._local, self._begun = local_names(task.method, learner.network), True
         self._client = Client(
             number=number,

@@ -75,6 +75,8 @@ def checked_class(kind: Any) -> type[Method]:
         raise InputError(f"{kind.__name__}.Settings must be a subclass of fedspike.plugin.Settings.")
     if "name" in kind.Settings.model_fields:
         raise InputError(f"{kind.__name__}.Settings has a field called name, but method.name chooses the method.")
+    if aliased := [name for name, field in kind.Settings.model_fields.items() if field.validation_alias]:
+        raise InputError(f"{kind.__name__}.Settings gives {aliased[0]} an alias, but a key is its field's own name.")
     return kind
 
 

@@ -18,7 +18,7 @@ from fedspike.common.errors import InputError, RunError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.formats.model_file import Paths
 from fedspike.common.snn.ensemble import Model, members_of
-from fedspike.common.snn.network import log_mean
+from fedspike.common.snn.network import device_of, log_mean
 
 Prediction = dict[str, Any]
 
@@ -76,7 +76,7 @@ def _judged(model: Model, image: Tensor, threshold: float) -> Prediction:
     Where the prediction is not the plain mean of their probabilities, it is the same share of its entropy.
     """
     members = members_of(model)
-    opinions = [member.opinions_on(image.to(member.device_used)).double() for member in members]
+    opinions = [member.opinions_on(image.to(device_of(member))).double() for member in members]
     if not all(own.isfinite().all() for own in opinions):
         raise RunError("The model's prediction is not finite.")
     combined = [member.combine_opinions(own) for member, own in zip(members, opinions, strict=True)]

@@ -33,13 +33,6 @@ class Foreign(Network):
         if spec.architecture.dropout:
             raise InputError(f"{self._who} has no layer of fedspike's for model.dropout to act on. Set it to 0.")
 
-    @property
-    def feature_count(self) -> int:
-        raise InputError(
-            f"{self._who} has its own readout, so there is no place for SDFIL's bottleneck. Set loss.name=ce, or "
-            "put its hidden layers into a subclass of fedspike.nn.Network."
-        )
-
     def build(self) -> int:
         return len(self.classes)
 
@@ -54,7 +47,7 @@ class Foreign(Network):
     def read_out_steps(self, z: Tensor, mean: bool = False) -> Tensor:
         return z.mean(0, keepdim=True) if mean else z
 
-    def _readout(self, features: int) -> Any:
+    def _make_fc2(self, features: int) -> Any:
         return None
 
     def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int = 0) -> Tensor:

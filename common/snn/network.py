@@ -42,20 +42,11 @@ class Network(nn.Module):
         self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
-        self.fc2 = self._readout(self.build())
+        self.fc2 = self._make_fc2(self.build())
 
     @functools.cached_property
     def timesteps(self) -> int:
         return self.spec.architecture.steps
-
-    @property
-    def feature_count(self) -> int:
-        """How many features the readout takes."""
-        return self.fc2.in_features
-
-    @property
-    def device_used(self) -> torch.device:
-        return next(self.parameters()).device
 
     def build(self) -> int:
         """Make the layers, and return how many features the last one has."""
@@ -151,7 +142,7 @@ class Network(nn.Module):
             logits = logits + logits.new_tensor(self.spec.label_shift)
         return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
 
-    def _readout(self, features: int) -> Dense:
+    def _make_fc2(self, features: int) -> Dense:
         return Dense(features, len(self.classes))
 
     def _norm(self, channels: int) -> BNTT:
@@ -189,10 +180,14 @@ class Network(nn.Module):
         return spiking_layer(x, synapse, norm, self.neuron, pool, self.engine, self.low_memory)
 
 
+def device_of(module: nn.Module) -> torch.device:
+    return next(module.parameters()).device
+
+
 def every_step(x: Spikes) -> Tensor:
     """As an ordinary tensor, [T, B, ...]. Direct input, which the fast layers compute once, is given for each step."""
     coded, steps = _coded.get()
-    return dense(x).expand(steps, -1, -1, -1, -1) if x is coded else dense(x)
+    return dense(x).expand(steps, -1, -1, -1, -1).contiguous() if x is coded else dense(x)
 
 
 def log_mean(logits: Tensor) -> Tensor:

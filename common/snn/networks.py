@@ -17,7 +17,10 @@ def make_network(spec: ModelSpec, engine: str = "auto", low_memory: bool = False
     name = spec.architecture.name
     kind = plugins.find("model", name)
     with plugins.blamed(f"The model {name}", InputError), global_draws(derive_seed(spec.seed, "build")):
-        return Foreign(kind, spec, engine, low_memory) if is_foreign(name) else kind(spec, engine, low_memory)
+        network = Foreign(kind, spec, engine, low_memory) if is_foreign(name) else kind(spec, engine, low_memory)
+    if any(map(torch.nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
+        raise InputError(f"The model {name} has a lazy layer. Give it its sizes, which follow from image_shape.")
+    return network
 
 
 def is_foreign(name: str) -> bool:

@@ -10,7 +10,7 @@ from fedspike.common.events import Note, Observer
 from fedspike.common.losses.learner import Learner
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.snn.networks import global_draws
-from fedspike.common.tensors import misshapen
+from fedspike.common.tensors import misshapen, not_finite
 from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.aggregation.method import Declared, ServerSide
 from fedspike.server.schedule.tasks import make_task
@@ -41,6 +41,11 @@ def _model_and_loss(state: ServerState, images: torch.Tensor, observe: Observer)
             loss.backward()
             return loss.item()
 
+    if problem := not_finite(state.model.arrays):
+        raise InputError(f"In the model {config.model.name}, {problem}. Register such a buffer with persistent=False.")
+    for name, weight in state.model.weights.items():
+        if weight.dtype != np.float32:
+            raise InputError(f"In the model {config.model.name}, {name} is {weight.dtype}. Weights must be float32.")
     who = f"The model {config.model.name} with the loss {config.loss.name}"
     learner = Learner(state.spec, config.loss, "reference")
     first = loss_of(learner, who)

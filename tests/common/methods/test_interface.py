@@ -3,11 +3,13 @@
 import csv
 import shutil
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, model_bytes, records, run_tiny, settings, summary, untimed
+from pydantic import Field, create_model
 from safetensors.numpy import load_file
 
 import fedspike
@@ -15,6 +17,7 @@ from fedspike import plugin
 from fedspike.client.device import Device
 from fedspike.client.pipeline import answer
 from fedspike.client.site import StoppedError
+from fedspike.common.config.schema import MethodConfig
 from fedspike.common.data.partition import held_by
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
@@ -149,6 +152,54 @@ def test_no_task_draws_extras_or_metrics_out_of_a_private_client(scaffold):
     assert (update.extras, update.metrics) == ({}, {})
     with pytest.raises(ValueError, match="no privacy noise covers"):
         task.model_validate(task.model_dump() | {"privacy": privacy, "score": True})
+
+
+def test_no_task_tells_a_server_whether_a_private_device_has_data(scaffold):
+    server, shard, task = scaffold
+    privacy = Mechanism(clip=1, statistics_clip=1, statistics_share=0.1, client_multiplier=1)
+    task, spoilt = task.model_copy(update={"privacy": privacy}), Parcel({"fc2.weight": np.zeros(3, np.float32)})
+
+    def sent(task, shard):
+        return answer(task, server.state.model, shard, 0, Hardware("cpu"), seeded=False, parcel=spoilt)
+
+    with pytest.warns(UserWarning, match="noise alone: The method scaffold failed"):
+        failed = sent(task, shard)
+    assert (failed.nbytes, failed.samples, failed.metrics) == (sent(task, shard[:0]).nbytes, 1, {})
+    for data in (shard, shard[:0]):
+        with pytest.raises(StoppedError, match="no tensors local"):
+            sent(task.model_copy(update={"method": MethodConfig(name="fedbn")}), data)
+
+
+@pytest.mark.parametrize(("words", "told"), [((), 3), (("privacy.epsilon=8",), 0)])
+def test_the_servers_hooks_share_one_round(small_npz, words, told):
+    @plugin.method("mine")
+    class Mine(plugin.Method):
+        class Settings(plugin.Settings):
+            mode: str = "none"
+
+        def send(self, round):
+            self.sent = round.state["sent"] = round.state.get("sent", 0) + 1
+            return {}
+
+        def advance(self, round, delta):
+            round.metrics.update(sent=self.sent, clients=len(round.clients))
+            return delta
+
+    done = run_tiny(small_npz, "method.name=mine", *words)
+    assert [(line["method.sent"], line["method.clients"]) for line in done.metrics] == [(n, told) for n in (1, 2, 3)]
+    assert done.config.method.mode == "none"
+
+
+@pytest.mark.parametrize(("default", "cause"), [({"a": 1}, "holds a dict"), (Field(1, alias="lambda"), "an alias")])
+def test_a_setting_that_a_config_cannot_hold_is_refused(default, cause):
+    own = create_model("Own", __base__=plugin.Settings, value=(Any, default))
+
+    def use():
+        plugin.method("mine")(type("Mine", (plugin.Method,), {"Settings": own}))
+        fedspike.load_config("quickstart", "method.name=mine")
+
+    with pytest.raises(fedspike.InputError, match=cause):
+        use()
 
 
 def test_a_device_recalls_the_round_that_the_server_accepted(scaffold, tmp_path):

@@ -12,10 +12,11 @@ from fedspike import plugin
 from fedspike.common import machine
 from fedspike.common.snn.footprint import footprint
 from fedspike.common.snn.networks import make_network
+from fedspike.common.stages.compression import encode
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Update
 from fedspike.nn import Network, dense
-from fedspike.server.aggregation.checks import with_buffers_in_place
+from fedspike.server.aggregation.checks import decompressed, with_buffers_in_place
 
 MINE = "model.name=mine", "loss.name=ce"
 
@@ -86,16 +87,20 @@ def test_an_older_devices_change_of_a_buffer_becomes_its_value():
     model = ModelState({"w": np.float32([1])}, {"mask": np.float32([2])})
     update = with_buffers_in_place(Update(0, {"w": np.float32([3]), "mask": np.float32([4])}, {}, 1, {}), model, True)
     assert (update.delta, update.statistics) == ({"w": 3}, {"mask": 6})
+    sent = {"w": np.float32([7]), "mask": np.float32([14, 2, 0])}
+    payload = encode(ModelState(sent, {}), "int4", np.random.default_rng(0))
+    np.testing.assert_equal(decompressed(Update(0, {}, {}, 1, {}, payload), model.like(sent), "int4").delta, sent)
 
 
 @pytest.mark.parametrize("encoding", ["direct", "poisson"])
 def test_dense_gives_every_step(encoding):
     class Steps(Network):
         def build(self):
-            return 64
+            self.feature_count, self.device = 64, "a model's own names stay free"
+            return self.feature_count
 
         def features(self, x):
-            return dense(x).flatten(2)
+            return dense(x).view(-1, 64).unflatten(0, (5, 2))
 
     network = Steps(make_spec(encoding=encoding, timesteps=5))
     assert (network.timesteps, network.hidden(torch.zeros(2, 1, 8, 8)).shape) == (5, (5, 2, 64))
@@ -109,6 +114,12 @@ def test_memory_follows_the_model_and_not_its_width():
     assert machine.training_bytes(spec, 1000, "fused") - machine.PROCESS_BYTES > 2 * 4 * 64_000 * 1000
     fedspike.load_config("quickstart", f"plugins={ROOT / 'examples/own_model.py'}")
     assert footprint(make_spec(name="small")).activations == 3 * (16 * 64 + 32 * 16 + 128)
+
+
+def masked():
+    module = nn.Sequential(nn.Flatten(), nn.Linear(196, 10))
+    module.register_buffer("mask", torch.tensor(-torch.inf))
+    return module
 
 
 class Unreset(nn.Linear):
@@ -126,6 +137,9 @@ class Unreset(nn.Linear):
         (Buffered, ["model.dropout=0.5"], "model.dropout"),
         (lambda: nn.Conv2d(1, 3, 1), [], r"logits of shape \[2, 10\], or one for each step, not \[2, 3, 14, 14\]"),
         (lambda: nn.Linear(14, 10), [], r"logits of shape"),
+        (lambda: nn.LazyLinear(10), [], "has a lazy layer"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(196, 10)).double(), [], "Weights must be float32"),
+        (masked, [], "module.mask holds NaN or infinite values"),
         (nn.Flatten, [], "no parameter to train"),
         (lambda: Unreset(196, 10), [], "on its second batch.*reset them"),
         (lambda hidden: nn.Linear(hidden, 10), [], "missing 1 required positional argument: 'hidden'"),
