@@ -43,6 +43,25 @@ def attacks() -> Table:
     return table
 
 
+def methods() -> Table:
+    cells = by(read("methods"), "method")
+    table = [["Method", "Global (%)", "Against FedAvg", "Personal (%)", "Against FedAvg", "Uploaded (MB)"]]
+    for name, rows in cells.items():
+        table.append([f"`{name}`"])
+        for key in ("accuracy", "personal_accuracy"):
+            table[-1] += [spread(rows, key), "" if name == "fedavg" else paired(rows, cells["fedavg"], key)]
+        table[-1].append(f"{statistics.mean(values(rows, 'upload_bytes')) / 1e6:.0f}")
+    return table
+
+
+def methods_search() -> Table:
+    rows = read("methods-search")
+    table = [["Method", *(f"Server momentum {value}" for value in by(rows, "aggregation.momentum"))]]
+    for name, own in by(rows, "method").items():
+        table.append([name, *(spread([row], "validation_accuracy") for row in own)])
+    return table
+
+
 def compression() -> Table:
     cells = by(read("compression"), "codec")
     table = [["Codec", "Accuracy (%)", "Against float32", "Payloads smaller by"]]
@@ -112,6 +131,8 @@ def gpu() -> Table:
 TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
+    "methods": methods,
+    "methods-search": methods_search,
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }

@@ -15,10 +15,11 @@ def paper() -> Table:
 
 
 def width() -> Table:
-    table = [["Width", "Accuracy (%)", "Against the published figure"]]
-    for name, (row,) in by(read("width"), "model.width").items():
+    table = [["Loss", "Weight decay", "Width", "Accuracy (%)", "Published (%)", "Difference"]]
+    for row in read("width"):
         ours, published = (100 * float(row[key]) for key in ("accuracy", "published_accuracy"))
-        table.append([name, f"{ours:.2f}", f"{ours - published:+.2f}"])
+        figures = f"{ours:.2f}", f"{published:.2f}", f"{ours - published:+.2f}"
+        table.append([f"`{row['loss']}`", row["decay"], row["model.width"], *figures])
     return table
 
 

@@ -29,7 +29,7 @@ def values(rows: Rows, key: str = "accuracy") -> list[float]:
 
 
 def _form(key: str) -> tuple[int, str]:
-    return (FORMS | OTHER_FORMS)[key.removeprefix("shifted_").removeprefix("validation_")]
+    return (FORMS | OTHER_FORMS)[key.removeprefix("shifted_").removeprefix("validation_").removeprefix("personal_")]
 
 
 def spread(rows: Rows, key: str = "accuracy") -> str:

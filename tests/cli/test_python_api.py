@@ -72,6 +72,7 @@ def test_an_inline_run_leaves_torch_as_it_found_it(small_npz, monkeypatch):
         torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
     before = torch.get_num_threads()
     torch.set_num_threads(97)
     try:
