@@ -36,7 +36,7 @@ from fedspike.server.state import read_checkpoint
 DEVICE = """
 import dataclasses, pathlib, time, fedspike.client.app as app
 honest = app.answer
-def answer(task, model, shard, client, hardware, seeded, check):
+def answer(task, model, shard, client, hardware, seeded, check, *rest):
     path = pathlib.Path({orders!r})
     def order():
         return path.read_text() if path.exists() else ""
@@ -45,7 +45,7 @@ def answer(task, model, shard, client, hardware, seeded, check):
             check()
             time.sleep(0.05)
         check()
-    update = honest(task, model, shard, client, hardware, seeded, dawdle)
+    update = honest(task, model, shard, client, hardware, seeded, dawdle, *rest)
     weight = update.delta["fc2.weight"]
     update.delta["fc2.weight"] = {{"nan": weight * float("nan"), "shape": weight[:1]}}.get(order(), weight)
     return dataclasses.replace(update, samples=10**9) if order() == "claim" else update

@@ -45,7 +45,9 @@ def run(workers: int, *settings: str, watch: bool = False) -> Run:
                 sizes = {child: child.memory_full_info() for child in (process, *process.children(recursive=True))}
                 everyone = max(everyone, sum(size.pss for size in sizes.values()))
                 drivers = (
-                    size.rss - size.shared for child, size in sizes.items() if "sim.driver" in " ".join(child.cmdline())
+                    size.rss - size.shared
+                    for child, size in sizes.items()
+                    if "sim.ray.driver" in " ".join(child.cmdline())
                 )
                 server = max([server, *drivers])
             time.sleep(0.3)

@@ -101,6 +101,8 @@ class Device:
             return self._dataset(spec, hold_out=True).test
 
     def recall(self, client: int, parcel: Parcel) -> Parcel:
+        if self._is_simulated(parcel):
+            return parcel
         try:
             return replace(parcel, memory=self._memories(parcel).read(client, parcel.since) if parcel.run else {})
         except RunError as error:
@@ -109,11 +111,17 @@ class Device:
 
     def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
         """The earlier memory stays too, since the server may yet drop this update or play the round again."""
+        if self._is_simulated(parcel) and (not task.privacy or task.privacy.simulated):
+            return update
         if parcel.run and not task.score:
             memories = self._memories(parcel)
             memories.keep_only({update.client: parcel.since})
             memories.write(update.client, task.round, update.memory)
         return replace(update, memory={})
+
+    def _is_simulated(self, parcel: Parcel) -> bool:
+        """The testbed's nodes end with their run, so its folder keeps their memory, as a simulation's does."""
+        return self.seeded and not self.ledger and not parcel.run
 
     def _memories(self, parcel: Parcel) -> Memories:
         if not re.fullmatch("[0-9a-f]{16}", parcel.run):

@@ -56,7 +56,8 @@ def run_server(
     hold_out = not server.evaluator.test or scores_each_client(config)
     # Room for an update and for pieces that are sent again over a bad link, and no more.
     uploaded = (*state.model.arrays.values(), *server.declared.extras.values())
-    max_upload = 2**23 + 3 * sum(array.nbytes for array in uploaded)
+    copies = 3 if state.served else 12  # the testbed's nodes also send what they remember
+    max_upload = 2**23 + copies * sum(array.nbytes for array in uploaded)
     with superlink(listener, credentials, max_upload) as (grid, gate):
         greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size}
         greeting |= {"hold-out": hold_out, "method": config.method.name}

@@ -81,7 +81,7 @@ def test_one_ctrl_c_ends_everything(launcher, under_way):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("victim", "cause"), [(WORKER, "Ray worker died"), ("sim.driver", "was killed"), ("raylet/raylet", "Error: ")]
+    ("victim", "cause"), [(WORKER, "Ray worker died"), ("sim.ray.driver", "was killed"), ("raylet/raylet", "Error: ")]
 )
 def test_what_cannot_be_replaced_stops_the_run_with_the_way_on(
     launcher, under_way, cli, train, tmp_path, victim, cause

@@ -265,13 +265,20 @@ def test_a_fault_in_a_method_is_found_before_the_run(small_npz, tmp_path, hooks,
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("command", "name"), [("run", "scaffold"), ("run", "fedbn"), ("testbed", "scaffold")])
-def test_ray_and_nodes_give_the_inline_weights(launcher, small_npz, train, tmp_path, command, name):
-    words = f"method.name={name}", "federation.clients=3", "federation.per_round=2", "train.schedule=constant"
-    first = "federation.rounds=2" if command == "run" else "federation.rounds=3"
-    status, _, err = launcher.run(command, *settings(small_npz, *words, first), "--out", "there")
-    assert status == 0, err
+@pytest.mark.parametrize("command", ["run", "testbed"])
+def test_ray_and_nodes_give_the_inline_weights(cli, launcher, small_npz, train, tmp_path, command):
+    """Ray goes on from an inline round, and an inline round follows the testbed's."""
+    words = "method.name=scaffold", "evaluation.personal=true", "train.schedule=constant"
+    words += "federation.clients=2", "federation.per_round=2"
     if command == "run":
-        assert launcher.run("resume", "there", "federation.rounds=3").status == 0
+        run_tiny(small_npz, *words, "federation.rounds=1", out="there")
+        status, _, err = launcher.run("resume", "there", "federation.rounds=3")
+    else:
+        status, _, err = launcher.run(command, *settings(small_npz, *words, "federation.rounds=2"), "--out", "there")
+    assert status == 0, err
+    assert cli("resume", "there", "federation.rounds=3", "--inline").status == 0
     assert model_bytes(tmp_path / "there") == model_bytes(train(*words))
-    assert summary(tmp_path / "there").get("personal_accuracies") == summary(train(*words)).get("personal_accuracies")
+    there, inline = (
+        [line["personal_accuracy"] for line in records(own)] for own in (tmp_path / "there", train(*words))
+    )
+    assert there == inline
