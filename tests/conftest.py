@@ -43,6 +43,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "launcher" in item.fixturenames or item.get_closest_marker("full"):
             item.add_marker("processes")
+        if "train" in item.fixturenames and not item.get_closest_marker("processes") and "curve" not in item.name:
+            item.add_marker("slow")  # it plays whole runs. The learning curve stands for them in the first tier
     # The long ones go first, so that no worker is left alone with one at the end.
     items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("processes", "slow")])
 
