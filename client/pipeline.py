@@ -1,7 +1,7 @@
 """A client's whole answer to a task: train, then pass the update through each stage in turn."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +11,6 @@ from fedspike.client.site import StoppedError
 from fedspike.client.training.score import score
 from fedspike.client.training.survey import survey
 from fedspike.client.training.trainer import train_locally
-from fedspike.common.config.schema import FaultsConfig
 from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputWarning
 from fedspike.common.hardware import Hardware
@@ -22,8 +21,6 @@ from fedspike.common.stages import attacks, compression, privacy
 from fedspike.common.stages.noise import GaussianNoise
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Parcel, Task, Update
-
-Stage = Callable[[Update], Update]
 
 
 def answer(
@@ -64,29 +61,17 @@ def answer(
         # A server could choose a task that fails only on certain data, so a failure must look like any answer.
         warnings.warn(f"This round's update is noise alone: {error}", InputWarning, stacklevel=1)
         update = replace(_still(model, client), memory=parcel.memory)
-    for stage in _stages(task, model, faults, draws, secret):
-        update = stage(update)
+    if task.privacy:  # the stages after this one see only its output, so they cannot weaken it
+        update = protect(task.privacy, model, update, SecretDraws() if secret else draws("privacy"))
+    if faults:
+        update = attacks.poison(faults, task.privacy is not None, update, draws("attack"))
+    if task.compression:
+        update = compress(task.compression, update, draws("rounding"))
     return update
 
 
 def _still(model: ModelState, client: int) -> Update:
     return Update(client, {name: 0 * array for name, array in model.weights.items()}, model.statistics, 0, {})
-
-
-def _stages(
-    task: Task,
-    model: ModelState,
-    faults: FaultsConfig | None,
-    draws: Callable[[str], np.random.Generator],
-    secret: bool,
-) -> Iterator[Stage]:
-    """Those after the privacy stage see only its output, so they cannot weaken it."""
-    if task.privacy:
-        yield partial(protect, task.privacy, model, rng=SecretDraws() if secret else draws("privacy"))
-    if faults:
-        yield partial(attacks.poison, faults, task.privacy is not None, rng=draws("attack"))
-    if task.compression:
-        yield partial(compress, task.compression, rng=draws("rounding"))
 
 
 def protect(mechanism: privacy.Mechanism, model: ModelState, update: Update, rng: Draws) -> Update:

@@ -17,7 +17,7 @@ CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 PROCESS_BYTES = 800 * 2**20  # Python with torch, Numba and Flower loaded
 # Peak bytes of a training step for each neuron, step and image, rounded up from `fedspike bench`.
 BYTES_PER_ACTIVATION = {"fused": 5, "low memory": 3, "reference": 24}
-COPIES_OF_SAVED = 2.5  # of what autograd keeps; the peak is 1.5 times that for ResNet-18, and 2.2 for SpikingJelly
+COPIES_OF_SAVED = 2.5  # of what autograd keeps; the peak is 1.4 times that for ResNet-18, and 2.2 for SpikingJelly
 COPIES_OF_WEIGHTS = 10  # received, local, gradient, momentum, delta, noise, and their encoded forms
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import DTypeLike
 
 Arrays = dict[str, np.ndarray]
 
@@ -29,6 +30,11 @@ class ModelState:
 
     def without(self, names: Collection[str]) -> "ModelState":
         return self.like({name: array for name, array in self.arrays.items() if name not in names})
+
+
+def blank(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that take no memory, to compare other arrays' shapes and types with."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -111,8 +111,8 @@ class Server:
         return self.state.model.without(self.declared.local)
 
     def _checked(self, update: Update) -> Update:
-        update = decompressed(update, self._shared, self.state.config.compression.name)
-        return self.regime.checked(update, self._shared, self.declared.extras)
+        shared, codec = self._shared, self.state.config.compression.name
+        return self.regime.checked(decompressed(update, shared, codec), shared, self.declared.extras)
 
     def _stepped(self, mean: ModelState) -> ServerState:
         state = self.state

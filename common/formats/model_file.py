@@ -25,7 +25,7 @@ from fedspike.common.snn.network import Network
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import load_state, outline_of
-from fedspike.common.tensors import Arrays, ModelState, checksum, mismatch, pack, prefixed
+from fedspike.common.tensors import Arrays, ModelState, checksum, mismatch, pack, part, prefixed
 
 MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -118,10 +118,9 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
         )
 
     intact = "sha256" not in header or header["sha256"] == checksum(arrays)
-    of_server = [name for name in arrays if name.startswith(SERVER)]
-    server = {name.removeprefix(SERVER): arrays.pop(name) for name in of_server}
+    of_model = {name: array for name, array in arrays.items() if not name.startswith(SERVER)}
     try:
-        state = fitted(arrays, spec)
+        state = fitted(of_model, spec)
     except MisfitError as problem:
         raise InputError(f"{path} is damaged: {problem}.") from None
     if not intact:
@@ -129,7 +128,7 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
             f"{path} is damaged: its tensors do not match its checksum. Put a good copy back. If you changed them on "
             "purpose, remove sha256 from the JSON in its metadata."
         )
-    return SavedModel(spec, state, header.get("dataset")), server, header
+    return SavedModel(spec, state, header.get("dataset")), part(arrays, SERVER), header
 
 
 def fitted(arrays: Arrays, spec: ModelSpec) -> ModelState:

@@ -11,7 +11,7 @@ from fedspike.common import plugins
 from fedspike.common.errors import RunError
 from fedspike.common.plugins.contexts import Round
 from fedspike.common.rules.weighted_mean import WeightedMean
-from fedspike.common.tensors import Arrays, ModelState, misshapen, not_finite
+from fedspike.common.tensors import Arrays, ModelState, blank, misshapen, not_finite
 from fedspike.common.wire.update import Update
 
 
@@ -42,7 +42,7 @@ def returned_delta(found: Any, weights: Arrays, who: str, dtype: type) -> Arrays
     if not isinstance(found, Mapping):
         raise RunError(f"{who} must return a dict of arrays, like each Δ, but returned {type(found).__name__}.")
     delta: Arrays = {name: np.asarray(array, dtype) for name, array in found.items()}
-    expected = {name: np.broadcast_to(dtype(0), array.shape) for name, array in weights.items()}
+    expected = {name: blank(array.shape, dtype) for name, array in weights.items()}
     if problem := misshapen(delta, expected):
         raise RunError(f"{who} returned a Δ in which {problem}.")
     return delta

@@ -11,7 +11,7 @@ from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.calibration import BINS, bin_of, curves
 from fedspike.common.scoring.energy import EnergyMeter
 from fedspike.common.snn.ensemble import Model, members_of
-from fedspike.common.snn.network import Network
+from fedspike.common.snn.network import Network, device_of
 
 BATCH_ACTIVATIONS = 2**23
 SCORES = ("accuracy", "nll", "brier", "ece")
@@ -41,7 +41,7 @@ def means_on(network: Model, samples: Samples, check: Callable[[], None] = lambd
 
 def logits_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> Tensor:
     """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
-    device = next(network.parameters()).device
+    device = device_of(network)
     largest = max(member.spec.activations for member in members_of(network))
     size = max(4, BATCH_ACTIVATIONS // largest) * (1 if device.type == "cpu" else 16)
     logits = []

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fedspike.common.errors import InputError
-from fedspike.common.tensors import ModelState
+from fedspike.common.tensors import ModelState, blank
 
 TYPES = "float32", "float64", "int64", "int32", "int16", "int8", "uint8", "bool"
 
@@ -18,7 +18,7 @@ def state_of(module: nn.Module, prefix: str = "") -> ModelState:
 
 def outline_of(module: nn.Module, prefix: str = "") -> ModelState:
     """Zeros of the same shapes and types, which take no memory."""
-    return _by_role(module, prefix, lambda tensor: np.broadcast_to(np.zeros((), _type(tensor)), tuple(tensor.shape)))
+    return _by_role(module, prefix, lambda tensor: blank(tuple(tensor.shape), _type(tensor)))
 
 
 def load_state(module: nn.Module, state: ModelState, prefix: str = "") -> None:

@@ -12,7 +12,7 @@ from fedspike.common.plugins.contexts import Round, Upload
 from fedspike.common.plugins.method import has_hook, local_names, make_method, named_metrics
 from fedspike.common.rules.own import returned_delta
 from fedspike.common.snn.networks import make_network
-from fedspike.common.tensors import Arrays, ModelState, prefixed
+from fedspike.common.tensors import Arrays, ModelState, blank, prefixed
 from fedspike.common.wire.update import Update
 from fedspike.server.state import ServerState
 
@@ -29,7 +29,7 @@ class Declared:
             raise InputError(f"{who} keeps every weight local, which leaves nothing to federate.")
         with plugins.blamed(who, InputError):
             uploads = as_arrays(make_method(method).uploads(weights), f"{who}'s uploads")
-        self.extras = {name: np.broadcast_to(np.zeros((), own.dtype), own.shape) for name, own in uploads.items()}
+        self.extras = {name: blank(own.shape, own.dtype) for name, own in uploads.items()}
 
 
 class ServerSide:
