@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 CONFIG_VERSION = 1
 FIRST_SHIFT = 0.2
+MAX_STEPS = 1000
 PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
 ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "norm-bound")
 
@@ -25,6 +26,11 @@ Name = Annotated[str, Field(min_length=1, max_length=64)]  # built in or a plug-
 Value = Annotated[float, Field(ge=-1e30, le=1e30)]
 _composed = AfterValidator(lambda name: unicodedata.normalize("NFC", name))
 ClassName = Annotated[Text, _composed]
+Kind = Literal["image", "series", "audio", "events"]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+SampleRate = Annotated[int, Field(ge=1000, le=192_000)]
+Seconds = Annotated[float, Field(ge=0.01, le=60)]
+Side = Annotated[int, Field(ge=1, le=4096)]
 
 
 class Section(BaseModel):
@@ -72,6 +78,31 @@ class DataConfig(PixelRules):
     labels: Literal["folders", "table"] | None = None
     skip_classes: tuple[Annotated[str, _composed], ...] = ()
     show: bool = True
+    kind: Kind | None = None
+    window: Steps | None = None
+    stride: Count | None = None
+    columns: tuple[Text, ...] = ()
+    sample_rate: SampleRate = 16_000
+    seconds: Seconds | None = None
+    frames: Steps | None = None
+    bands: Annotated[int, Field(ge=1, le=256)] = 40
+    sensor: tuple[Side, ...] = ()
+    mean: tuple[Value, ...] = ()
+    std: tuple[Annotated[float, Field(ge=1e-30, le=1e30)], ...] = ()
+
+    @model_validator(mode="after")
+    def _fits_a_signal(self) -> Self:
+        if len(self.sensor) not in (0, 2):
+            raise ValueError("data.sensor must be the sensor's height and width, such as [260, 346].")
+        if len(self.mean) != len(self.std):
+            raise ValueError("data.mean and data.std must each have one number for each channel.")
+        if self.stride and not self.window:
+            raise ValueError("data.stride needs data.window.")
+        return self
+
+    @property
+    def overlaps(self) -> bool:
+        return (self.stride or MAX_STEPS) < (self.window or 0)
 
     @model_validator(mode="after")
     def _has_classes(self) -> Self:
@@ -87,6 +118,7 @@ class PartitionConfig(Section):
     self_balancing: bool = True
     min_samples: Count = 10
     classes_per_client: Count = 2
+    follow_owners: bool = False
 
 
 class FederationConfig(Section):
@@ -111,11 +143,13 @@ class Architecture(Section):
 
     name: Name = "vgg9-bntt"
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
-    timesteps: Annotated[int, Field(ge=1, le=1000)] = 20
+    timesteps: Steps = 20
     encoding: Literal["poisson", "poisson-unsigned", "direct"] = "poisson"
     leak: Annotated[float, Field(ge=0, le=1)] = 0.95
     reset: Literal["subtract", "zero"] = "subtract"
+    threshold: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
     surrogate_height: Positive = 0.3
+    norm: Literal["per-step", "shared"] = "per-step"
     shift: bool = False
     dropout: BelowOne = 0.0
     dropout_of: Literal["spikes", "connections"] = "spikes"
@@ -195,6 +229,7 @@ class MethodConfig(Section):
 
 class TrainConfig(Section):
     epochs: Count = 5
+    steps: Count | None = None
     batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
     balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     optimiser: Literal["sgd", "adam", "muon"] = "sgd"
@@ -210,6 +245,8 @@ class TrainConfig(Section):
     earlier_plans: tuple[tuple[Count, Count], ...] = ()
     flip: bool = False
     max_shift: Annotated[int, Field(ge=0, le=64)] = 0
+    mask: BelowOne = 0.0
+    jitter: BelowOne = 0.0
     proximal: NonNegative = 0.0
 
 

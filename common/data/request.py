@@ -25,7 +25,7 @@ class Request:
     @classmethod
     def for_model(cls, config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Self:
         """In its shape, and with image files read as its own were, unless the config says otherwise."""
-        fit = Fit(spec.image_shape[0], spec.image_shape[1:])
+        fit = Fit(spec.frame[0], spec.frame[1:])
         return replace(cls.of(config, observe, spec.classes), fit=fit, rules=config.rules.over(spec.pixels))
 
     def note(self, text: str) -> None:

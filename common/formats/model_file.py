@@ -33,6 +33,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
 SERVER = "server."
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
+LATER_SETTINGS = ("threshold", 1), ("norm", "per-step")
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -66,12 +67,13 @@ class SavedModel:
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
     arrays = model.state.arrays | prefixed(SERVER, server or {})
-    later = {"pixels": PixelRules(), "label_shift": ()}  # the first release opens a file that is without them
-    unused = {key for key, default in later.items() if getattr(model.spec, key) == default}
+    later = {"pixels": PixelRules(), "label_shift": (), "signal": None}  # left out for the first release's sake
+    unused: dict[str, Any] = {key: True for key, default in later.items() if getattr(model.spec, key) == default}
+    unused["architecture"] = {key for key, value in model.spec.architecture if (key, value) in LATER_SETTINGS}
     header = {
         "version": FORMAT_VERSION,
         "spec": model.spec.model_dump(exclude=unused),
-        "input": SCALING,
+        "input": None if model.spec.signal else SCALING,
         "dataset": model.dataset,
         "sha256": checksum(arrays),
     }

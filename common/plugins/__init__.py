@@ -29,7 +29,9 @@ SCHEMES = "dirichlet", "iid", "classes", "owner"
 # The module in `common` that registers each name. It is imported on use, since most of them load torch.
 BUILT_IN: dict[str, dict[str, str]] = {
     "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann"), "snn.vgg9")
-    | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.plif"),
+    | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.plif")
+    | dict.fromkeys(("conv1d", "recurrent"), "snn.signal_nets")
+    | {"sew-resnet": "snn.resnet"},
     "loss": dict.fromkeys(("sdfil", "ce", "aot", "last-step"), "losses.objectives"),
     "rule": {"weighted-mean": "rules.weighted_mean"} | dict.fromkeys(ROBUST_RULES, "rules.robust"),
     "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from fedspike.common.snn.carry import carried
 from fedspike.common.snn.encoders import draws_for
-from fedspike.common.snn.layers import Conv, Dense, Spikes, Synapse, Thinned, dense
+from fedspike.common.snn.layers import Conv, Dense, Spikes, Synapse, Thinned, Weighted, dense
 from fedspike.common.snn.spec import ModelSpec
 
 
@@ -24,10 +25,10 @@ class Masks:
     turn: int = 0  # which pass this is
     _layers: "itertools.count[int]" = field(default_factory=itertools.count)
 
-    def thin(self, x: Spikes, synapse: Conv | Dense) -> tuple[Spikes, Spikes, Synapse]:
+    def thin(self, x: Spikes, synapse: Weighted) -> tuple[Spikes, Spikes, Synapse]:
         """The spikes that arrive, the same scaled to make up for the rest, and the synapse to use."""
         arch, layer = self.spec.architecture, next(self._layers)
-        if isinstance(synapse, Conv) and (arch.dropout_before == "linear" or not layer):
+        if not isinstance(synapse, Dense) and (arch.dropout_before == "linear" or not layer):
             return x, x, synapse
         if arch.dropout_of == "connections":
             kept = self._kept(synapse.weight[None], layer, self.keys and [b""])
@@ -39,8 +40,9 @@ class Masks:
     def _kept(self, like: Tensor, layer: int, keys: list[bytes] | None) -> Tensor:
         arch = self.spec.architecture
         if keys:
-            draws = draws_for(keys, arch.steps, like.shape[1:], self.spec.seed, f"dropout {layer}", self.turn)
-            return draws.ge_(arch.dropout).to(like)
+            first, end = (int(carry.step), int(carry.step) + 1) if (carry := carried.get()) else (0, arch.steps)
+            draws = draws_for(keys, end, like.shape[1:], self.spec.seed, f"dropout {layer}", self.turn)
+            return draws[first:].ge_(arch.dropout).to(like)
         count = arch.steps * like.numel()  # 16 bits each, four from a draw: torch.rand would take a tenth of a step
         bits = torch.empty(-(-count // 4), dtype=torch.int64, device=like.device)
         levels = bits.random_(-(2**63), None, generator=self.generator).view(torch.int16)[:count]

@@ -3,6 +3,8 @@
 poisson            a spike of the pixel's sign, with probability |x|/2
 poisson-unsigned   a spike with probability (x + 1)/2, the pixel's intensity
 direct             the image itself, as a current
+
+A signal has its own time steps, and is only standardised.
 """
 
 from collections.abc import Sequence
@@ -12,6 +14,13 @@ import torch
 from torch import Tensor
 
 from fedspike.common.seeds import derive_seed
+from fedspike.common.snn.spec import Signal
+
+
+def standardised(samples: Tensor, signal: Signal | None) -> Tensor:
+    if not signal or not signal.mean:
+        return samples
+    return (samples - samples.new_tensor(signal.mean)) / samples.new_tensor(signal.std)
 
 
 def poisson(images: Tensor, draws: Tensor, signed: bool) -> Tensor:

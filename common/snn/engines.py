@@ -5,6 +5,7 @@ import importlib
 import re
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -12,9 +13,22 @@ from torch import Tensor, nn
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
-from fedspike.common.snn import reference
+from fedspike.common.snn import reference, sequence
+from fedspike.common.snn.carry import Carry, carried
 from fedspike.common.snn.gpu.variants import checked
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Norm, Spikes, Synapse, Thinned, dense
+from fedspike.common.snn.layers import (
+    BNTT,
+    Conv,
+    Dense,
+    Norm,
+    NormView,
+    Spikes,
+    Synapse,
+    Temporal,
+    Thinned,
+    TimeNorm,
+    dense,
+)
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.trial import problem_with
 
@@ -38,9 +52,40 @@ def spiking_layer(
     low_memory: bool = False,
 ) -> Spikes:
     """As `reference.spiking_layer`, on the fast engine if that covers this layer."""
+    if carry := carried.get():
+        return _one_step(x, synapse, norm, neuron, pool, engine, carry)
     if fast := fast_layer(x, synapse, engine, low_memory):
-        return fast(norm, neuron, pool)
+        return fast(NormView.of(norm, norm.steps, neuron.threshold), neuron, pool)
     return reference.spiking_layer(dense(x), synapse, norm, neuron, pool)
+
+
+def _one_step(x: Spikes, synapse: Any, norm: BNTT, neuron: Neuron, pool: bool, engine: str, carry: Carry) -> Spikes:
+    """Past its last step, a norm through time stays at that."""
+    fast = _is_fused(synapse, engine) and type(synapse) is Conv
+    view = NormView.of(norm, len(norm.weight), neuron.threshold if fast else 1)
+    row = carry.step.clamp(max=len(norm.weight) - 1).reshape(1)
+    tables = {name: getattr(view, name) for name in ("weight", "bias", "running_mean", "running_var")}
+    view = replace(view, **{name: own.index_select(0, row) for name, own in tables.items() if own is not None})
+    if fast:
+        return choose_engine(engine, "cpu").spiking_layer(x, synapse, view, neuron, pool, carry=carry)
+    return reference.one_step(dense(x), synapse, view, neuron, pool, carry)
+
+
+def sequence_layer(
+    x: Tensor, synapse: Temporal, norm: TimeNorm, neuron: Neuron, loop: sequence.Recurrence | None, engine: str
+) -> Tensor:
+    """As `sequence.sequence_layer`. Only the CPU has a fast engine for it, and only for whole sequences."""
+    if carried.get() or not x.numel() or not _is_fused(synapse, engine):
+        return sequence.sequence_layer(x, synapse, norm, neuron, loop)
+    from fedspike.common.snn.fused import sequence as fused
+
+    with torch.autocast("cpu", enabled=False):
+        return fused.sequence_layer(x, synapse, NormView.of(norm, 1, neuron.threshold), neuron, loop)
+
+
+def _is_fused(synapse: Synapse, engine: str) -> bool:
+    weight = synapse.weight
+    return weight.dtype == torch.float32 and weight.is_cpu and choose_engine(engine, "cpu").name == "fused"
 
 
 def fast_layer(

@@ -33,10 +33,10 @@ def spike_rate(x: Spikes) -> float:
 
 
 class Conv(nn.Conv2d):
-    """3×3, padded, no bias."""
+    """Padded, no bias."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, kernel_size=3, padding=1, bias=False)
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)  # torch's default would draw from the global generator
@@ -45,6 +45,19 @@ class Conv(nn.Conv2d):
 class Dense(nn.Linear):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+
+
+class Temporal(nn.Conv1d):
+    """Over this step and earlier ones. `feedback` has the weights among a recurrent layer's own neurons."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int, recurrent: bool) -> None:
+        super().__init__(inputs, outputs, kernel, dilation=dilation, bias=False)
+        self.reach = (kernel - 1) * dilation  # steps back
+        if recurrent:
+            self.feedback = nn.Parameter(torch.zeros(outputs, outputs))
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)
@@ -61,7 +74,8 @@ class Thinned(nn.Module):
         return x @ self.weight.mT
 
 
-Synapse = Conv | Dense | Thinned
+Weighted = Conv | Dense | Temporal
+Synapse = Weighted | Thinned
 
 
 class BNTT(nn.Module):
@@ -102,11 +116,25 @@ class BNTT(nn.Module):
         return y
 
 
-@dataclass
-class SharedNorm:
-    """What the fast engines take in place of a BNTT when one batch norm serves all steps together.
+class TimeNorm(BNTT):
+    """One batch norm for all steps together. Each tensor is [1, channels]."""
 
-    `weight` and `bias` are [steps, channels], and the running statistics [1, channels].
+    shared = True
+
+    def __init__(self, steps: int, channels: int, shift: float | None) -> None:
+        super().__init__(1, channels, shift)
+        self.steps = steps
+
+    def forward(self, x: Tensor, step: int = 0) -> Tensor:
+        """x is [T or 1, B, channels, ...]."""
+        return super().forward(x.flatten(0, 1), 0).unflatten(0, x.shape[:2])
+
+
+@dataclass
+class NormView:
+    """What the fast engines take in place of a module.
+
+    `weight` and `bias` are [steps, channels]. So are the running statistics, or if they are `shared`, [1, channels].
     """
 
     weight: Tensor
@@ -116,7 +144,18 @@ class SharedNorm:
     num_batches_tracked: Tensor
     training: bool
     momentum: float = MOMENTUM
-    shared = True
+    shared: bool = True
+
+    @classmethod
+    def of(cls, norm: BNTT, steps: int, threshold: float) -> "NormView":
+        """For neurons whose threshold is 1."""
+        weight, bias = (
+            part if part is None or threshold == 1 else part / threshold for part in (norm.weight, norm.bias)
+        )
+        assert weight is not None
+        tables = weight.expand(steps, -1), None if bias is None else bias.expand(steps, -1)
+        statistics = norm.running_mean, norm.running_var, norm.num_batches_tracked
+        return cls(*tables, *statistics, norm.training, norm.momentum, norm.shared)
 
     @property
     def steps(self) -> int:
@@ -126,4 +165,4 @@ class SharedNorm:
         return self.training and values_per_channel > 1
 
 
-Norm = BNTT | SharedNorm
+Norm = BNTT | NormView

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from fedspike.common.config.schema import FIRST_SHIFT
 from fedspike.common.errors import InputError
 from fedspike.common.snn import encoders
+from fedspike.common.snn.carry import carried
 from fedspike.common.snn.dropout import Masks
 from fedspike.common.snn.engines import ENGINES, spiking_layer
-from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, dense
+from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, TimeNorm, Weighted, dense
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
@@ -39,7 +40,7 @@ class Network(nn.Module):
             raise InputError(f"engine is {engine!r}, but it must be one of: {', '.join(ENGINES)}.")
         self.spec, self.engine, self.low_memory, arch = spec, engine, low_memory, spec.architecture
         self.classes, self.image_shape, self.width = list(spec.classes), spec.image_shape, arch.width
-        self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height)
+        self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height, threshold=arch.threshold)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
         self.fc2 = self._make_fc2(self.build())
@@ -48,35 +49,39 @@ class Network(nn.Module):
     def timesteps(self) -> int:
         return self.spec.architecture.steps
 
+    @property
+    def _steps_at_hand(self) -> int:
+        return 1 if carried.get() else self.spec.architecture.steps
+
     def build(self) -> int:
         """Make the layers, and return how many features the last one has."""
         raise NotImplementedError("a model needs a `build` method")
 
     def features(self, x: Spikes) -> Spikes:
-        """From the coded input, [T or 1, B, C, H, W], to the last hidden layer's spikes, [T, B, features]."""
+        """From the coded input, [T or 1, B, ...], to the last hidden layer's spikes, [T, B, features]."""
         raise NotImplementedError("a model needs a `features` method")
 
-    def conv(self, inputs: int, outputs: int, pool: bool = False) -> nn.Module:
-        """A 3×3 convolution, batch norm through time and neurons; with `pool`, a 2×2 average of the spikes."""
-        return Layer(Conv(inputs, outputs), self._norm(outputs), pool, self._layer)
+    def conv(self, inputs: int, outputs: int, pool: bool = False, *, kernel: int = 3, stride: int = 1) -> nn.Module:
+        """A convolution, batch norm through time and neurons; with `pool`, a 2×2 average of the spikes."""
+        return Layer(Conv(inputs, outputs, kernel, stride), self._norm(outputs), pool, self._layer)
 
     def linear(self, inputs: int, outputs: int) -> nn.Module:
         """The same with a linear map, which flattens its input."""
         return Layer(Dense(inputs, outputs), self._norm(outputs), False, self._layer)
 
-    def hidden_synapses(self) -> dict[Conv | Dense, str]:
+    def hidden_synapses(self) -> dict[Weighted, str]:
         """Those of all layers but the readout, in the order in which they were made, with the layers' names."""
         named = ((module, name.removesuffix(".synapse")) for name, module in self.named_modules())
-        return {module: name for module, name in named if isinstance(module, Conv | Dense) and module is not self.fc2}
+        return {module: name for module, name in named if isinstance(module, Weighted) and module is not self.fc2}
 
     def initialise(self, gain: float, generator: torch.Generator) -> None:
         for module in self.modules():
-            if isinstance(module, Conv | Dense):
+            if isinstance(module, Weighted):
                 nn.init.xavier_uniform_(module.weight, gain, generator)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Images [B, C, H, W] in [−1, 1] to logits [B, classes], whose softmax is the prediction."""
-        if self.training or torch.is_grad_enabled() or images.dim() != 4:
+        """Images [B, C, H, W] in [−1, 1], or signals [B, T, ...], to the logits of the prediction, [B, classes]."""
+        if self.training or torch.is_grad_enabled() or images.shape[1:] != self.image_shape:
             return self._logits(images)
         pieces = images.split(max(1, PIECE_ACTIVATIONS // self.spec.activations))  # so memory does not grow with T
         return torch.cat([self._logits(piece) for piece in pieces])
@@ -101,7 +106,8 @@ class Network(nn.Module):
         if not (arch.dropout if self.training else arch.drops_at_inference):
             yield
             return
-        token = _masks.set(Masks(self.spec, generator, None if self.training else encoders.contents(images), turn))
+        keys = None if self.training else encoders.contents(encoders.standardised(images, self.spec.signal))
+        token = _masks.set(Masks(self.spec, generator, keys, turn))
         try:
             yield
         finally:
@@ -109,13 +115,16 @@ class Network(nn.Module):
 
     def hidden(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Tensor:
         """The last hidden layer's spikes, [T, B, features]. `generator` feeds Poisson input in training."""
-        if images.shape[1:] != self.image_shape or not images.is_floating_point():
+        signal = self.spec.signal
+        shape = (1, *self.image_shape[1:]) if signal and carried.get() else self.image_shape
+        if images.shape[1:] != shape or not images.is_floating_point():
+            what, scaled = (signal.kind, "") if signal else ("images", ", scaled to [-1, 1]")
             raise InputError(
-                f"This model takes float images of shape [B, {', '.join(map(str, self.image_shape))}], scaled to "
-                f"[-1, 1], but got {images.dtype} of shape {list(images.shape)}."
+                f"This model takes float {what} of shape [B, {', '.join(map(str, self.image_shape))}]{scaled}, "
+                f"but got {images.dtype} of shape {list(images.shape)}."
             )
-        coded = self._encode(images.to(next(self.parameters()).dtype), generator, turn)
-        token = _coded.set((coded, self.spec.architecture.steps))
+        coded = self._encode(encoders.standardised(images.to(next(self.parameters()).dtype), signal), generator, turn)
+        token = _coded.set((coded, self._steps_at_hand))
         try:
             return dense(self.features(coded))
         finally:
@@ -147,14 +156,19 @@ class Network(nn.Module):
 
     def _norm(self, channels: int) -> BNTT:
         arch = self.spec.architecture
-        return BNTT(arch.steps, channels, (FIRST_SHIFT if arch.shift else None) if arch.spiking else 0.0)
+        kind = TimeNorm if arch.norm == "shared" and arch.spiking else BNTT
+        return kind(arch.steps, channels, (FIRST_SHIFT if arch.shift else None) if arch.spiking else 0.0)
 
     def _encode(self, images: Tensor, generator: torch.Generator | None, turn: int = 0) -> Tensor:
         arch = self.spec.architecture
+        if self.spec.signal:
+            return images.transpose(0, 1)[: arch.steps]
         if not arch.spiking or arch.encoding == "direct":
             return images.unsqueeze(0)
         if self.training:
             draws = torch.rand((arch.steps, *images.shape), generator=generator, device=images.device)
+        elif carry := carried.get():
+            draws = encoders.keyed_draws(images, int(carry.step) + 1, self.spec.seed, turn)[-1:]
         else:
             draws = encoders.keyed_draws(images, arch.steps, self.spec.seed, turn)
         return encoders.poisson(images, draws, signed=arch.encoding == "poisson")
@@ -163,16 +177,18 @@ class Network(nn.Module):
         return self._through(x, synapse, lambda x, synapse: self._compute(x, synapse, norm, pool), pool)
 
     def _through(
-        self, x: Spikes, synapse: Conv | Dense, fire: Callable[[Spikes, Synapse], Spikes], pool: bool = False
+        self, x: Spikes, synapse: Weighted, fire: Callable[[Spikes, Synapse], Spikes], pool: bool = False
     ) -> Spikes:
         """Dropout, the layer itself, the watcher, and what comes after a layer."""
+        if isinstance(synapse, Conv) and isinstance(x, Tensor) and x.dim() == 3:
+            x = x[..., None, None]
         arriving, scaled, used = self._thinned(x, synapse)
         out = fire(scaled, used)
         if self.watcher:
             self.watcher(arriving, synapse, pool, out)
         return self.after_layer(synapse, out) if self.after_layer else out
 
-    def _thinned(self, x: Spikes, synapse: Conv | Dense) -> tuple[Spikes, Spikes, Synapse]:
+    def _thinned(self, x: Spikes, synapse: Weighted) -> tuple[Spikes, Spikes, Synapse]:
         masks = _masks.get() if self.spec.architecture.dropout else None
         return masks.thin(x, synapse) if masks else (x, x, synapse)
 
@@ -187,7 +203,7 @@ def device_of(module: nn.Module) -> torch.device:
 def every_step(x: Spikes) -> Tensor:
     """As an ordinary tensor, [T, B, ...]. Direct input, which the fast layers compute once, is given for each step."""
     coded, steps = _coded.get()
-    return dense(x).expand(steps, -1, -1, -1, -1).contiguous() if x is coded else dense(x)
+    return dense(x).expand(steps, *coded.shape[1:]).contiguous() if x is coded else dense(x)
 
 
 def log_mean(logits: Tensor) -> Tensor:

@@ -3,22 +3,28 @@
 u_t = leak·v_(t−1) + I_t        s_t = [u_t > 1]
 v_t = u_t − s_t  (subtract)  or  u_t·(1 − s_t)  (zero),  with no gradient through s_t
 ds/du := height·max(0, 1 − |u − 1|)  (triangle)  or  height/(1 + π²(u − 1)²)  (arctan)
+
+With another threshold θ, the same holds for u/θ, v/θ and I/θ.
 """
 
 import math
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+probe: ContextVar[list[tuple[Tensor, Tensor]] | None] = ContextVar("probe", default=None)  # collects each s_t and u_t
+
 
 @dataclass(frozen=True)
 class Neuron:
-    leak: float | Tensor  # a tensor of one value, to learn it
-    reset_to_zero: bool
-    surrogate_height: float
+    leak: float | Tensor = 0.95  # a tensor of one value, to learn it
+    reset_to_zero: bool = False
+    surrogate_height: float = 1.0
     surrogate: Literal["triangle", "arctan"] = "triangle"
+    threshold: float = 1.0
 
     @property
     def leak_value(self) -> float:
@@ -40,9 +46,12 @@ class _Spike(torch.autograd.Function):
         return grad * ctx.neuron.surrogate_height * (1 - (u - 1).abs()).clamp(min=0), None
 
 
-def lif_step(current: Tensor, v: Tensor, neuron: Neuron) -> tuple[Tensor, Tensor]:
-    """One step: (I_t, v_(t−1)) to (s_t, v_t), all of one shape."""
+def lif_step(current: Tensor, v: Tensor, neuron: Neuron, raised: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """One step: (I_t, v_(t−1)) to (s_t, v_t), all of one shape. The threshold is 1 + `raised` times the usual."""
     u = neuron.leak * v + current
-    spikes = _Spike.apply(u, neuron)
+    z = u if neuron.threshold == 1 else u / neuron.threshold
+    spikes = _Spike.apply(z if raised is None else z - raised, neuron)
     fired = spikes.detach()
-    return spikes, u * (1 - fired) if neuron.reset_to_zero else u - fired
+    if (seen := probe.get()) is not None:
+        seen.append((fired, u.detach()))
+    return spikes, u * (1 - fired) if neuron.reset_to_zero else u.sub(fired, alpha=neuron.threshold)

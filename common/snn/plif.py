@@ -14,8 +14,9 @@ from torch.nn import functional as F
 
 from fedspike.common.plugins import register
 from fedspike.common.snn import reference
+from fedspike.common.snn.carry import carried, carry_or_rest
 from fedspike.common.snn.engines import fast_layer
-from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Dense, SharedNorm, Spikes, Synapse, dense
+from fedspike.common.snn.layers import EPS, MOMENTUM, Conv, Dense, NormView, Spikes, Synapse, dense
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.neuron import Neuron, lif_step
 
@@ -26,9 +27,11 @@ class Membrane(nn.Module):
         self.w = nn.Parameter(torch.zeros(1))  # τ = 2
 
     def integrate(self, currents: Tensor) -> Tensor:
-        k, potentials = self.w.sigmoid(), [currents.new_zeros(())]
+        carry = carry_or_rest()
+        k, potentials = self.w.sigmoid(), [carry.take(currents[0])]
         for current in currents:
             potentials.append(potentials[-1] + k * (current - potentials[-1]))
+        carry.keep(potentials[-1])
         return torch.stack(potentials[1:])
 
 
@@ -60,10 +63,10 @@ class BatchNorm(nn.Module):
         self.num_batches_tracked += from_batch
         return F.batch_norm(x.flatten(0, 1), *settings).unflatten(0, x.shape[:2])
 
-    def scaled(self, k: Tensor, steps: int) -> SharedNorm:
+    def scaled(self, k: Tensor, steps: int) -> NormView:
         weight, bias = ((k * part).expand(steps, -1) for part in (self.weight, self.bias))
         statistics = self.running_mean[None], self.running_var[None], self.num_batches_tracked
-        return SharedNorm(weight, bias, *statistics, self.training, self.momentum)
+        return NormView(weight, bias, *statistics, self.training, self.momentum)
 
 
 @register("model", "plif-mnist")
@@ -91,22 +94,25 @@ class PLIFNet(Network):
 
     def _fire(self, norm: BatchNorm | None, membrane: Membrane, x: Spikes, synapse: Synapse) -> Spikes:
         k, arch = membrane.w.sigmoid(), self.spec.architecture
-        neuron = Neuron(1 - k, True, arch.surrogate_height, "arctan")
-        if fast := fast_layer(x, synapse, self.engine, self.low_memory):
-            scaled = norm.scaled(k, arch.steps) if norm else _without_norm(k, arch.steps, self.layout.hidden)
+        neuron = Neuron(1 - k, True, arch.surrogate_height, "arctan", arch.threshold)
+        if not carried.get() and (fast := fast_layer(x, synapse, self.engine, self.low_memory)):
+            gain = k / arch.threshold
+            scaled = norm.scaled(gain, arch.steps) if norm else _without_norm(gain, arch.steps, self.layout.hidden)
             return fast(scaled, neuron, False)
         currents = reference.currents_of(dense(x), synapse).to(k.dtype)
         currents = currents if norm is None else norm(currents)
-        v, outputs = currents.new_zeros(()), []
-        for step in range(arch.steps):
+        carry = carry_or_rest()
+        v, outputs = carry.take(currents[0]), []
+        for step in range(self._steps_at_hand):
             spikes, v = lif_step(k * currents[step % len(currents)], v, neuron)
             outputs.append(spikes)
+        carry.keep(v)
         return torch.stack(outputs)
 
 
-def _without_norm(k: Tensor, steps: int, features: int) -> SharedNorm:
+def _without_norm(k: Tensor, steps: int, features: int) -> NormView:
     mean, var = k.new_zeros(1, features), k.new_full((1, features), 1 - EPS)  # these change nothing
-    return SharedNorm(k.expand(steps, features), None, mean, var, k.new_zeros(()), training=False)
+    return NormView(k.expand(steps, features), None, mean, var, k.new_zeros(()), training=False)
 
 
 def max_pool(x: Spikes) -> Spikes:

@@ -1,12 +1,24 @@
 """All that is needed to rebuild a network and use it, and the layer sizes that follow from it."""
 
 from collections.abc import Iterable
-from typing import Annotated, NamedTuple, Self, SupportsFloat
+from typing import Annotated, Literal, NamedTuple, Self, SupportsFloat
 
 from pydantic import Field, model_validator
 
 from fedspike.common import plugins
-from fedspike.common.config.schema import PREDICTIONS, Architecture, Config, Count, PixelRules, Positive, Section, Value
+from fedspike.common.config.schema import (
+    PREDICTIONS,
+    Architecture,
+    Config,
+    Count,
+    PixelRules,
+    Positive,
+    SampleRate,
+    Seconds,
+    Section,
+    Side,
+    Value,
+)
 
 
 class Plan(NamedTuple):
@@ -38,14 +50,49 @@ def architecture_of(config: Config) -> Architecture:
     return config.model.architecture.model_copy(update={"prediction": config.model.prediction or usual})
 
 
+class Signal(Section):
+    """How a recording becomes a sample, whose first axis is time. The sample's shape says the rest."""
+
+    kind: Literal["series", "audio", "events"]
+    columns: tuple[str, ...] = ()  # of a series, where its files have headings
+    sample_rate: SampleRate | None = None
+    seconds: Seconds | None = None
+    sensor: tuple[Side, Side] | None = None  # height and width, where events were read one by one
+    # The network itself takes these out of each channel of a series, and out of each band of audio.
+    mean: tuple[Value, ...] = ()
+    std: tuple[Positive, ...] = ()
+
+
 class ModelSpec(Section):
     architecture: Architecture
-    image_shape: tuple[Count, Count, Count]
+    image_shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=4)]  # of a sample of any kind
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     seed: int = 0  # keys the draws of eval mode
     temperature: Positive = 1.0  # divides the logits
     pixels: PixelRules = PixelRules()
     label_shift: tuple[Value, ...] = ()  # added to each step's logits, in a client's personal model
+    signal: Signal | None = None  # None for images
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        shape, signal = self.image_shape, self.signal
+        if len(shape) not in {"image": (3,), "events": (2, 4)}.get(self.kind, (2,)):
+            raise ValueError(f"{shape} is no shape of the kind {self.kind}")
+        if signal and (shape[0] < self.architecture.steps or self.architecture.encoding != "direct"):
+            raise ValueError("a signal brings its own time steps, and is not coded")
+        if signal and {len(signal.mean), len(signal.std)} not in ({0}, {shape[-1]}):
+            raise ValueError("a signal needs a mean and a deviation for each channel")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.signal.kind if self.signal else "image"
+
+    @property
+    def frame(self) -> tuple[int, int, int]:
+        """Channels, height and width of one step's input. A plain row of channels is a single pixel."""
+        channels, height, width, *_ = *self.image_shape[bool(self.signal) :], 1, 1
+        return channels, height, width
 
     @model_validator(mode="after")
     def _shifts_every_class(self) -> Self:
@@ -63,7 +110,7 @@ class ModelSpec(Section):
         def scaled(size: int) -> int:
             return max(1, round(size * self.architecture.width))
 
-        channels, height, width = self.image_shape
+        channels, height, width = self.frame
         convs, plan = [], PLIF.get(self.architecture.name, VGG9)
         for number, size in enumerate(plan.channels, start=1):
             pool = number in plan.pool_after and min(height, width) >= 2

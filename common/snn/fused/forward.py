@@ -46,14 +46,18 @@ def after_reset(u: Any, kept: Any) -> Any:
 
 
 @kernel
-def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, v: ndarray) -> None:
-    """Write the spikes to `bits`, [B, T, H, W, groups]. v is room for one row."""
+def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, v: ndarray, held: ndarray) -> None:
+    """Write the spikes to `bits`, [B, T, H, W, groups]. v is room for one row.
+
+    Unless it is empty, `held` has the first potentials, [B, H, W, C], and gets the last.
+    """
     batch, _, height, width, channels = x.shape
     steps, groups, kept = len(table), channels // LANES, kept_share(to_zero)
     for b in range(batch):
         for h in range(height):
+            row = (b * height + h) * width * channels
             for at in range(0, width * channels, LANES):
-                store(v, at, 0.0)
+                store(v, at, load(held, row + at) if len(held) else full(0.0))
             for t in range(steps):
                 start, target = row_of(x, b, t, h), row_of(bits, b, t, h)
                 ahead = row_of(x, b, t + 1, h) if t + 1 < x.shape[1] else row_of(x, b, t * 0, h + 1)
@@ -66,3 +70,5 @@ def fire(x: ndarray, table: ndarray, leak: float, to_zero: bool, bits: ndarray, 
                         u = potential(load(v, at), load(x, start + at) - mean, scale, shift, leak)
                         write(bits, target + w * groups + g, above(u, 1.0))
                         store(v, at, after_reset(u, kept))
+            for at in range(0, width * channels if len(held) else 0, LANES):
+                store(held, row + at, load(v, at))

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from fedspike.common.errors import RunError
 from fedspike.common.snn import reference
-from fedspike.common.snn.layers import BNTT, EPS, Conv, Norm, SharedNorm, Synapse
+from fedspike.common.snn.layers import BNTT, EPS, Conv, Norm, NormView, Synapse
 from fedspike.common.snn.neuron import Neuron, lif_step
 from fedspike.common.snn.trial import disagreement, eighths
 
@@ -65,7 +65,7 @@ def _results(layer: Layer, kind: Variant) -> dict[str, Tensor]:
     synapse.weight.data, own.training = drawn(kind.channels, 3, 3, 3), kind.training
     statistics = own.running_mean[:1], own.running_var[:1], own.num_batches_tracked
     tables = (table[:1].expand(STEPS, -1) for table in own.parameters())
-    norm = SharedNorm(next(tables), next(tables), *statistics, kind.training) if kind.shared else own
+    norm = NormView(next(tables), next(tables), *statistics, kind.training) if kind.shared else own
     leak = torch.tensor(0.9, device=kind.device, requires_grad=kind.learns_leak)
     with torch.autocast(kind.device, torch.bfloat16, enabled=kind.mixed):
         neuron = Neuron(leak, kind.to_zero, 1.0, kind.surrogate)

@@ -1,0 +1,187 @@
+"""`sequence.sequence_layer` on two kernels, which take one sample through all its steps. Arrays are [B, T, C].
+
+With z_t = u_t − gain·a_t, and g the gradient of the spikes, the backward kernel follows
+
+    dz_t = (g_t + Rᵀ·du_(t+1) + da_(t+1))·surrogate(z_t − 1)
+    du_t = dz_t + leak·du_(t+1)·(1, or 1 − s_t for a reset to zero)        da_t = decay·da_(t+1) − gain·dz_t
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy import ndarray
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedspike.common.snn.fused.backward import _add, _surrogate
+from fedspike.common.snn.fused.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE, entry, kept_share, potential
+from fedspike.common.snn.fused.moments import add_moments
+from fedspike.common.snn.fused.norm import Normaliser
+from fedspike.common.snn.fused.simd import LANES, above, full, load, multiply_add, read, store, where
+from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, zeros
+from fedspike.common.snn.fused.temporal import convolved
+from fedspike.common.snn.layers import NormView, Temporal
+from fedspike.common.snn.neuron import Neuron
+from fedspike.common.snn.sequence import Recurrence
+
+LEAK, DECAY, GAIN = range(3)  # the rows of `rates`, and of the sums after the norm's two
+
+
+def sequence_layer(x: Tensor, synapse: Temporal, norm: NormView, neuron: Neuron, loop: Recurrence | None) -> Tensor:
+    """`norm` has a single row, and the threshold is 1."""
+    channels = len(synapse.weight)
+    spare = LANES * groups_of(channels) - channels
+    currents = convolved(x.transpose(0, 1), synapse, spare, norm.training)
+    if loop:
+        rates, feedback = F.pad(torch.stack(loop[1:]), (0, spare)), F.pad(loop.feedback, (0, spare, 0, spare))
+    else:
+        rates, feedback = currents.new_full((3, channels + spare), neuron.leak_value), currents.new_empty(0, 0)
+    spikes = _Fire.apply(currents, norm.weight, norm.bias, rates, feedback, norm, neuron)
+    return (spikes[..., :channels] if spare else spikes).transpose(0, 1)
+
+
+class _Fire(torch.autograd.Function):
+    @staticmethod
+    @np.errstate(all="ignore")
+    def forward(
+        ctx: Any, currents: Tensor, gamma: Tensor, shift: Tensor | None, rates: Tensor, feedback: Tensor, *others: Any
+    ) -> Tensor:
+        norm, ctx.neuron = others
+        x, moments = currents.numpy(), None
+        if norm.uses_batch(count := x.size // x.shape[2]):
+            _moments(x, moments := np.zeros((1, 2, x.shape[2])), empty(2 * LANES))
+        ctx.normaliser, spikes = Normaliser(norm, moments, count), torch.empty_like(currents)
+        ctx.u, ctx.a = empty(*x.shape), empty(*x.shape) if len(feedback) else empty(0, 0, 0)
+        given = ctx.normaliser.table, rates.numpy(), feedback.T.contiguous().numpy(), ctx.neuron.reset_to_zero
+        _fire(x, *given, ctx.u, ctx.a, spikes.numpy(), empty(3, x.shape[2]))
+        ctx.save_for_backward(currents, rates, feedback, spikes)
+        return spikes
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    @np.errstate(all="ignore")
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, rates, feedback, spikes = (tensor.detach() for tensor in ctx.saved_tensors)
+        neuron, table, du, sums = ctx.neuron, ctx.normaliser.table, torch.empty_like(x), zeros(5, x.shape[2])
+        given = x.numpy(), table, rates.numpy(), feedback.contiguous().numpy(), neuron.reset_to_zero, ctx.u, ctx.a
+        surrogate = neuron.surrogate == "arctan", np.float32(neuron.surrogate_height)
+        _through_neurons(*given, *surrogate, grad.contiguous().numpy(), du.numpy(), sums, empty(3, x.shape[2]))
+        of_feedback = du[:, 1:].flatten(0, 1).T @ spikes[:, :-1].flatten(0, 1) if len(feedback) else None
+        of_gamma, of_shift = map(torch.from_numpy, ctx.normaliser.gradients(sums[None]))
+        _through_norm(x.numpy(), table, du.numpy())
+        of_rates = torch.from_numpy(sums[2:])
+        return du, of_gamma, of_shift if ctx.needs_input_grad[2] else None, of_rates, of_feedback, None, None
+
+
+@kernel
+def _moments(x: ndarray, sums: ndarray, scratch: ndarray) -> None:
+    batch, steps, channels = x.shape
+    for b in range(batch):
+        add_moments(x, b * steps * channels, steps, sums, np.intp(0), scratch)
+
+
+@helper
+def _clear(array: ndarray, first: int) -> None:
+    for at in range(first, array.size, LANES):
+        store(array, at, 0.0)
+
+
+@helper
+def _product(vector: ndarray, start: int, matrix: ndarray, out: ndarray, to: int) -> None:
+    """out[to:] = vector[start:] @ matrix, passing over the vector's zeros."""
+    size = len(matrix)
+    _clear(out, to)
+    for row in range(size):
+        if value := read(vector, start + row):
+            for c in range(0, size, LANES):
+                store(out, to + c, multiply_add(value, load(matrix, row * size + c), load(out, to + c)))
+
+
+@kernel
+def _fire(
+    x: ndarray,
+    table: ndarray,
+    rates: ndarray,
+    heard: ndarray,
+    to_zero: bool,
+    u: ndarray,
+    a: ndarray,
+    spikes: ndarray,
+    now: ndarray,
+) -> None:
+    """`heard` is Rᵀ, or empty. The rows of `now` hold v, a and what is fed back."""
+    batch, steps, channels = x.shape
+    kept, first = kept_share(to_zero), np.intp(0)
+    for b in range(batch):
+        _clear(now, first)
+        for t in range(steps):
+            start = (b * steps + t) * channels
+            for c in range(0, channels, LANES):
+                centred, shift = load(x, start + c) - entry(table, first, MEAN, c), entry(table, first, SHIFT, c)
+                shift = shift + load(now, 2 * channels + c)
+                z = charged = potential(load(now, c), centred, entry(table, first, SCALE, c), shift, load(rates, c))
+                if len(heard):
+                    own = load(now, channels + c)
+                    z = charged - load(rates, GAIN * channels + c) * own
+                    store(a, start + c, own)
+                    store(now, channels + c, load(rates, DECAY * channels + c) * own + where(above(z, 1.0), 1.0, 0.0))
+                store(u, start + c, charged)
+                store(spikes, start + c, where(above(z, 1.0), 1.0, 0.0))
+                store(now, c, where(above(z, 1.0), kept * charged - kept, charged))
+            if len(heard):
+                _product(spikes, start, heard, now, 2 * channels)
+
+
+@kernel
+def _through_neurons(
+    x: ndarray,
+    table: ndarray,
+    rates: ndarray,
+    feedback: ndarray,
+    to_zero: bool,
+    u: ndarray,
+    a: ndarray,
+    arctan: bool,
+    height: float,
+    grad: ndarray,
+    du: ndarray,
+    sums: ndarray,
+    later: ndarray,
+) -> None:
+    """`sums` gets Σ du, Σ du·(x − mean) and the gradients of `rates`. `later` has the next du, da and Rᵀ·du."""
+    batch, steps, channels = x.shape
+    kept, first = kept_share(to_zero), np.intp(0)
+    for b in range(batch):
+        _clear(later, first)
+        for t in range(steps - 1, -1, -1):
+            start = (b * steps + t) * channels
+            for c in range(0, channels, LANES):
+                charged, leak, gain = load(u, start + c), load(rates, c), load(rates, GAIN * channels + c)
+                own = load(a, start + c) if len(feedback) else full(0.0)
+                z, next_u, next_a = charged - gain * own, load(later, c), load(later, channels + c)
+                dz = (load(grad, start + c) + load(later, 2 * channels + c) + next_a) * _surrogate(z, arctan) * height
+                found = multiply_add(where(above(z, 1.0), leak * kept, leak), next_u, dz)
+                store(du, start + c, found)
+                store(later, c, found)
+                _add(sums, c, found)
+                _add(sums, channels + c, found * (load(x, start + c) - entry(table, first, MEAN, c)))
+                if len(feedback):
+                    store(later, channels + c, load(rates, DECAY * channels + c) * next_a - gain * dz)
+                    v = where(above(z, 1.0), kept * charged - kept, charged)
+                    _add(sums, (2 + LEAK) * channels + c, next_u * v)
+                    _add(sums, (2 + DECAY) * channels + c, next_a * own)
+                    _add(sums, (2 + GAIN) * channels + c, 0.0 - own * dz)
+            if len(feedback):
+                _product(du, start, feedback, later, 2 * channels)
+
+
+@kernel
+def _through_norm(x: ndarray, table: ndarray, du: ndarray) -> None:
+    """Turns du into the gradient of the currents."""
+    channels, first = x.shape[2], np.intp(0)
+    for start in range(0, x.size, channels):
+        for c in range(0, channels, LANES):
+            centred = load(x, start + c) - entry(table, first, MEAN, c)
+            rest = entry(table, first, SLOPE, c) * centred + entry(table, first, CONSTANT, c)
+            store(du, start + c, entry(table, first, SCALE, c) * load(du, start + c) + rest)

@@ -1,0 +1,57 @@
+"""A network, one time step at a time. Its state goes in and out as a value, so the network itself holds none."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fedspike.common.errors import InputError
+from fedspike.common.snn.carry import Carry, carried
+from fedspike.common.snn.foreign import Foreign
+from fedspike.common.snn.network import Network
+
+# The number of steps so far, [B]; the sum of their votes; and what the layers hold. All zeros is the start.
+State = tuple[Tensor, ...]
+
+
+def check_steppable(network: object) -> Network:
+    if not isinstance(network, Network):
+        raise InputError("Only a single model from fedspike.load_model can go step by step, and no ensemble.")
+    arch = network.spec.architecture
+    if isinstance(network, Foreign) or not arch.spiking:
+        raise InputError(f"The model {arch.name} has no time steps that fedspike can take one by one.")
+    if network.training:
+        raise InputError("The model is in training mode. Call its eval() first.")
+    if arch.passes > 1:
+        raise InputError(f"This model averages {arch.passes} passes, and cannot go step by step. Ask for one pass.")
+    if arch.drops_at_inference and network.spec.signal:
+        raise InputError(
+            "This model's dropout depends on the whole recording, so it cannot go step by step. "
+            "Train it with model.inference_dropout=false."
+        )
+    return network
+
+
+@torch.no_grad()
+def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, State]:
+    """The logits that the steps so far give, and the next state. x is one step of a signal, or the image again."""
+    check_steppable(network)
+    spec, prediction = network.spec, network.spec.architecture.prediction
+    if spec.signal and x.shape[1:] != spec.image_shape[1:]:
+        raise InputError(f"One step of this model is {['B', *spec.image_shape[1:]]}, but this is {list(x.shape)}.")
+    if state and state[0].shape[0] != x.shape[0]:
+        raise InputError(f"The state is of {len(state[0])} samples, but the input has {len(x)}.")
+    count, votes, *held = state or (x.new_zeros(x.shape[:1], dtype=torch.int64), x.new_zeros(()))
+    token = carried.set(carry := Carry(count[0], iter(held)))
+    try:
+        logits = network.opinions_on(x[:, None] if spec.signal else x)[0, 0]
+    finally:
+        carried.reset(token)
+    if prediction == "last-step":
+        votes = mean = logits
+    else:
+        votes = votes + (logits.softmax(1) if prediction == "mean-probabilities" else logits)
+        mean = votes / (count[:, None] + 1)
+    if prediction == "mean-probabilities":
+        mean = mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
+    return network.combine_opinions(mean[None, None]), (count + 1, votes, *carry.kept)
