@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A setting or a file cannot be used. The message names it and the way out. Exit status 2."""
 
 
+class DamagedFileError(InputError):
+    """One sample's file cannot be decoded. A device may go on without it."""
+
+
 class InputWarning(UserWarning):
     """A setting keeps its meaning, but may not be meant. The command line says so, and again after any error."""
 

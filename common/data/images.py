@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, ImageSequence
 
 from fedspike.common.config.schema import PixelRules
 from fedspike.common.data.pixels import Extent, as_bytes, usual_range
-from fedspike.common.errors import DATA_EXTRA, InputError
+from fedspike.common.errors import DATA_EXTRA, DamagedFileError, InputError
 
 FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP", "AVIF", "HEIF")
 NEEDS = {".heic": "HEIF", ".heif": "HEIF", ".avif": "AVIF"}  # formats that not every installation reads
@@ -135,7 +135,7 @@ def _opened(file: File, rules: PixelRules) -> Iterator[Image.Image]:
 
 
 def _unreadable(file: File, why: object) -> InputError:
-    return InputError(f"{file} is not a readable image ({why}). Replace or remove it.")
+    return DamagedFileError(f"{file} is not a readable image ({why}). Replace or remove it.")
 
 
 def _choose_frame(image: Image.Image, file: File, wanted: int | None) -> None:

@@ -38,6 +38,24 @@ Listing = dict[str, list[Item]]  # by part
 
 
 def read_listing(origin: Path | str, listing: Listing, request: Request) -> Source:
+    if not (damage := request.damage):
+        return _read_all(origin, listing, request)
+
+    def read_intact() -> Source:
+        intact = {part: [item for item in items if item.file not in damage.found] for part, items in listing.items()}
+        return _read_all(origin, intact, request)
+
+    files = (item.file for items in listing.values() for item in items if item.label not in request.config.skip_classes)
+    return damage.around(files, read_intact, lambda file: _try_alone(file, request))
+
+
+def _try_alone(file: images.File, request: Request) -> None:
+    """Raises DamagedFileError if it cannot be decoded."""
+    images.stamp(file)
+    images.decode(file, request.rules)
+
+
+def _read_all(origin: Path | str, listing: Listing, request: Request) -> Source:
     unwanted = request.config.skip_classes
     found = (item.label for items in listing.values() for item in items)
     report_skipped(Counter(label for label in found if label in unwanted), request)

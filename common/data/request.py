@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from fedspike.common.config.schema import DataConfig, PixelRules
+from fedspike.common.data.damage import Damage
 from fedspike.common.data.fitting import Fit
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
@@ -17,6 +18,7 @@ class Request:
     known: tuple[str, ...]  # names that are classes beyond doubt
     observe: Observer
     skipped: list[str] = field(default_factory=list)  # what the reader has left out, in sentences
+    damage: Damage | None = None  # given where damaged files are to be left out, and not refused
 
     @classmethod
     def of(cls, config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Self:
