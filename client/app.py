@@ -17,6 +17,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.start import following_owners
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.hardware import Hardware
@@ -150,6 +151,6 @@ def _shard(config: Config, client: int) -> Samples:
 @functools.lru_cache(maxsize=1)
 def _shards(config: Config) -> Callable[[int], Samples]:
     """Workers last for the whole simulation and serve any client, so each reads the data once."""
-    train = load_dataset(config.data).train
-    owners = assign_owners(train.labels, config, train.owners)
+    train = (data := load_dataset(config.data)).train
+    owners = assign_owners(train.labels, following_owners(config, data), train.owners)
     return lambda client: train[owners == client]

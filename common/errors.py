@@ -1,6 +1,8 @@
 """The two kinds of error that a user sees as one message, without a traceback."""
 
+import importlib
 from collections.abc import Iterable
+from typing import Any
 
 DATA_EXTRA = "Install fedspike with its data extra: pip install '.[data]'"
 
@@ -57,3 +59,13 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     texts = [str(name) for name in names]
     more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + more
+
+
+def needed(module: str, extra: str) -> Any:
+    """A package that a plain device does without."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"This needs {module}. Install fedspike with its {extra} extra: pip install '.[{extra}]'"
+        ) from None

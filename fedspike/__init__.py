@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from fedspike.common.config.schema import Config
     from fedspike.common.formats.model_file import Paths
+    from fedspike.common.snn.recording import Activity
     from fedspike.server.run.results import Run
 
 __version__ = "0.1.0"
@@ -26,24 +27,37 @@ __all__ = [
     "load_model",
     "load_run",
     "predict",
+    "prepare",
+    "record",
     "run",
+    "step",
     "sweep",
 ]
 
 
-def load_model(path: Paths, engine: str = "auto", *, passes: int | None = None, seed: int | None = None) -> nn.Module:
+def load_model(
+    path: Paths,
+    engine: str = "auto",
+    *,
+    passes: int | None = None,
+    seed: int | None = None,
+    timesteps: int | None = None,
+) -> nn.Module:
     """Open a model file or a run folder as a module in eval mode, on the CPU; or a list of them as an ensemble.
 
     It maps images [B, C, H, W], scaled to [-1, 1], to logits [B, classes]. Its `classes` names the
     logits and its `image_shape` is (C, H, W). `engine` is "auto" or "reference" (plain PyTorch).
     `passes` averages so many with dropout on (MC-dropout), and `seed` gives other draws than the model's own.
+    `timesteps` keeps only the first so many. A model of a signal takes [B, T, ...], in the signal's own units.
     """
     from fedspike.common.formats.model_file import open_models
 
-    return open_models(path, engine, passes, seed)
+    return open_models(path, engine, passes, seed, timesteps)
 
 
-def predict(model: nn.Module | Paths, images: Paths | Tensor, threshold: float = 0) -> list[dict[str, Any]]:
+def predict(
+    model: nn.Module | Paths, images: Paths | Tensor, threshold: float = 0, *, exit_above: float | None = None
+) -> list[dict[str, Any]]:
     """As `fedspike predict --json`. `images` are files, folders, or a tensor as the model takes it.
 
     `model` is what `load_model` takes or returns.
@@ -56,7 +70,28 @@ def predict(model: nn.Module | Paths, images: Paths | Tensor, threshold: float =
     opened = model if isinstance(model, nn.Module) else load_model(model)
     if not isinstance(opened, Model):
         raise InputError(f"predict takes a model from fedspike.load_model, but got a {type(opened).__name__}.")
-    return list(prediction.predict(opened, images, threshold))
+    return list(prediction.predict(opened, images, threshold, exit_above=exit_above))
+
+
+def prepare(model: nn.Module, file: str | PathLike[str]) -> Tensor:
+    """An image or a raw recording as the model takes it, [B, ...]. A series gives one sample for each window."""
+    from fedspike.common.scoring.inputs import prepared
+
+    return prepared(model, file)
+
+
+def step(model: nn.Module, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """Feed one time step of a signal, [B, ...], or the image again. Returns the logits so far, and the next state."""
+    from fedspike.common.snn import streaming
+
+    return streaming.step(streaming.check_steppable(model), x, state)
+
+
+def record(model: nn.Module, x: Tensor) -> dict[str, Activity]:
+    """Each layer's `spikes` and `potentials`, [T, B, ...], for a batch as the model takes it."""
+    from fedspike.common.snn import recording
+
+    return recording.record(model, x)
 
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any] = "quickstart", *overrides: str) -> Config:
@@ -92,11 +127,13 @@ def evaluate(
     severity: int | Sequence[int] = (),
     samples: int | None = None,
     passes: int | None = None,
+    timesteps: int | None = None,
+    exit_above: float | None = None,
 ) -> dict[str, Any]:
     """As `fedspike evaluate --json`. A list of models is an ensemble, and `settings` are those of `--set`."""
     from fedspike.cli import from_python
 
-    return from_python.evaluate(model, settings, data, corrupt, severity, samples, passes)
+    return from_python.evaluate(model, settings, data, corrupt, severity, samples, passes, timesteps, exit_above)
 
 
 def sweep(

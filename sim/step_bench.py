@@ -15,10 +15,11 @@ from fedspike.common.data.catalogue import CATALOGUE, SAMPLE, Entry
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.start import spec_of
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
-from fedspike.common.snn.spec import ModelSpec, architecture_of
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.run.opening import check_hardware, first_model
 from fedspike.server.schedule.tasks import make_task
 
@@ -36,13 +37,14 @@ def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
     """One batch of real images. A known dataset is not downloaded for this: the bundled images stand in."""
     data, entry = config.data, CATALOGUE.get(config.data.source or "cifar10")
     dataset = load_dataset(DataConfig(source=SAMPLE) if entry else data)
-    shape, classes = dataset.image_shape, dataset.classes
+    spec = spec_of(config, dataset)
     if entry:
-        shape, classes = shape_and_classes(data, entry)
-    spec = ModelSpec(architecture=architecture_of(config), image_shape=shape, classes=classes)
+        spec = spec.model_copy(
+            update=dict(zip(("image_shape", "classes"), shape_and_classes(data, entry), strict=True))
+        )
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
-    return replace(batch, images=fit_images(batch.images, shape[0], shape[1:])), spec
+    return replace(batch, images=fit_images(batch.images, spec.frame[0], spec.frame[1:])) if entry else batch, spec
 
 
 def prepare_step(config: Config) -> tuple[Trainer, Samples]:

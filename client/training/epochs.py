@@ -1,5 +1,8 @@
 """Which of a client's samples make up each batch of an epoch."""
 
+import itertools
+from collections.abc import Callable
+
 import numpy as np
 
 CUSHION = 5  # added to each class's count, so that a class of one image is not shown dozens of times
@@ -23,3 +26,8 @@ def balanced_batches(
     order = rng.permutation(len(shown))
     drawn = order[np.searchsorted(np.cumsum(shown[order])[:-1], np.arange(len(shown)) + rng.random(), side="right")]
     return [drawn[batch] for batch in batches(len(shown), size, rng, used)]
+
+
+def exactly(steps: int, epoch: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+    """So many batches, from as many epochs as that takes."""
+    return list(itertools.islice(itertools.chain.from_iterable(iter(epoch, None)), steps))

@@ -3,7 +3,7 @@
 It calls torch's functional forms, because its classes import the compiler: two seconds in each new process.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import torch
@@ -58,9 +58,17 @@ class Muon:
     torch's own Muon takes matrices alone, and computes in bfloat16, which many CPUs can only emulate.
     """
 
-    def __init__(self, parameters: list[Tensor], config: TrainConfig, lr: float, decaying: Sequence[Tensor]) -> None:
+    def __init__(
+        self,
+        parameters: list[Tensor],
+        config: TrainConfig,
+        lr: float,
+        decaying: Sequence[Tensor],
+        temporal: Set[Tensor] = frozenset(),
+    ) -> None:
         self.parameters, self.config, self.lr, self.decaying = parameters, config, lr, decaying
-        self.momenta = {index: torch.zeros_like(weight) for index, weight in enumerate(parameters) if weight.dim() == 4}
+        turned = (index for index, weight in enumerate(parameters) if weight.dim() == 4 or weight in temporal)
+        self.momenta = {index: torch.zeros_like(parameters[index]) for index in turned}
         plain = TrainConfig(optimiser="adam", weight_decay=0)
         self.adam = Optimiser(self._others(parameters), plain, lr * config.adam_share)
 

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedspike.client.training.augment import augment
-from fedspike.client.training.epochs import balanced_batches, batches, showings
+from fedspike.client.training.augment import augmented
+from fedspike.client.training.epochs import balanced_batches, batches, exactly, showings
 from fedspike.client.training.optimiser import Muon, Sparing
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
@@ -21,7 +21,7 @@ from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
 from fedspike.common.snn.engines import choose_device, has_mixed_precision
-from fedspike.common.snn.layers import BNTT, Spikes, spike_rate
+from fedspike.common.snn.layers import BNTT, Spikes, Temporal, spike_rate
 from fedspike.common.snn.networks import global_draws
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import RATE, Task, Update
@@ -67,11 +67,12 @@ class Trainer:
             return Sparing(self.parameters, train, self.task.lr, {p for norm in norms for p in norm.parameters()})
         hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
         decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
-        return Muon(self.parameters, self.task.train, self.task.lr, decaying)
+        temporal = [own for m in network.modules() if isinstance(m, Temporal) for own in m.parameters()]
+        return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal))
 
     def step(self, batch: Samples) -> Loss:
-        train = self.task.train
-        images = normalise(augment(batch.images, train.flip, train.max_shift, self.augmenting)).to(self.device)
+        changed = augmented(np.asarray(batch.images), self.task.train, self.task.spec.signal, self.augmenting)
+        images = normalise(changed).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
             loss = self.method.with_term(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
@@ -120,14 +121,17 @@ def _epochs(trainer: Trainer, shard: Samples, client: int, check: Callable[[], N
     rates: dict[str, float] = {}
     used = math.ceil(task.share * len(shard))
     epoch = partial(batches, len(shard)) if trainer.shown is None else partial(balanced_batches, trainer.shown)
-    epochs = (epoch(task.train.batch_size, shuffling, used) for _ in range(task.train.epochs))
+    epoch = partial(epoch, task.train.batch_size, shuffling, used)
+    fixed = exactly(task.train.steps or 0, epoch)
+    shown = sum(map(len, fixed)) or used * task.train.epochs
+    epochs = [fixed] if fixed else (epoch() for _ in range(task.train.epochs))
     for index, chosen in enumerate(itertools.chain.from_iterable(epochs)):
         check()
         if index:
             loss = trainer.step(shard[chosen])
         else:
             loss, rates = trainer.watched_step(shard[chosen])
-        share = len(chosen) / (used * task.train.epochs)
+        share = len(chosen) / shown
         for name, part in zip(means, loss, strict=False):
             means[name] += share * part.item()
         if not math.isfinite(means["loss"]):

@@ -27,8 +27,9 @@ METHOD_KEY = r"method\.[A-Za-z]\w*"
 SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 READING_KEYS = tuple(
     f"data.{name}"
-    for name in ("value_range", "background", "frame", "layout", "label_column", "labels", "skip_classes")
+    for name in ("value_range", "background", "frame", "layout", "label_column", "labels", "skip_classes", "stride")
 )
+SIGNAL_KEYS = {"kind", "window", "stride", "columns", "sample_rate", "seconds", "frames", "bands", "sensor"}
 
 # What other tools, and the paper, call our keys.
 OTHER_NAMES = {

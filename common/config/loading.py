@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ PRESETS = {path.stem: path for path in sorted((Path(__file__).parent.parent / "p
 DEFAULT_PRESET = "quickstart"
 PATH_KEYS = ("data.source", "data.root", "model.init")
 MAX_EXTENDS = 16
+FOLLOW = "partition.follow_owners"
 
 Source = str | os.PathLike[str] | Mapping[str, Any]  # a preset, a file, or what such a file would hold
 
@@ -28,7 +30,7 @@ def load_config(source: Source = DEFAULT_PRESET, overrides: Iterable[str] = ()) 
         settings = _extended(parse_dict(source), "the dict", Path(), ())
     else:
         settings = read_settings(os.fspath(source), Path())
-    return build(settings | read_overrides(overrides))
+    return build(layered(settings, read_overrides(overrides)))
 
 
 def read_settings(source: str, folder: Path) -> Settings:
@@ -42,6 +44,26 @@ def read_overrides(overrides: Iterable[str]) -> Settings:
 
 def with_settings(config: Config, settings: Settings) -> Config:
     return build(flatten(config) | settings)
+
+
+def layered(under: Settings, over: Settings) -> Settings:
+    """The number of clients follows the data's owners with partition.scheme=owner, unless someone has set it."""
+    settings = under | over
+    if FOLLOW not in over and "federation.clients" in over:
+        settings[FOLLOW] = False
+    elif FOLLOW not in over and over.get("partition.scheme") == "owner":
+        settings.setdefault(FOLLOW, True)
+    elif FOLLOW not in over and "partition.scheme" in over and FOLLOW in under:
+        settings[FOLLOW] = False
+    if (
+        str(settings.get(FOLLOW)).lower() == "true"
+        and "federation.per_round" in over
+        and "federation.clients" not in over
+    ):
+        with suppress(TypeError, ValueError):  # which `build` explains
+            sizes = settings.get("federation.clients", 1), over["federation.per_round"]
+            settings["federation.clients"] = max(map(int, sizes))
+    return settings
 
 
 def to_yaml(config: Config) -> str:
@@ -93,7 +115,8 @@ def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Pat
     if isinstance(parent, list):
         raise InputError(f"extends in {origin} must name one preset or file.")
     inherited = _layers(_locate(parent, folder), children) if parent else {}
-    return inherited | anchor_paths(known_only(settings, f"in {origin}"), folder)
+    own = anchor_paths(known_only(settings, f"in {origin}"), folder)
+    return inherited | own if Path(origin) in PRESETS.values() else layered(inherited, own)
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -96,13 +96,7 @@ class DataConfig(PixelRules):
             raise ValueError("data.sensor must be the sensor's height and width, such as [260, 346].")
         if len(self.mean) != len(self.std):
             raise ValueError("data.mean and data.std must each have one number for each channel.")
-        if self.stride and not self.window:
-            raise ValueError("data.stride needs data.window.")
         return self
-
-    @property
-    def overlaps(self) -> bool:
-        return (self.stride or MAX_STEPS) < (self.window or 0)
 
     @model_validator(mode="after")
     def _has_classes(self) -> Self:

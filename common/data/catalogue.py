@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 SAMPLE = "fashion-mnist-sample"
+SPOKEN_SAMPLE = "speech-commands-sample"
 HUB_PREFIX = "hf:"
 
 
@@ -29,4 +30,4 @@ def known_name(text: str) -> str | None:
     def bare(name: str) -> str:
         return name.lower().replace("-", "").replace("_", "").replace(" ", "")
 
-    return next((name for name in CATALOGUE if bare(name) == bare(text)), None)
+    return next((name for name in (*CATALOGUE, SPOKEN_SAMPLE) if bare(name) == bare(text)), None)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.disk import chunks
 from fedspike.common.data.fitting import fit_images
 from fedspike.common.data.partition import held_for_validation
 from fedspike.common.data.pixels import FILLED
@@ -32,15 +33,25 @@ def census(data: Dataset) -> dict[str, Any]:
     counts = {name: np.bincount(part.labels, minlength=classes).tolist() for name, part in parts.items()}
     seen = data.train or data.test
     return {
-        "kind": "image",
+        "kind": data.kind,
         "shape": list(data.image_shape),
         "classes": list(data.classes),
         **{f"{name}_samples": len(part) for name, part in parts.items()},
         "class_counts": counts,
         "owners": None if seen.owners is None else len(np.unique(seen.owners)),
-        "pixel_range": [int(seen.images.min()), int(seen.images.max())] if seen else None,
+        "pixel_range": _range_of(seen) if seen and not data.signal else None,
+        **({"signal": data.signal.model_dump(mode="json", exclude_defaults=True)} if data.signal else {}),
         "skipped": list(data.skipped),
     }
+
+
+def _range_of(samples: Samples) -> list[int]:
+    ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks(samples.images)])
+    return [int(ends.min()), int(ends.max())]
+
+
+def counted(kind: str) -> str:
+    return {"image": "images", "series": "windows"}.get(kind, "recordings")
 
 
 def remarks(found: dict[str, Any]) -> list[str]:
@@ -49,8 +60,11 @@ def remarks(found: dict[str, Any]) -> list[str]:
     classes, counts = found["classes"], found["class_counts"]
     lines = [f"Classes: {some(classes, 10)}"]
     if any(counts[part]):
-        fewest = min(counts[part])
-        lines[0] += f". The smallest is {classes[counts[part].index(fewest)]}, with {fewest:,} {kind} images"
+        fewest, things = min(counts[part]), counted(found["kind"])
+        lines[0] += f". The smallest is {classes[counts[part].index(fewest)]}, with {fewest:,} {kind} {things}"
+    if made := {key: value for key, value in found.get("signal", {}).items() if key not in ("kind", "mean", "std")}:
+        settings = (f"{key} {some(own, 12) if isinstance(own, list) else own}" for key, own in made.items())
+        lines.append(f"Read as {found['kind']}, with {'; '.join(settings)}")
     low, high = found["pixel_range"] or (0, 255)
     if high - low < FILLED * 255:
         lines.append(
@@ -76,7 +90,7 @@ def in_full(found: dict[str, Any]) -> list[str]:
     ]
     owners = f", from {found['owners']:,} owners" if found["owners"] else ""
     shape = "×".join(map(str, found["shape"]))
-    head = f"{sum(sizes.values()):,} images of {shape}, in {len(names) - 1:,} classes{owners}"
+    head = f"{sum(sizes.values()):,} {counted(found['kind'])} of {shape}, in {len(names) - 1:,} classes{owners}"
     return [head, *remarks(found), *(found["skipped"] or ["Nothing was skipped."]), "", *table]
 
 
@@ -86,6 +100,21 @@ def examples(samples: Samples) -> Samples:
     places = [np.flatnonzero(samples.labels == label) for label in labels]
     spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
     chosen = samples[np.concatenate(spaced)]
+    if chosen.images.dtype != np.uint8:
+        chosen = Samples(_pictures(np.asarray(chosen.images)), chosen.labels)
     _, channels, height, width = chosen.images.shape
     size = min(height, SHOWN_SIDE), min(width, SHOWN_SIDE)
     return Samples(fit_images(chosen.images, channels, size), chosen.labels)
+
+
+def _pictures(signals: np.ndarray) -> np.ndarray:
+    """Channels against time; or of a camera, the first frames' events, with each polarity in its own colour."""
+    if signals.ndim == 5:
+        shown = signals[:, : -(-signals.shape[1] // 3), [-1, 0, 0]].sum(1)
+        low, high = 0, np.quantile(shown, 0.99)
+    else:
+        shown = (signals - signals.mean((0, 1))).transpose(0, 2, 1)[:, None, ::-1]
+        shown = shown / (shown.std((0, 1, 3), keepdims=True) + 1e-30) if signals.shape[2] < 16 else shown
+        shown = shown.repeat(max(1, shown.shape[3] // (2 * shown.shape[2])), 2)
+        low, high = np.quantile(shown, [0.01, 0.995])
+    return (255 * ((shown - low) / (high - low or 1)).clip(0, 1)).astype(np.uint8)

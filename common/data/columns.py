@@ -3,16 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.images import EXTENSIONS
+from fedspike.common.data.kinds import names_a_sample, noun
 from fedspike.common.data.names import PARTS, words
 from fedspike.common.errors import InputError, some
 
 HEADINGS = {
-    "file": ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img"),
+    "file": ("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "img", "audio", "wav"),
     "label": ("label", "class", "classname", "category", "target", "classid", "labels", "labelid", "categoryid"),
     "split": ("split", "set", "subset"),
 }
@@ -24,10 +23,6 @@ class Columns(NamedTuple):
     guessed: bool = False  # the label's heading says nothing
 
 
-def names_an_image(cell: str) -> bool:
-    return PurePath(cell).suffix.lower() in EXTENSIONS
-
-
 def clean(cell: str) -> str:
     """A spreadsheet may save the label 3 as 3.0."""
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", unicodedata.normalize("NFC", cell))
@@ -35,15 +30,15 @@ def clean(cell: str) -> str:
 
 def known_places(headings: Sequence[str], config: DataConfig, origin: object) -> dict[str, int]:
     """Of the columns whose headings say what they are."""
-    bare = [_bare(heading) for heading in headings]
-    wanted = HEADINGS | {"owner": (_bare(config.owner_column),)}
+    known = [bare(heading) for heading in headings]
+    wanted = HEADINGS | {"owner": (bare(config.owner_column),)}
     if config.label_column:
-        wanted["label"] = (_bare(config.label_column),)
-        if _bare(config.label_column) not in bare:
+        wanted["label"] = (bare(config.label_column),)
+        if bare(config.label_column) not in known:
             raise InputError(
                 f"{origin} has no column called {config.label_column} (data.label_column). {_list(headings)}"
             )
-    places = {key: [bare.index(name) for name in names if name in bare] for key, names in wanted.items()}
+    places = {key: [known.index(name) for name in names if name in known] for key, names in wanted.items()}
     return {key: found[0] for key, found in places.items() if found}
 
 
@@ -53,10 +48,10 @@ def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], config:
     places = _split_column(rows, len(headings), places) | places
     if "file" not in places:
         free = [index for index in range(len(headings)) if index not in places.values()]
-        files = [index for index in free if names_an_image(rows[0][index])]
+        files = [index for index in free if names_a_sample(rows[0][index])]
         ids = [index for index in free if {"id", "image", "img", "name"} & set(words(headings[index]))]
         if not (files or ids):
-            raise InputError(f"{origin} has no column called file, and none that names images. {_list(headings)}")
+            raise InputError(f"{origin} has no column called file, and none that names {noun()}s. {_list(headings)}")
         places["file"] = (files or ids)[0]
     if "label" in places:
         return Columns(places, {})
@@ -87,7 +82,7 @@ def no_label(headings: Sequence[str], origin: object) -> InputError:
     return InputError(f"{origin} has no column called label. {_list(headings)} Name one with data.label_column.")
 
 
-def _bare(heading: str) -> str:
+def bare(heading: str) -> str:
     return re.sub(r"[\s_-]", "", clean(heading).lower())
 
 

@@ -1,4 +1,4 @@
-"""Labelled images in memory, as bytes, and the scaling that every network expects."""
+"""Labelled samples, and the scaling of images that every network expects."""
 
 import hashlib
 import json
@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedspike.common.data.disk import Values, chunks
+from fedspike.common.snn.spec import Signal
+
 
 @dataclass(frozen=True)
 class Samples:
-    images: np.ndarray  # uint8 [N, C, H, W]
+    images: Values  # uint8 [N, C, H, W]; or of a signal, float32 [N, T, ...]
     labels: np.ndarray  # int64 [N], indices into the dataset's classes
     owners: np.ndarray | None = None  # text [N], where the source says whose each image is
 
@@ -33,6 +36,7 @@ class Source:
 
     parts: dict[str, Samples]
     classes: tuple[str, ...]
+    signal: Signal | None = None
 
     @property
     def for_testing(self) -> Samples:
@@ -47,11 +51,15 @@ class Dataset:
     classes: tuple[str, ...]
     validation: Samples | None = None  # only where the source has one of its own
     skipped: tuple[str, ...] = ()  # what was left out, in sentences
+    signal: Signal | None = None
 
     @property
-    def image_shape(self) -> tuple[int, int, int]:
-        _, channels, height, width = self.train.images.shape
-        return channels, height, width
+    def image_shape(self) -> tuple[int, ...]:
+        return self.train.images.shape[1:]
+
+    @property
+    def kind(self) -> str:
+        return self.signal.kind if self.signal else "image"
 
     def fingerprint(self) -> str:
         """Changes with any pixel, label or class name, and not with where the files lie."""
@@ -59,11 +67,13 @@ class Dataset:
         for part in (self.train, self.test, self.validation):
             if part is not None:
                 digest.update(json.dumps(part.images.shape).encode())
-                digest.update(np.ascontiguousarray(part.images).reshape(-1).data)
+                for chunk in chunks(part.images):
+                    digest.update(chunk.reshape(-1).data)
                 digest.update(part.labels.astype("<i8").tobytes())
         return digest.hexdigest()
 
 
-def normalise(images: np.ndarray) -> Tensor:
-    """Bytes to float32 in [−1, 1]."""
-    return torch.from_numpy(images.astype(np.float32)) / 127.5 - 1
+def normalise(images: Values) -> Tensor:
+    """An image's bytes to float32 in [−1, 1]. A signal stays as it is."""
+    values = torch.from_numpy(np.asarray(images).astype(np.float32))
+    return values / 127.5 - 1 if images.dtype == np.uint8 else values

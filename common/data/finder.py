@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from fedspike.common.data.columns import names_an_image
+from fedspike.common.data.kinds import names_a_sample, noun
 from fedspike.common.data.names import beside_part, name_of, part_in
 from fedspike.common.errors import InputError
 
@@ -36,7 +36,7 @@ class Finder:
             raise InputError(f"{where}: {name[:300]} may be {found[0]} or {found[1]}. Write its folder before it.")
         if not found:
             place = str(self.folder / slashed)[:300]
-            raise InputError(f"{where}: there is no image at {place}. Paths count from the file's folder.")
+            raise InputError(f"{where}: there is no {noun()} at {place}. Paths count from the file's folder.")
         return found[0]
 
     def _exact(self, name: str) -> Path | None:
@@ -74,7 +74,7 @@ class Finder:
             part = next((part_in(own) for own in folders if part_in(own) and not beside_part(own)), None)
             visible = (name for name in sorted(inner) if not name.startswith((".", "__MACOSX")))
             inner[:] = visible if len(folders) < MAX_DEPTH else ()
-            for path in (Path(folder, name) for name in sorted(files) if names_an_image(name)):
+            for path in (Path(folder, name) for name in sorted(files) if names_a_sample(name)):
                 for name in (name_of(path), name_of(path).rpartition(".")[0]):
                     for parent in (None, "".join(folders[-1:])):
                         index.setdefault((parent, name), []).append(Place(path, folders, part))

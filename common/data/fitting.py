@@ -7,6 +7,7 @@ from PIL import Image
 
 from fedspike.common import machine
 from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.disk import Values
 from fedspike.common.errors import InputError
 
 MAX_KEPT_SIDE = 64
@@ -49,10 +50,10 @@ def fit_image(image: np.ndarray, channels: int, size: tuple[int, int]) -> np.nda
     return np.broadcast_to(image, (channels, *size))
 
 
-def fit_images(images: np.ndarray, channels: int, size: tuple[int, int]) -> np.ndarray:
+def fit_images(images: Values, channels: int, size: tuple[int, int]) -> np.ndarray:
     if images.shape[1:] == (channels, *size):
         return np.ascontiguousarray(images)
     fitted = allocate(len(images), channels, size)
-    for index, image in enumerate(images):
+    for index, image in enumerate(np.asarray(images)):
         fitted[index] = fit_image(image, channels, size)
     return fitted

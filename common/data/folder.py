@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fedspike.common.data import rows
 from fedspike.common.data.classes import setting
-from fedspike.common.data.columns import names_an_image
 from fedspike.common.data.dataset import Source
-from fedspike.common.data.listing import Item, Listing, read_listing
+from fedspike.common.data.items import Item, Listing
+from fedspike.common.data.kinds import names_a_sample, noun
+from fedspike.common.data.listing import read_listing
 from fedspike.common.data.names import PARTS, is_container, name_of, part_in, words
 from fedspike.common.data.request import Request
 from fedspike.common.data.table import Table, in_order, parse_table
@@ -17,6 +18,7 @@ from fedspike.common.errors import InputError, some
 
 # Files of any other type that lie where images should may be images that cannot be read.
 NOT_IMAGES = {*rows.SUFFIXES, ".json", ".xml", ".md", ".yaml", ".yml", ".db", ".ini", ".py", ".ipynb", ".html", ".log"}
+USUAL = {"image": "PNG or JPEG", "audio": "WAV, FLAC or OGG", "series": "CSV", "events": "AEDAT 4 or .npy"}
 MAX_TABLES = 20  # of one type; more are notes on single images
 
 
@@ -40,7 +42,9 @@ def read_folder(root: Path, request: Request) -> Source:
         raise _no_classes(next(iter(folders.values())), [], skipped)
     if skipped:
         names = some((path.relative_to(root) for path in skipped), 3)
-        request.skip(f"Skipped {len(skipped):,} entries that are not images with a label ({_kinds(skipped)}): {names}.")
+        request.skip(
+            f"Skipped {len(skipped):,} entries that are not {noun()}s with a label ({_kinds(skipped)}): {names}."
+        )
     return read_listing(root, listing, request)
 
 
@@ -72,7 +76,7 @@ def _labelled(
     near = [table for table in tables if table.problems and part_in(table.path.stem) in fitting_parts]
     meant = [table for table in near if table.has_labels and not table.lines]
     if part == "test" and not meant and not any(item.owner for item in in_folders):  # as competitions hand it out
-        request.skip(f"Skipped {folder}, whose {len(items):,} images have no labels.")
+        request.skip(f"Skipped {folder}, whose {len(items):,} {noun()}s have no labels.")
         return {}
     raise (meant or near)[0].problems[0] if near else _no_classes(folder, in_folders, skipped, choice)
 
@@ -96,7 +100,7 @@ def _tables(paths: list[Path], request: Request) -> list[Table]:
             table = parse_table(path, found := rows.read_rows(path), request.config)
         except InputError as problem:
             table = Table(path, problems=[problem])
-        lists_images = any(names_an_image(cell) for _, cells in found[:2] for cell in cells)
+        lists_images = any(names_a_sample(cell) for _, cells in found[:2] for cell in cells)
         if table.lines or lists_images or path.suffix.lower() != ".txt":
             tables.append(table)
     return tables
@@ -163,9 +167,10 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
             unread.setdefault(folder.joinpath(*inner[: 1 + owner_first]), []).append(path)
     for lost, files in unread.items():
         if name_of(lost) not in classes and name_of(lost) not in unwanted:
+            wanted, usual = "an image" if request.kind == "image" else request.kind, USUAL[request.kind]
             raise InputError(
-                f"{lost} would be lost as a class, since none of its files can be read as an image ({_kinds(files)}). "
-                f"Convert them to PNG or JPEG, or leave it out with {setting('data.skip_classes', [name_of(lost)])}."
+                f"{lost} would be lost as a class, since none of its files can be read as {wanted} ({_kinds(files)}). "
+                f"Convert them to {usual}, or leave it out with {setting('data.skip_classes', [name_of(lost)])}."
             )
     shared = sorted(set.intersection(*inside.values())) if len(classes) > 1 else []
     if not owner_first and len(shared) > 1:
@@ -178,7 +183,7 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
 def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: str | None = None) -> InputError:
     if choice == "table":
         suffixes = ", ".join(rows.SUFFIXES)
-        return InputError(f"data.labels is table, but no table ({suffixes}) lists the images of {folder}.")
+        return InputError(f"data.labels is table, but no table ({suffixes}) lists the {noun()}s of {folder}.")
     if items:
         nested = any(item.owner for item in items)
         deeper = " If the classes are the folders inside those, set data.layout=owner-first." if nested else ""
@@ -188,8 +193,9 @@ def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: st
         )
     others = [path for path in skipped if path.is_relative_to(folder) and not is_hidden(path)]
     holds = f" It holds {_kinds(others)}, such as {others[0]}." if others else ""
+    example = "image.png" if noun() == "image" else "FILE"
     return InputError(
-        f"{folder} has no images in class folders.{holds} Lay it out as {folder / 'CLASS' / 'image.png'}, or add a "
+        f"{folder} has no {noun()}s in class folders.{holds} Lay it out as {folder / 'CLASS' / example}, or add a "
         ".csv file with the columns file and label."
     )
 

@@ -11,7 +11,8 @@ import numpy as np
 from fedspike.common.data.columns import clean, known_places, no_label
 from fedspike.common.data.dataset import Source
 from fedspike.common.data.images import Embedded
-from fedspike.common.data.listing import Item, Listing, read_listing
+from fedspike.common.data.items import Item, Listing
+from fedspike.common.data.listing import read_listing
 from fedspike.common.data.names import PART_NAMES, PARTS, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.errors import DATA_EXTRA, InputError, some

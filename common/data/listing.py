@@ -1,40 +1,29 @@
 """From a list of image files with their classes to a dataset, by way of a cache of decoded pixels."""
 
-import hashlib
-import json
 import os
 import time
-import zipfile
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fedspike.common.config.schema import PixelRules
 from fedspike.common.data import images
+from fedspike.common.data.cache import Entry
 from fedspike.common.data.classes import report_skipped
 from fedspike.common.data.dataset import Samples, Source
-from fedspike.common.data.fitting import allocate, fit_image
+from fedspike.common.data.disk import Values
+from fedspike.common.data.fitting import fit_image
+from fedspike.common.data.items import CACHE_FROM, PROGRESS_SECONDS, Listing
 from fedspike.common.data.names import PART_NAMES, natural
 from fedspike.common.data.pixels import FILLED, Extent, usual_range
 from fedspike.common.data.request import Request
+from fedspike.common.data.signals.recordings import read_recordings, try_alone
 from fedspike.common.errors import InputError
-from fedspike.common.formats.files import cache_folder, replacing
 
-CACHE_FROM = 200  # images; fewer decode in a moment
-CACHE_VERSION = 2  # of the decoding
-PROGRESS_SECONDS = 3
-
-
-class Item(NamedTuple):
-    file: images.File
-    label: str
-    owner: str | None = None
-
-
-Listing = dict[str, list[Item]]  # by part
+CACHE_VERSION = 3  # of the decoding
 
 
 def read_listing(origin: Path | str, listing: Listing, request: Request) -> Source:
@@ -49,13 +38,17 @@ def read_listing(origin: Path | str, listing: Listing, request: Request) -> Sour
     return damage.around(files, read_intact, lambda file: _try_alone(file, request))
 
 
-def _try_alone(file: images.File, request: Request) -> None:
+def _try_alone(file: Any, request: Request) -> None:
     """Raises DamagedFileError if it cannot be decoded."""
+    if request.kind != "image":
+        return try_alone(file, request)
     images.stamp(file)
     images.decode(file, request.rules)
 
 
 def _read_all(origin: Path | str, listing: Listing, request: Request) -> Source:
+    if request.kind != "image":
+        return read_recordings(origin, listing, request)
     unwanted = request.config.skip_classes
     found = (item.label for items in listing.values() for item in items)
     report_skipped(Counter(label for label in found if label in unwanted), request)
@@ -75,27 +68,21 @@ def _read_all(origin: Path | str, listing: Listing, request: Request) -> Source:
     return Source(parts, classes)
 
 
-def _pixels(origin: Path | str, files: list[images.File], request: Request) -> np.ndarray:
-    """The cache has one file for each source and shape, which holds until any image's name, size or time changes."""
-    file_stamps = [(str(file), *images.stamp(file)) for file in files]
-    stamp = _digest([CACHE_VERSION, request.rules.model_dump(), file_stamps])
-    cache = cache_folder() / "decoded" / f"{_digest([os.path.abspath(origin), request.fit])}.npz"
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
-        if stored["stamp"] == stamp:
-            pixels = stored["pixels"]
-            request.note(f"Reading {len(files):,} images from {origin}, as they were decoded before.")
-            return pixels
+def _pixels(origin: Path | str, files: list[images.File], request: Request) -> Values:
+    """The cache holds until any image's name, size or time changes."""
+    stamps = [(str(file), *images.stamp(file)) for file in files]
+    entry = Entry([os.path.abspath(origin), request.fit], [CACHE_VERSION, request.rules.model_dump(), stamps])
+    if stored := entry.read():
+        request.note(f"Reading {len(files):,} images from {origin}, as they were decoded before.")
+        return stored[0]
     request.note(f"Reading {len(files):,} images from {origin}.")
-    pixels = _decoded(files, request)
+    pixels = entry.gather(_decoded(files, request), len(files), "Lower data.image_size.")
     if len(files) >= CACHE_FROM:
-        with suppress(OSError):  # the run does not need the cache
-            cache.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(cache, secret=True, suffix=f".{os.getpid()}") as file:
-                np.savez(file, stamp=stamp, pixels=pixels)
+        entry.keep(pixels)
     return pixels
 
 
-def _decoded(files: list[images.File], request: Request) -> np.ndarray:
+def _decoded(files: list[images.File], request: Request) -> Iterator[np.ndarray]:
     told = time.monotonic()
 
     def tell(verb: str, done: int) -> None:
@@ -110,18 +97,17 @@ def _decoded(files: list[images.File], request: Request) -> np.ndarray:
         tell("Checked", len(headers))
     channels = request.fit.channels or max(header.channels for header in headers)
     size = request.fit.size_for({header.size for header in headers})
-    pixels = allocate(len(files), channels, size)
-    rules = _rules_for(files, headers, request.rules)
+    rules, cut = _rules_for(files, headers, request.rules), {}
     for number, file in enumerate(files):
-        pixels[number] = fit_image(images.decode(file, rules[number]), channels, size)
+        yield (pixels := fit_image(images.decode(file, rules[number]), channels, size))
+        if headers[number].cut:
+            cut[file] = pixels.max()
         tell("Decoded", number + 1)
-    cut = [number for number, header in enumerate(headers) if header.cut]
-    if cut and max(pixels[number].max() for number in cut) < FILLED * 255:
+    if cut and max(cut.values()) < FILLED * 255:
         raise InputError(
-            f"{files[cut[0]]} has colours of 16 bits, of which only the upper 8 can be read, and the images' values "
+            f"{next(iter(cut))} has colours of 16 bits, of which only the upper 8 can be read, and the images' values "
             "hardly reach those. Save them with 8 bits, or as an .npz file with data.value_range."
         )
-    return pixels
 
 
 def _rules_for(files: list[images.File], headers: list[images.Header], given: PixelRules) -> list[PixelRules]:
@@ -138,7 +124,3 @@ def _rules_for(files: list[images.File], headers: list[images.Header], given: Pi
         value_range = usual_range(joined, f"{brightest}, with those like it,")
         rules[kind] = given.model_copy(update={"value_range": value_range})
     return [rules.get(kind, given) if isinstance(kind, bool) else given for kind in kinds]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]

@@ -4,35 +4,44 @@ import unicodedata
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedspike.common import machine
+from fedspike.common.data import disk
+from fedspike.common.data.archive import unpacked
 from fedspike.common.data.classes import report_skipped, setting
 from fedspike.common.data.dataset import Samples, Source
+from fedspike.common.data.kinds import noun
 from fedspike.common.data.names import PARTS, words
 from fedspike.common.data.pixels import SLACK, Extent, Range, as_bytes, usual_range
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError, some
 
 SUFFIXES = {"train": "train", "validation": "val", "test": "test"}
-OUR_NAMES = {"classes", "owner_train", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
+OUR_NAMES = {"classes", "signal", "owner_train", *(f"{axis}_{suffix}" for axis in "xy" for suffix in SUFFIXES.values())}
 ROLES = dict.fromkeys(["x", "images", "image", "imgs", "img", "data", "inputs"], "x")
 ROLES |= dict.fromkeys(["y", "labels", "label", "targets", "target"], "y")
 MAX_CHANNELS = 64
 
 
-def read_npz(path: Path, request: Request) -> Source:
+def arrays_in(path: Path, request: Request) -> dict[str, np.ndarray]:
+    """Under our names. A large signal is unpacked into the cache, and mapped from there."""
     try:
         with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > machine.total_memory():
-            raise InputError(f"{path} unpacks to {unpacked / 2**30:.1f} GiB, more than this machine's memory.")
+            size = sum(member.file_size for member in archive.infolist())
+            is_signal = request.kind != "image" or "signal.npy" in archive.namelist()
+        if size > machine.total_memory() and not is_signal:
+            raise InputError(f"{path} unpacks to {size / 2**30:.1f} GiB, more than this machine's memory.")
         with np.load(path, allow_pickle=False) as file:
-            names = our_names(file.files, path, request)
-            arrays = {ours: np.asarray(file[theirs]) for ours, theirs in names.items()}
+            names = our_names(file.files, path, request).items()
+            if is_signal and size > disk.most_in_memory():
+                folder = unpacked(path, request)
+                return {ours: np.load(folder / f"{theirs}.npy", "r") for ours, theirs in names}
+            return {ours: np.asarray(file[theirs]) for ours, theirs in names}
     except InputError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -41,7 +50,6 @@ def read_npz(path: Path, request: Request) -> Source:
                 f"{path} holds Python objects, which are never loaded. Save arrays of numbers or of text."
             ) from None
         raise InputError(f"{path} is not a readable .npz file: {error}.") from None
-    return from_arrays(arrays, path, request)
 
 
 def our_names(names: Iterable[str], origin: Path | str, request: Request) -> dict[str, str]:
@@ -55,7 +63,7 @@ def our_names(names: Iterable[str], origin: Path | str, request: Request) -> dic
             ours = f"{roles[0]}_{''.join(parts) or 'train'}"
             if found.setdefault(ours, name) != name:
                 raise InputError(f"{origin} has both {found[ours]} and {name}. Call the one to read {ours}.")
-    if not found.keys() - {"classes", "owner_train"}:
+    if not found.keys() - {"classes", "signal", "owner_train"}:
         raise InputError(f"{origin} holds {some(names) or 'nothing'}, but needs x_train, y_train, x_test and y_test.")
     if unread := [name for name in names if name not in found.values()]:
         request.skip(f"Skipped the arrays {some(unread)}. Those read are x_ and y_ of train, val and test.")
@@ -66,43 +74,50 @@ def from_arrays(arrays: dict[str, np.ndarray], path: Path | str, request: Reques
     """They have our names. `path` names their origin in messages."""
     names = arrays.get("classes")
     parts = {part: _part(arrays, suffix, path, request) for part, suffix in SUFFIXES.items()}
-    found = _without_skipped({part: own for part, own in parts.items() if own}, names, request)
+    found = without_skipped({part: own for part, own in parts.items() if own}, names, request)
     if not found:
         raise InputError(f"{path} has no images but those of data.skip_classes.")
     if len({own.images.shape[1:] for own in found.values()}) > 1:
         shapes = ", ".join(f"x_{SUFFIXES[part]} {own.images.shape[1:]}" for part, own in found.items())
         raise InputError(f"The images in {path} differ in shape: {shapes}.")
-    classes, indices = _classes({part: own.labels for part, own in found.items()}, names, path)
-    ranges = _ranges({part: own.images for part, own in found.items()}, path, request.config.value_range)
+    classes, indices = classes_of({part: own.labels for part, own in found.items()}, names, path)
+    ranges = _ranges({part: np.asarray(own.images) for part, own in found.items()}, path, request.config.value_range)
     kept = [name for name in classes if name not in request.config.skip_classes]
     number = np.cumsum([name not in request.config.skip_classes for name in classes]) - 1
     for part, own in found.items():
-        found[part] = Samples(as_bytes(own.images, ranges[part]), number[indices[part]], own.owners)
+        found[part] = Samples(as_bytes(np.asarray(own.images), ranges[part]), number[indices[part]], own.owners)
     return Source(found, tuple(kept))
 
 
 def _part(arrays: dict[str, np.ndarray], suffix: str, path: Path | str, request: Request) -> Samples | None:
     """With its pixels and labels as they were saved."""
-    x, y, owner = (f"{kind}_{suffix}" for kind in ("x", "y", "owner"))
-    if x not in arrays and y not in arrays:
+    if (x := f"x_{suffix}") not in arrays and f"y_{suffix}" not in arrays:
         return None
-    if x not in arrays or y not in arrays:
-        raise InputError(f"{path} has only one of {x} and {y}. Save both.")
-    images, labels = _channels_first(arrays[x], f"{x} in {path}"), _labels(arrays[y], f"{y} in {path}")
-    if len(images) != len(labels):
-        raise InputError(f"{path} has {len(images):,} images in {x} but {len(labels):,} labels in {y}.")
+    images = _channels_first(arrays[x], f"{x} in {path}") if x in arrays else np.empty(0)
+    found = labelled(arrays, suffix, path, request)
     if len(set(images.shape[1:])) == 1 and images.shape[1] > 4 and not request.fit.channels:
         raise InputError(
             f"{x} in {path} has shape {images.shape}, like volumes. To read the last axis as channels, set "
             f"data.channels={images.shape[1]}."
         )
+    return Samples(images, found.labels, found.owners)
+
+
+def labelled(arrays: Mapping[str, Any], suffix: str, path: Path | str, request: Request) -> Samples:
+    """One part's labels and owners. In place of each sample stands its row in x."""
+    x, y, owner = (f"{kind}_{suffix}" for kind in ("x", "y", "owner"))
+    if x not in arrays or y not in arrays:
+        raise InputError(f"{path} has only one of {x} and {y}. Save both.")
+    count, labels = len(arrays[x]) if getattr(arrays[x], "ndim", 1) else 0, _labels(arrays[y], f"{y} in {path}")
+    if count != len(labels):
+        raise InputError(f"{path} has {count:,} {noun(request.kind)}s in {x} but {len(labels):,} labels in {y}.")
     owners = _text(_labels(arrays[owner], f"{owner} in {path}")) if owner in arrays else None
-    if owners is not None and len(owners) != len(images):
-        raise InputError(f"{owner} in {path} must hold one owner for each image of {x}.")
-    return Samples(images, labels, owners)
+    if owners is not None and len(owners) != count:
+        raise InputError(f"{owner} in {path} must hold one owner for each {noun(request.kind)} of {x}.")
+    return Samples(np.arange(count), labels, owners)
 
 
-def _without_skipped(parts: dict[str, Samples], names: np.ndarray | None, request: Request) -> dict[str, Samples]:
+def without_skipped(parts: dict[str, Samples], names: np.ndarray | None, request: Request) -> dict[str, Samples]:
     """Where `names` has one for a label, that is the class's name."""
     if not (unwanted := request.config.skip_classes):
         return parts
@@ -130,7 +145,7 @@ def _channels_first(x: np.ndarray, name: str) -> np.ndarray:
     if x.ndim not in (3, 4) or x.size == 0 or x.dtype.kind not in "buif":
         raise InputError(
             f"{name} is {x.dtype} of shape {x.shape}, but must be numbers of shape [N, H, W], "
-            "[N, H, W, C] or [N, C, H, W]."
+            "[N, H, W, C] or [N, C, H, W]. For anything but images, set data.kind."
         )
     if x.ndim == 3:
         return x[:, None]
@@ -164,7 +179,7 @@ def _text(names: np.ndarray) -> np.ndarray:
     return np.array([unicodedata.normalize("NFC", name) for name in text.ravel().tolist()], str)
 
 
-def _classes(
+def classes_of(
     labels: dict[str, np.ndarray], names: np.ndarray | None, path: Path | str
 ) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
     if len({y.dtype.kind for y in labels.values()}) > 1:

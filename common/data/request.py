@@ -17,6 +17,7 @@ class Request:
     rules: PixelRules  # for image files
     known: tuple[str, ...]  # names that are classes beyond doubt
     observe: Observer
+    model: ModelSpec | None = None  # that the samples must fit
     skipped: list[str] = field(default_factory=list)  # what the reader has left out, in sentences
     damage: Damage | None = None  # given where damaged files are to be left out, and not refused
 
@@ -26,9 +27,23 @@ class Request:
 
     @classmethod
     def for_model(cls, config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Self:
-        """In its shape, and with image files read as its own were, unless the config says otherwise."""
+        """In its shape, and with files read as its own were, unless the config says otherwise."""
         fit = Fit(spec.frame[0], spec.frame[1:])
-        return replace(cls.of(config, observe, spec.classes), fit=fit, rules=config.rules.over(spec.pixels))
+        settings: dict[str, object] = {"kind": spec.kind}
+        if signal := spec.signal:
+            steps, channels, *_ = spec.image_shape
+            settings |= {"window": steps, "frames": steps, "bands": channels, "channels": channels}
+            settings |= signal.model_dump(include={"columns", "sample_rate", "seconds", "sensor"}, exclude_none=True)
+        request = cls.of(config.model_copy(update=settings), observe, spec.classes)
+        return replace(request, fit=fit, rules=config.rules.over(spec.pixels), model=spec)
+
+    @property
+    def kind(self) -> str:
+        return self.config.kind or "image"
+
+    def of_kind(self, kind: str | None) -> Self:
+        """Unless the config has named one."""
+        return replace(self, config=self.config.model_copy(update={"kind": self.config.kind or kind}))
 
     def note(self, text: str) -> None:
         self.observe(Note(text))

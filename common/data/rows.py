@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import charset_normalizer
 
-from fedspike.common.data.images import EXTENSIONS
+from fedspike.common.data import kinds
 from fedspike.common.data.names import PARTS
 from fedspike.common.errors import InputError
 
@@ -16,25 +18,44 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the library's own ranking garbles short labels
 MAX_BYTES = 256 * 2**20
 # A path may hold spaces, so it reaches to its extension.
-SPACED = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, sorted(EXTENSIONS)))}))\s+(.*)", re.IGNORECASE)
+ENDS = "|".join(map(re.escape, sorted(set().union(*kinds.SUFFIXES.values()))))
+SPACED = re.compile(rf"(.*?(?:{ENDS}))\s+(.*)", re.IGNORECASE)
+START_BYTES = 2**16
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
 
+def first_rows(path: Path) -> list[Row]:
+    """A look at its start. Whatever is wrong with the file is left for its reader to say."""
+    with suppress(OSError, InputError), open(path if path.is_file() else os.devnull, "rb") as file:
+        start = file.read(START_BYTES)
+        if len(start) == START_BYTES:  # whole characters, in UTF-16 too
+            start = start[: start.rfind(b"\n") + 1] if b"\0" not in start else start
+        return _rows("\n".join(_decoded(start, path).splitlines()[:4]), path)[:2]
+    return []
+
+
+def lists_files(path: Path) -> bool:
+    return any(kinds.names_a_sample(cell) for _, cells in first_rows(path) for cell in cells)
+
+
 def read_rows(path: Path) -> list[Row]:
     """Less the empty ones. JSON lines get their keys as a first row."""
-    text = _text(path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
+        return _rows(_decoded(path.read_bytes(), path), path)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _rows(text: str, path: Path) -> list[Row]:
     rows = _json_rows(text, path) if path.suffix.lower() == ".jsonl" else _separated_rows(text, path)
     return [row for row in rows if any(row[1])]
 
 
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a list of images.")
-        fitting = charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+def _decoded(content: bytes, path: Path) -> str:
+    fitting = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     found = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or "\0" in str(found):
         raise InputError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")

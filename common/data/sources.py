@@ -1,53 +1,69 @@
 """From `data.source` to a dataset for training, or to a test set for a given model."""
 
 import difflib
+import math
 import os
 import tarfile
 import zipfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data import archive, hugging_face, npz, rows
-from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE
+from fedspike.common.data import archive, hugging_face, kinds, npz, rows
+from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE
 from fedspike.common.data.classes import check_classes
-from fedspike.common.data.columns import names_an_image
+from fedspike.common.data.columns import no_label
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
+from fedspike.common.data.listing import read_listing
 from fedspike.common.data.named import read_named
 from fedspike.common.data.partition import HELD_OUT_EVERY, every_fifth
 from fedspike.common.data.request import Request
+from fedspike.common.data.signals import arrays as signal_arrays
+from fedspike.common.data.signals.event_files import HDF5
+from fedspike.common.data.signals.labelled import self_labelled
+from fedspike.common.data.signals.logs import holds_readings
+from fedspike.common.data.signals.reader import reader_of
 from fedspike.common.data.table import read_table
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
-KINDS = "an image folder or a .zip of one, a .csv, .npz or .parquet file"
+KINDS = "a folder or a .zip of one, a .csv, .npz or .parquet file"
 
 
 def load_dataset(config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Dataset:
     """`known` names classes that need not be doubted."""
     source = read_source(request := Request.of(config, observe, known))
-    parts = dict(source.parts)
+    parts, one = dict(source.parts), "sample" if source.signal else "image"
     if "train" not in parts:
-        raise InputError(f"{config.source} has no training images (x_train, or a train folder).")
+        raise InputError(f"{config.source} has no training {one}s (x_train, or a train folder).")
     check_classes(source, request, training=True)
+    if len(parts) == 1 or config.validation:
+        refuse_overlap(source, config)
     if "test" not in parts and "validation" in parts:
         request.note(f"{config.source} has no test set, so its validation set serves as one.")
         parts["test"] = parts.pop("validation")
     elif "test" not in parts:
         parts["train"], parts["test"] = hold_out(parts["train"], str(config.source))
-        request.note(f"{config.source} has no test set, so every fifth image of each class is held out as one.")
-    return Dataset(parts["train"], parts["test"], source.classes, parts.get("validation"), tuple(request.skipped))
+        request.note(f"{config.source} has no test set, so every fifth {one} of each class is held out as one.")
+    return Dataset(
+        parts["train"], parts["test"], source.classes, parts.get("validation"), tuple(request.skipped), source.signal
+    )
 
 
 def load_server_data(config: DataConfig, observe: Observer = ignore, known: tuple[str, ...] = ()) -> Dataset:
     """What a server of real devices holds: classes, an image shape, perhaps a test set, and nothing to train on."""
+    if config.source is None and config.kind not in (None, "image"):
+        reader = reader_of(str(config.kind))([], Request.of(config))
+        nothing = Samples(np.empty((0, *reader.shape), np.float32), np.empty(0, np.int64))
+        return Dataset(nothing, nothing, config.classes, signal=reader.signal)
     if config.source is None:
         shape = config.channels or 3, *(Fit.of(config).size or DEFAULT_SIZE)
         nothing = Samples(np.empty((0, *shape), np.uint8), np.empty(0, np.int64))
@@ -55,7 +71,7 @@ def load_server_data(config: DataConfig, observe: Observer = ignore, known: tupl
     source = read_source(request := Request.of(config, observe, known))
     check_classes(source, request, training=False)
     test, validation = source.for_testing, source.parts.get("validation") if "test" in source.parts else None
-    return Dataset(test[:0], test, source.classes, validation, tuple(request.skipped))
+    return Dataset(test[:0], test, source.classes, validation, tuple(request.skipped), source.signal)
 
 
 def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
@@ -94,13 +110,42 @@ def known_classes(samples: Samples, names: tuple[str, ...], wanted: tuple[str, .
 def read_source(request: Request) -> Source:
     """In the shape that is asked for, and in the order of `data.classes` if that is set."""
     source, config = _read(request), request.config
-    _, channels, height, width = next(iter(source.parts.values())).images.shape
-    shape = request.fit.channels or channels, request.fit.size_for({(height, width)})
-    parts = {name: replace(own, images=fit_images(own.images, *shape)) for name, own in source.parts.items()}
+    parts, shape = source.parts, source.for_testing.images.shape[1:]
+    _check_kind(source, request)
+    if not source.signal:
+        channels, size = request.fit.channels or shape[0], request.fit.size_for({(shape[1], shape[2])})
+        if shape != (channels, *size) or isinstance(source.for_testing.images, np.ndarray):
+            parts = {name: replace(own, images=fit_images(own.images, channels, size)) for name, own in parts.items()}
     if config.classes:
         origin = str(config.source)
         parts = {name: relabel(own, source.classes, config.classes, origin) for name, own in parts.items()}
-    return Source(parts, config.classes or source.classes)
+    return Source(parts, config.classes or source.classes, source.signal)
+
+
+def _check_kind(source: Source, request: Request) -> None:
+    origin, found, model = request.config.source, source.signal.kind if source.signal else "image", request.model
+    if found != (request.config.kind or found):
+        raise InputError(
+            f"{origin} is of the kind {found}, but {'the model' if model else 'data.kind'} asks for {request.kind}."
+        )
+    if not (source.signal and model and model.signal):
+        return
+    if (shape := source.for_testing.images.shape[1:]) != model.image_shape:
+        raise InputError(f"The samples of {origin} have the shape {shape}, but the model takes {model.image_shape}.")
+    for key in ("columns", "sample_rate", "seconds", "sensor"):
+        theirs, ours = getattr(source.signal, key), getattr(model.signal, key)
+        if theirs and ours and theirs != ours:
+            raise InputError(f"{origin} was made with data.{key} {theirs}, but the model's data with {ours}.")
+
+
+def refuse_overlap(source: Source | Dataset, config: DataConfig) -> None:
+    """Call it before samples are held out of the training set."""
+    train = source.parts["train"] if isinstance(source, Source) else source.train
+    if source.signal and source.signal.kind == "series" and (config.stride or math.inf) < train.images.shape[1]:
+        raise InputError(
+            f"With data.stride={config.stride} the windows overlap, so those held out of the training set would share "
+            "rows with it. Leave data.stride unset, or give the data its own val and test splits."
+        )
 
 
 def _read(request: Request) -> Source:
@@ -113,12 +158,12 @@ def _read(request: Request) -> Source:
         return _of_plugin(name, request)
     if name.startswith(HUB_PREFIX):
         return hugging_face.read_from_hub(name.removeprefix(HUB_PREFIX), request)
-    return _at(SAMPLE_FILE if name == SAMPLE else Path(name), request)
+    return _at(SAMPLE_FILE.with_stem(name) if name in (SAMPLE, SPOKEN_SAMPLE) else Path(name), request)
 
 
 def _known(name: str, request: Request) -> Source:
     source = read_named(request.config, request.observe)
-    arrays = {"classes": np.array(source.classes)}
+    arrays: dict[str, Any] = {"classes": np.array(source.classes)}
     for part, own in source.parts.items():
         arrays |= {f"x_{npz.SUFFIXES[part]}": own.images, f"y_{npz.SUFFIXES[part]}": own.labels}
     return npz.from_arrays(arrays, name, request)
@@ -130,9 +175,44 @@ def _of_plugin(source: str, request: Request) -> Source:
         returned = plugins.find("dataset", name)()
         if hugging_face.is_object(returned):
             return hugging_face.from_object(returned, source, request)
-        names = npz.our_names(returned.keys(), source, request)
-        arrays = {ours: np.asarray(returned[theirs]) for ours, theirs in names.items()}
-    return npz.from_arrays(arrays, source, request)
+        if request.kind != "image" and signal_arrays.holds_pairs(returned):
+            return signal_arrays.from_pairs(returned, source, request)
+        arrays = {ours: returned[theirs] for ours, theirs in npz.our_names(returned.keys(), source, request).items()}
+        uneven = {name for name in arrays if name.startswith("x_") and request.kind != "image"}  # in length
+        arrays = {name: own if name in uneven else np.asarray(own) for name, own in arrays.items()}
+    return _of_arrays(arrays, source, request)
+
+
+def _of_arrays(arrays: dict[str, Any], origin: Path | str, request: Request) -> Source:
+    if request.kind == "image" and "signal" not in arrays:
+        return npz.from_arrays(arrays, origin, request)
+    return signal_arrays.from_arrays(arrays, origin, request)
+
+
+def _of_files(path: Path, request: Request) -> Source:
+    """A folder, a list of files, or a file that holds its own labels."""
+    request = request if request.config.kind else request.of_kind(_kind_of(path))
+    with kinds.seeking(request.kind):
+        try:
+            listing = None if request.kind == "image" else self_labelled(path, request)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        if listing:
+            return read_listing(path, listing, request)
+        if request.kind == "series" and not path.is_dir() and holds_readings(path):
+            raise no_label(rows.first_rows(path)[0][1], path)
+        return read_folder(path, request) if path.is_dir() else read_table(path, request)
+
+
+def _kind_of(path: Path) -> str | None:
+    if path.is_dir():
+        tables = sorted(path.glob("*.[ct]sv"))[:2]
+        return kinds.kind_in(path) or ("series" if tables and all(map(holds_readings, tables)) else None)
+    cells = [cell for _, own in rows.first_rows(path) for cell in own]
+    if named := next(filter(None, map(kinds.kind_named, (path.name, *cells))), None):
+        return named
+    lists_tables = any(cell.lower().endswith((".csv", ".tsv")) for cell in cells)
+    return "series" if lists_tables or holds_readings(path) else kinds.kind_in(path.parent)
 
 
 def _at(path: Path, request: Request) -> Source:
@@ -143,20 +223,18 @@ def _at(path: Path, request: Request) -> Source:
         raise InputError(f"data.source: {path} is not a folder, a file or a known dataset. {hint}")
     if hugging_face.is_stored(path):
         return hugging_face.read_stored(path, request)
-    if path.is_dir():
-        return read_folder(path, request)
-    if suffix in rows.SUFFIXES:
-        return read_table(path, request)
+    if path.is_dir() or suffix in (*rows.SUFFIXES, *HDF5):
+        return _of_files(path, request)
     if suffix == ".npz" or archive.holds_arrays(path):
-        return npz.read_npz(path, request)
+        return _of_arrays(npz.arrays_in(path, request), path, request)
     if suffix == ".zip" or (not suffix and zipfile.is_zipfile(path)):
         return _at(archive.unpacked(path, request), request)
     raise InputError(f"{path} is {_what_it_is(path)}. The data must be {KINDS}.")
 
 
 def _what_it_is(path: Path) -> str:
-    if names_an_image(path.name):
-        return "one image"
+    if kind := kinds.kind_named(path.name):
+        return f"one {kinds.noun(kind)}"
     if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
         return "a spreadsheet: save it as CSV"
     if path.suffix.lower() in (".rar", ".7z") or (os.access(path, os.R_OK) and tarfile.is_tarfile(path)):

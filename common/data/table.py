@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.columns import Columns, clean, find_columns, headless_columns, names_an_image
+from fedspike.common.data.columns import Columns, clean, find_columns, headless_columns
 from fedspike.common.data.dataset import Source
 from fedspike.common.data.finder import Finder
 from fedspike.common.data.images import EXTENSIONS
-from fedspike.common.data.listing import Item, Listing, read_listing
+from fedspike.common.data.items import Item, Listing
+from fedspike.common.data.kinds import names_a_sample, noun
+from fedspike.common.data.listing import read_listing
 from fedspike.common.data.names import PARTS, natural
 from fedspike.common.data.request import Request
 from fedspike.common.data.rows import Row, read_rows
@@ -53,9 +55,9 @@ def in_order(items: Iterable[tuple[str, Item]]) -> Listing:
 
 
 def parse_table(path: Path, rows: list[Row], config: DataConfig) -> Table:
-    headless = bool(rows) and names_an_image(rows[0][1][0])
+    headless = bool(rows) and names_a_sample(rows[0][1][0])
     if not (body := rows if headless else rows[1:]):
-        raise InputError(f"{path} names no images. Write a line such as `cats/1.jpg,cat` for each.")
+        raise InputError(f"{path} names no {noun()}s. Write a line such as `cats/1.jpg,cat` for each.")
     width = max(2, len(rows[0][1]))
     body = [(number, cells + [""] * (width - len(cells))) for number, cells in body]
     cells_only = [cells for _, cells in body]

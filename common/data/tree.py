@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedspike.common.data.columns import names_an_image
-from fedspike.common.data.listing import Item
+from fedspike.common.data import rows
+from fedspike.common.data.items import Item
+from fedspike.common.data.kinds import names_a_sample
 from fedspike.common.data.names import PART_NAMES, PARTS, beside_part, is_container, name_of, natural, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError, some
@@ -16,9 +17,16 @@ def entries(folder: Path, skipped: list[Path]) -> list[Path]:
     """Its images and folders, by name."""
     kept: list[Path] = []
     for path in sorted(folder.iterdir(), key=name_of):
-        wanted = not is_hidden(path) and (names_an_image(path.name) or path.is_dir())
+        wanted = not is_hidden(path) and (path.is_dir() or (names_a_sample(path.name) and not _is_about(path)))
         (kept if wanted else skipped).append(path)
     return kept
+
+
+def _is_about(path: Path) -> bool:
+    """Where the recordings are tables, a list of them or a note may lie among them."""
+    if path.suffix.lower() not in rows.SUFFIXES:
+        return False
+    return path.stem.lower() in ("readme", "license", "licence") or rows.lists_files(path)
 
 
 def is_hidden(path: Path) -> bool:

@@ -22,7 +22,7 @@ from fedspike.common.losses.bottleneck import Head
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.snn.ensemble import Model, together
 from fedspike.common.snn.network import Network
-from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.networks import is_foreign, make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import load_state, outline_of
 from fedspike.common.tensors import Arrays, ModelState, checksum, mismatch, pack, part, prefixed
@@ -64,6 +64,23 @@ class SavedModel:
         changed = {"architecture": arch, "seed": self.spec.seed if seed is None else seed}
         return replace(self, spec=self.spec.model_copy(update=changed))
 
+    def shortened(self, steps: int | None) -> "SavedModel":
+        """With its first steps alone. Of a signal, it then sees only the start."""
+        if steps is None:
+            return self
+        arch = self.spec.architecture
+        if not (isinstance(steps, int) and 1 <= steps <= arch.steps):
+            raise InputError(f"timesteps is {steps!r}, but this model has from 1 to {arch.steps}.")
+        if self.spec.signal and is_foreign(arch.name):
+            raise InputError(f"The model {arch.name} is given each recording whole, so it cannot take fewer steps.")
+        spec = self.spec.model_copy(update={"architecture": arch.model_copy(update={"timesteps": steps})})
+        wanted = outline_of(make_network(spec)).arrays
+        cut = {name: self.state.arrays.get(name) for name in wanted}
+        arrays = {name: own[: len(wanted[name])] if own.ndim else own for name, own in cut.items() if own is not None}
+        if problem := mismatch(arrays, wanted):
+            raise InputError(f"The model {arch.name} cannot take fewer steps than it was trained with: {problem}.")
+        return replace(self, spec=spec, state=self.state.like(self.state.arrays | arrays))
+
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
     arrays = model.state.arrays | prefixed(SERVER, server or {})
@@ -91,10 +108,12 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
     return read_model_file(path)[0]
 
 
-def open_models(paths: Paths, engine: str = "auto", passes: int | None = None, seed: int | None = None) -> Model:
+def open_models(
+    paths: Paths, engine: str = "auto", passes: int | None = None, seed: int | None = None, steps: int | None = None
+) -> Model:
     """One model, or the ensemble of several."""
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return together([read_model(path).drawing(passes, seed).network(engine) for path in several])
+    return together([read_model(path).drawing(passes, seed).shortened(steps).network(engine) for path in several])
 
 
 def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:

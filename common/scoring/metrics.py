@@ -1,6 +1,6 @@
 """How good predictions are: accuracy, negative log-likelihood, Brier score and calibration error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from torch import Tensor
 
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.calibration import BINS, bin_of, curves
+from fedspike.common.scoring.early_exit import exiting
 from fedspike.common.scoring.energy import EnergyMeter
 from fedspike.common.snn.ensemble import Model, members_of
 from fedspike.common.snn.network import Network, device_of
+from fedspike.common.snn.streaming import check_steppable
 
 BATCH_ACTIVATIONS = 2**23
 SCORES = ("accuracy", "nll", "brier", "ece")
@@ -41,15 +43,31 @@ def means_on(network: Model, samples: Samples, check: Callable[[], None] = lambd
 
 def logits_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> Tensor:
     """The network must be in eval mode. `check` is called before each batch, and may raise to stop."""
-    device = device_of(network)
-    largest = max(member.spec.activations for member in members_of(network))
-    size = max(4, BATCH_ACTIVATIONS // largest) * (1 if device.type == "cpu" else 16)
     logits = []
     with torch.no_grad():
-        for start in range(0, len(samples), size):
+        for batch in batches_of(network, samples):
             check()
-            logits.append(network(normalise(samples.images[start : start + size]).to(device)).cpu())
+            logits.append(network(batch).cpu())
     return torch.cat(logits)
+
+
+def batches_of(network: Model, samples: Samples, steps: int = 1) -> Iterator[Tensor]:
+    """`steps` times as large where the network takes one step at a time."""
+    device = device_of(network)
+    largest = max(member.spec.activations for member in members_of(network))
+    size = max(4, BATCH_ACTIVATIONS * steps // largest) * (1 if device.type == "cpu" else 16)
+    return (normalise(samples.images[start : start + size]).to(device) for start in range(0, len(samples), size))
+
+
+def evaluate_exiting(network: Model, samples: Samples, above: float | None) -> dict[str, float]:
+    """With the mean number of steps that a sample took."""
+    if above is None:
+        steps = [member.timesteps for member in members_of(network)]
+        return evaluate(network, samples) | {"mean_steps": sum(steps) / len(steps)}
+    single = check_steppable(network)
+    parts = [exiting(single, batch, above) for batch in batches_of(single, samples, single.timesteps)]
+    logits, taken = (torch.cat(own).cpu() for own in zip(*parts, strict=True))
+    return scores(means(logits, samples.labels)) | {"mean_steps": taken.double().mean().item()}
 
 
 def means(logits: Tensor, labels: np.ndarray, bins: int = BINS) -> np.ndarray:

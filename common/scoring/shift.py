@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from fedspike.common.data.dataset import Samples
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from fedspike.common.scoring.metrics import SCORES, evaluate
@@ -19,7 +21,7 @@ def own_corruptions(
 ) -> Iterator[Shifted]:
     for name in names:
         for severity in severities:
-            yield name, severity, Samples(corrupt(samples.images, name, severity), samples.labels)
+            yield name, severity, Samples(corrupt(np.asarray(samples.images), name, severity), samples.labels)
 
 
 def under_shift(model: Model, sets: Iterable[Shifted], source: str) -> dict[str, Any]:

@@ -10,6 +10,10 @@ from fedspike.common.errors import InputError
 from fedspike.common.snn.network import Network, log_mean
 
 
+def _preparation(network: Network) -> object:
+    return network.spec.signal and network.spec.signal.model_dump(exclude={"mean", "std"})
+
+
 class Ensemble(nn.Module):
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__()
@@ -18,6 +22,8 @@ class Ensemble(nn.Module):
             if (member.classes, member.image_shape) != (first.classes, first.image_shape):
                 what = "classes" if member.classes != first.classes else "an image shape"
                 raise InputError(f"Model {number} of the ensemble has {what} unlike the first's.")
+            if _preparation(member) != _preparation(first):
+                raise InputError(f"Model {number} of the ensemble reads its recordings otherwise than the first.")
         self.members = nn.ModuleList(members)
         self.spec, self.classes, self.image_shape = first.spec, first.classes, first.image_shape
 

@@ -13,7 +13,6 @@ from fedspike.common.snn.layers import Spikes, Temporal, TimeNorm, dense
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.sequence import Adaptation
 
-NEURONS = 256  # of a layer, at a width of 1
 KERNEL, DILATIONS = 3, (1, 2, 4, 8)
 
 
@@ -55,7 +54,7 @@ class Recurrent(Conv1d):
 
 class _Stack(Network):
     def build(self) -> int:
-        size = max(1, round(NEURONS * self.width))
+        size = self.spec.neurons
         for number, layer in enumerate(self.stack(math.prod(self.spec.frame), size), start=1):
             self.add_module(f"layer{number}", layer)
         return size

@@ -1,5 +1,6 @@
 """All that is needed to rebuild a network and use it, and the layer sizes that follow from it."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple, Self, SupportsFloat
 
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     hidden: int
 
 
+SEQUENTIAL, NEURONS = ("conv1d", "recurrent"), 256
 VGG9 = Plan((64, 64, 128, 128, 256, 256, 256), (2, 4, 7), 1024)
 PLIF = {"plif-mnist": Plan((128,) * 2, (1, 2), 2048), "plif-cifar": Plan((256,) * 6, (3, 6), 2048)}
 
@@ -44,10 +46,11 @@ class Layout(NamedTuple):
     hidden: int
 
 
-def architecture_of(config: Config) -> Architecture:
-    """Unless it is set, how a model predicts follows from the built-in loss that trains it."""
+def architecture_of(config: Config, steps: int | None = None) -> Architecture:
+    """Unless it is set, how a model predicts follows from its built-in loss. A signal has its `steps`."""
     usual = None if plugins.is_own("loss", config.loss.name) else PREDICTIONS.get(config.loss.name)
-    return config.model.architecture.model_copy(update={"prediction": config.model.prediction or usual})
+    timed = {"timesteps": steps, "encoding": "direct"} if steps else {}
+    return config.model.architecture.model_copy(update={"prediction": config.model.prediction or usual, **timed})
 
 
 class Signal(Section):
@@ -121,14 +124,23 @@ class ModelSpec(Section):
         return Layout(tuple(convs), channels * height * width, scaled(plan.hidden))
 
     @property
+    def neurons(self) -> int:
+        """Of each layer of a network for signals."""
+        return max(1, round(NEURONS * self.architecture.width))
+
+    @property
     def activations(self) -> int:
         """Neurons times steps: the values that one image leaves in the network."""
+        if self.architecture.name in SEQUENTIAL:
+            return 16 * self.neurons * self.architecture.steps  # up to four layers, which keep floats
         layout = self.layout
         neurons = sum(conv.outputs * conv.pixels for conv in layout.convs) + layout.hidden
         return neurons * self.architecture.steps
 
     @property
     def synapses(self) -> int:
+        if self.architecture.name in SEQUENTIAL:
+            return 3 * self.neurons * (math.prod(self.frame) + 3 * self.neurons)
         layout = self.layout
         convs = sum(9 * conv.inputs * conv.outputs for conv in layout.convs)
         return convs + (layout.flat + len(self.classes)) * layout.hidden

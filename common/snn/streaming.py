@@ -32,9 +32,14 @@ def check_steppable(network: object) -> Network:
     return network
 
 
-@torch.no_grad()
 def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, State]:
     """The logits that the steps so far give, and the next state. x is one step of a signal, or the image again."""
+    return advance(network, x, state)[1:]
+
+
+@torch.no_grad()
+def advance(network: Network, x: Tensor, state: Sequence[Tensor] | None) -> tuple[Tensor, Tensor, State]:
+    """As `step`, after this step's own logits."""
     check_steppable(network)
     spec, prediction = network.spec, network.spec.architecture.prediction
     if spec.signal and x.shape[1:] != spec.image_shape[1:]:
@@ -54,4 +59,4 @@ def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> 
         mean = votes / (count[:, None] + 1)
     if prediction == "mean-probabilities":
         mean = mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
-    return network.combine_opinions(mean[None, None]), (count + 1, votes, *carry.kept)
+    return logits, network.combine_opinions(mean[None, None]), (count + 1, votes, *carry.kept)

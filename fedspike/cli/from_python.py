@@ -86,6 +86,8 @@ def evaluate(
     severity: int | Sequence[int],
     samples: int | None,
     passes: int | None,
+    timesteps: int | None,
+    exit_above: float | None,
 ) -> dict[str, Any]:
     _check_counts(samples=samples, passes=passes)
     paths: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
@@ -97,7 +99,8 @@ def evaluate(
     reading = read_overrides(settings)
     reading_config(DataConfig(), reading)
     corruptions = [corrupt] if isinstance(corrupt, str) else corrupt
-    choice = Choice(None if data is None else os.fspath(data), corruptions, severities, samples, reading)
+    source = None if data is None else os.fspath(data)
+    choice = Choice(source, corruptions, severities, samples, reading, timesteps, exit_above)
     return score_saved([Path(path).expanduser() for path in paths], choice, passes, ignore)
 
 

@@ -34,10 +34,12 @@ def inspect(
     data = as_a_run_has_it(config, tell)
     result(json.dumps(census(data)) if as_json else "\n".join(in_full(census(data))))
     if sheet:
+        import numpy as np
+
         from fedspike.server.report.contact_sheet import save_sheet
 
         shown = examples(data.train)
-        save_sheet(shown.images, shown.labels, data.classes, absolute(sheet))
+        save_sheet(np.asarray(shown.images), shown.labels, data.classes, absolute(sheet))
         say(f"The contact sheet is in {short(absolute(sheet))}")
 
 

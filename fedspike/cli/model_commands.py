@@ -18,6 +18,10 @@ Others = Annotated[
     list[Path] | None, typer.Option("--with", metavar="RUN|MODEL", help="A further member of an ensemble. Repeatable.")
 ]
 Passes = Annotated[int | None, typer.Option(min=1, max=1000, help="MC-dropout: average so many passes.")]
+Timesteps = Annotated[int | None, typer.Option(min=1, help="Compute only the first so many time steps.")]
+ExitAbove = Annotated[
+    float | None, typer.Option(metavar="P", help="Stop each sample at the first step with a higher confidence.")
+]
 
 
 def evaluate(
@@ -26,7 +30,7 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="PATH",
-            help="An image folder, a .csv or .npz file, CIFAR-10-C or a known name. Default: the run's test set.",
+            help="A folder, a .csv or .npz file, CIFAR-10-C or a known name. Default: the run's test set.",
         ),
     ] = None,
     as_json: Json = False,
@@ -37,10 +41,12 @@ def evaluate(
     severity: Annotated[
         list[int] | None, typer.Option(min=1, max=5, help="Only this severity. Repeatable. Default: all five.")
     ] = None,
-    samples: Annotated[int | None, typer.Option(min=1, help="Use only so many images, evenly spaced.")] = None,
+    samples: Annotated[int | None, typer.Option(min=1, help="Use only so many samples, evenly spaced.")] = None,
     others: Others = None,
     passes: Passes = None,
     keys: Reading = None,
+    timesteps: Timesteps = None,
+    exit_above: ExitAbove = None,
 ) -> None:
     """Score a model on a test set, clean or corrupted."""
     from fedspike.common import plugins
@@ -49,13 +55,15 @@ def evaluate(
     plugins.load(plugin or ())
     paths = [path.expanduser() for path in (model, *(others or ()))]
     with reading(keys) as settings:
-        choice = Choice(data, corrupt or (), severity or (), samples, settings)
+        choice = Choice(data, corrupt or (), severity or (), samples, settings, timesteps, exit_above)
         scores = score_saved(paths, choice, passes, tell)
     if as_json:
         print(json.dumps(scores))
         return
     cost = f", in {scores['passes']} passes each" if "passes" in scores else ""
-    result(f"Accuracy {scores['accuracy']:.2%} on {scores['samples']:,} images{cost}")
+    if "mean_steps" in scores and (timesteps or exit_above is not None):
+        cost += f", in {scores['mean_steps']:.2f} steps on average"
+    result(f"Accuracy {scores['accuracy']:.2%} on {scores['samples']:,} samples{cost}")
     result(f"NLL {scores['nll']:.4f}, Brier {scores['brier']:.4f}, ECE {scores['ece']:.4f}")
     if "shift" in scores:
         _print_shift(scores["shift"])
@@ -77,7 +85,7 @@ def _print_shift(shift: dict[str, Any]) -> None:
 
 def predict(
     model: ModelPath,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    images: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Images or recordings, or folders of them.")],
     threshold: Annotated[float, typer.Option(help="Abstain below this confidence, from 0 to 1.")] = 0,
     as_json: Json = False,
     others: Others = None,
@@ -85,8 +93,10 @@ def predict(
     seed: Annotated[int | None, typer.Option(min=0, help="For other draws than the model's own.")] = None,
     plugin: Plugins = None,
     keys: Reading = None,
+    timesteps: Timesteps = None,
+    exit_above: ExitAbove = None,
 ) -> None:
-    """Label images, and say how sure the model is."""
+    """Label images or recordings, and say how sure the model is."""
     from fedspike.common import plugins
     from fedspike.common.config.checking import reading_config
     from fedspike.common.config.schema import DataConfig
@@ -94,10 +104,10 @@ def predict(
     from fedspike.common.scoring import prediction
 
     plugins.load(plugin or ())
-    opened = open_models([model, *(others or ())], passes=passes, seed=seed)
+    opened = open_models([model, *(others or ())], passes=passes, seed=seed, steps=timesteps)
     with reading(keys) as settings:
         rules = reading_config(DataConfig(), settings)
-        found = list(prediction.predict(opened, images, threshold, tell, rules))
+        found = list(prediction.predict(opened, images, threshold, tell, rules, exit_above))
     if as_json:
         print(json.dumps(found))
         return

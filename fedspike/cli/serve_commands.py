@@ -58,16 +58,14 @@ def partition(
     config, folder = load_config(*source_and_overrides(words, "edge")), absolute(out)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
-    from fedspike.common.data.partition import assign_owners
-    from fedspike.common.data.sources import load_dataset
-    from fedspike.sim.testbed.shards import TEST_FILE, write_npz, write_shards
+    from fedspike.common.data.census import counted
+    from fedspike.sim.testbed.shards import TEST_FILE, dealt, write_npz, write_shards
 
-    data = load_dataset(config.data, tell)
-    owners = assign_owners(data.train.labels, config, data.train.owners)
+    config, data, owners = dealt(config, tell)
     for path, shard in write_shards(data, owners, folder).items():
-        result(f"{short(path)}: {len(shard):,} images of {len(set(shard.labels.tolist()))} classes")
-    write_npz(folder / TEST_FILE, "test", data.test, data.classes)
-    result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test images, for the server's data.source")
+        result(f"{short(path)}: {len(shard):,} {counted(data.kind)} of {len(set(shard.labels.tolist()))} classes")
+    write_npz(folder / TEST_FILE, "test", data.test, data)
+    result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test {counted(data.kind)}, for the server's data.source")
 
 
 def serve(

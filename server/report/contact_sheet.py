@@ -52,7 +52,7 @@ def contact_sheet(images: np.ndarray, labels: np.ndarray, classes: Sequence[str]
     axes.imshow(sheet, interpolation="none")
     axes.set_yticks(high * (np.arange(len(rows)) + 0.5), [shortened(classes[label]) for label in rows])
     axes.tick_params(length=0)
-    caption = "Training images after reading and resizing, before augmentation."
+    caption = "Training samples after reading, before augmentation."
     caption += f" The first {len(rows)} of {len(classes):,} classes." if len(rows) < len(classes) else ""
     caption += f" The first of {channels} channels." if channels not in (1, 3) else ""
     return Plot("contact-sheet", "What the network sees", caption, figure)

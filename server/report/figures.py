@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from fedspike.server.report import certainty, contact_sheet
+from fedspike.server.report import certainty, contact_sheet, in_time
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, printable, shortened
 from fedspike.server.run.results import Run
 
@@ -79,6 +79,7 @@ def details(run: Run) -> Iterator[Plot]:
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
             yield _rates(firing)
         yield _energy(energy)
+    yield from in_time.plots(summary)
 
 
 def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import PREDICTIONS, Config
-from fedspike.common.data.census import census, remarks
+from fedspike.common.data.census import census, counted, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
@@ -19,7 +19,7 @@ SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try los
 
 
 def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list[str]:
-    config, spec = state.config, state.spec
+    config, spec, things = state.config, state.spec, counted(state.spec.kind)
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
     dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
     splits = {"dirichlet": dirichlet, "iid": "IID", "owner": "one for each owner"}
@@ -29,17 +29,18 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
     if state.spending:
         noise = "privacy noise" + " in place of noise.strength" * bool(config.noise.strength)
     training = "" if state.train_samples is None else f"{state.train_samples:,} "
-    steps = f", T={spec.architecture.steps}, {config.model.encoding} input" if config.model.spiking else ""
+    steps = (
+        f", T={spec.architecture.steps}, {spec.kind if spec.signal else config.model.encoding} input"
+        if config.model.spiking
+        else ""
+    )
     shape = "a torch module" if is_foreign(config.model.name) else f"width {config.model.width:g}{steps}"
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))
-    data = f"{config.data.source}, {training}training{held} and {len(evaluator.test):,} test images"
+    data = f"{config.data.source}, {training}training{held} and {len(evaluator.test):,} test {things}"
     if state.served:
         split = "each on its own data"
-        data = (
-            f"{config.data.source}, {len(evaluator.test):,} test images"
-            if evaluator.test
-            else "all on the devices, images"
-        )
+        tested = f"{config.data.source}, {len(evaluator.test):,} test {things}"
+        data = tested if evaluator.test else f"all on the devices, {things}"
     clients = config.federation.clients
     federation = f"{clients:,} client{'s' * (clients > 1)}, {config.federation.per_round:,} a round"
     return [

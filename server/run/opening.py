@@ -12,23 +12,25 @@ import torch
 
 from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
+from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.census import examples
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.data.partition import VALIDATION, assign_owners
-from fedspike.common.data.sources import load_dataset, load_server_data
+from fedspike.common.data.sources import load_dataset, load_server_data, refuse_overlap
+from fedspike.common.data.start import following_owners, spec_of
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer, Started
-from fedspike.common.formats.model_file import CHECKPOINT_FILE, read_model
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, SavedModel, read_model
 from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.losses.learner import Learner
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.networks import is_foreign
-from fedspike.common.snn.spec import ModelSpec, architecture_of
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
 from fedspike.server.round import Server
@@ -82,6 +84,8 @@ def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[
             "A private run withholds the devices' scores, so its server needs a test set of its own. Set data.source."
         )
     data = (load_server_data if served else load_dataset)(config.data, observe, known)
+    if not served and scores_each_client(config):
+        refuse_overlap(data, config.data)
     if config.evaluation.temperature and not (config.data.validation or data.validation):
         way = "Give the server's data a val folder, or x_val and y_val" if served else "Set data.validation, say to 0.1"
         raise InputError(f"evaluation.temperature is fitted on held-out data, and this run has none. {way}.")
@@ -96,13 +100,10 @@ def stored_data(state: ServerState, config: Config, observe: Observer) -> Datase
 
 
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
-    spec = ModelSpec(
-        architecture=architecture_of(config),
-        image_shape=data.image_shape,
-        classes=data.classes,
-        seed=config.seed,
-        pixels=config.data.rules,
-    )
+    config = following_owners(config, data)
+    spec = spec_of(config, data)
+    if spec.signal and config.model.init:
+        spec = _scaled_as_init(spec, config.model.init)
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
@@ -124,18 +125,36 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     fresh = learner.export()
     if config.model.init is None:
         return fresh
-    try:
-        saved = read_model(config.model.init)
-    except InputError as error:
-        raise InputError(f"model.init: {error}") from None
+    saved = _read_init(config.model.init)
     _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
     arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
     return fresh.like({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
 
 
+def _read_init(path: str) -> SavedModel:
+    try:
+        return read_model(path)
+    except InputError as error:
+        raise InputError(f"model.init: {error}") from None
+
+
+def _scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
+    """Its weights fit the scaling that it was trained with."""
+    saved = _read_init(path).spec
+    if not (saved.signal and spec.signal and saved.image_shape == spec.image_shape):
+        return spec
+    scaling = {"mean": saved.signal.mean, "std": saved.signal.std}
+    return spec.model_copy(update={"signal": spec.signal.model_copy(update=scaling)})
+
+
 def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
     if len(saved.classes) != len(wanted.classes):
         raise InputError(f"{origin} has {len(saved.classes)} classes, but the data has {len(wanted.classes)}.")
+    if (saved.signal or wanted.signal) and (saved.kind, saved.image_shape) != (wanted.kind, wanted.image_shape):
+        raise InputError(
+            f"{origin} takes {saved.kind} of shape {saved.image_shape}, but the data is {wanted.kind} of shape "
+            f"{wanted.image_shape}."
+        )
     if saved.image_shape != wanted.image_shape:
         raise InputError(
             f"{origin} takes images of shape {saved.image_shape}, but the data's are {wanted.image_shape}. "
@@ -144,7 +163,7 @@ def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Obser
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
     differing = [key for key in ours if key not in ("surrogate_height", "prediction") and theirs[key] != ours[key]]
     settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
-    if {"name", "width", "timesteps", "shift"}.intersection(differing):
+    if {"name", "width", "timesteps", "shift", "norm"}.intersection(differing):
         raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
     if differing:
         observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))

@@ -14,6 +14,7 @@ from fedspike.common.scoring.metrics import SCORES, evaluate, examine, logits_on
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.network import Network
+from fedspike.server.scoring.in_time import in_time
 from fedspike.server.state import ServerState
 
 
@@ -45,6 +46,8 @@ class Evaluator:
         if settings.shift_samples and self.test:
             network, some = _network(state), self.test.spread(settings.shift_samples)
             extra["shift"] = under_shift(network, own_corruptions(some), OWN) | {"clean": evaluate(network, some)}
+        if self.test:
+            extra |= in_time(_network(state), self.test, self._details.get("energy"), state.config.data.show)
         found = {key: value for key, value in record.items() if key.endswith(SCORES)}
         return state, {"energy": None} | found | self._details | extra
 

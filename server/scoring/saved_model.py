@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,12 @@ from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, read_model
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
-from fedspike.common.scoring.metrics import evaluate
+from fedspike.common.scoring.early_exit import check_threshold
+from fedspike.common.scoring.metrics import evaluate_exiting
 from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.ensemble import members_of, together
+from fedspike.common.snn.ensemble import Model, members_of, together
+from fedspike.common.snn.streaming import check_steppable
 from fedspike.server.regimes import budget
 from fedspike.server.run.opening import stored_data
 from fedspike.server.state import ServerState, read_checkpoint
@@ -35,6 +37,8 @@ class Choice:
     severities: Sequence[int] = ()
     samples: int | None = None
     reading: Settings = field(default_factory=dict)  # how the files are read
+    timesteps: int | None = None
+    exit_above: float | None = None
 
 
 def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, observe: Observer) -> dict[str, Any]:
@@ -42,7 +46,8 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     saved = [read_model(path) for path in paths]
     run = _run_of(paths[0], saved[0])
     engine = run.config.model.engine if run else "auto"
-    model = together([one.drawing(passes).network(engine) for one in saved])
+    model = together([one.drawing(passes).shortened(choice.timesteps).network(engine) for one in saved])
+    _check(choice, model)
     model.to(choose_device("auto"))
     source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
     if choice.data is not None and not isinstance(source, str):
@@ -53,6 +58,7 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     severities = sorted(set(choice.severities or SEVERITIES))
     found: dict[str, Any]
     if source and (files := corruption_files(Path(source))):
+        _check(replace(choice, corruptions=["all"]), model)
         chosen = {name: files[name] for name in _known(choice.corruptions, files)}
         sets = read_corrupted(chosen, severities, model.spec, choice.samples)
         shift = under_shift(model, _told(sets, observe), next(iter(files.values())).parent.name)
@@ -60,7 +66,7 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     else:
         names = _known(choice.corruptions, CORRUPTIONS)
         samples = _test_set(paths[0], saved[0], run, source, choice.reading, observe).spread(choice.samples)
-        found = evaluate(model, samples) | {"samples": len(samples)}
+        found = evaluate_exiting(model, samples, choice.exit_above) | {"samples": len(samples)}
         if choice.corruptions or choice.severities:
             sets = own_corruptions(samples, names, severities)
             found["shift"] = under_shift(model, _told(sets, observe), OWN)
@@ -68,6 +74,16 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
         raise RunError(f"The predictions of {paths[0]} are not finite.")
     passes = sum(member.spec.architecture.passes for member in members_of(model))
     return found | ({"passes": passes} if passes > 1 else {})
+
+
+def _check(choice: Choice, model: Model) -> None:
+    check_threshold(choice.exit_above)
+    if choice.exit_above is not None:
+        check_steppable(model)
+    if (choice.corruptions or choice.severities) and model.spec.signal:
+        raise InputError(f"The corruptions are those of images, and this model takes {model.spec.kind}.")
+    if (choice.corruptions or choice.severities) and choice.exit_above is not None:
+        raise InputError("--exit-above scores clean data. Leave it out, or the corruptions.")
 
 
 def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ from fedspike.client.app import build_app
 from fedspike.client.site import SimulatedSite
 from fedspike.common import machine, plugins
 from fedspike.common.data.dataset import Dataset, Samples
+from fedspike.common.data.disk import bytes_in_memory
 from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.hardware import Hardware
@@ -104,10 +105,10 @@ def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
 def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: Path) -> Pool:
     model_bytes = sum(array.nbytes for array in state.model.arrays.values())
     in_flight = min(NODES_A_WORKER * machine.cores(), state.config.federation.per_round)
-    in_server = (8 + 2 * in_flight) * model_bytes + data.train.images.nbytes
+    in_server = (8 + 2 * in_flight) * model_bytes + bytes_in_memory(data.train.images)
     here = Host(machine.cores(), machine.free_memory() - RAY_BYTES - in_server, torch.cuda.device_count())
     pool = _size([here], state, asked)
-    store_bytes = 2**27 + 2 * data.train.images.nbytes + 8 * pool.workers * model_bytes
+    store_bytes = 2**27 + 2 * bytes_in_memory(data.train.images) + 8 * pool.workers * model_bytes
     cluster.start_here(pool.workers * pool.cpus_each, int(here.gpus), store_bytes, scratch)
     return pool
 

@@ -13,7 +13,7 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import Observer
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
-from fedspike.common.snn.spec import ModelSpec, architecture_of
+from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
 
 START_SECONDS = 4  # the data and the report
@@ -22,8 +22,10 @@ START_SECONDS = 4  # the data and the report
 class Data(NamedTuple):
     train: int
     test: int
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, ...]
     classes: tuple[str, ...]
+    signal: Signal | None = None
+    owners: int = 0
 
 
 class Costs:
@@ -35,9 +37,12 @@ class Costs:
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
-        spec = ModelSpec(architecture=architecture_of(config), image_shape=data.image_shape, classes=data.classes)
+        architecture = architecture_of(config, data.image_shape[0] if data.signal else None)
+        spec = ModelSpec(
+            architecture=architecture, image_shape=data.image_shape, classes=data.classes, signal=data.signal
+        )
         batch = min(config.train.batch_size, data.train)
-        pixels = (data.train + data.test) * math.prod(data.image_shape)
+        pixels = (data.train + data.test) * math.prod(data.image_shape) * (4 if data.signal else 1)
         return machine.training_bytes(spec, batch, config.model.wanted_engine, runtime.low_memory) + 2 * pixels
 
     def seconds(self, config: Config, rounds: int) -> float:
@@ -48,7 +53,10 @@ class Costs:
         step = {"train.batch_size": config.train.batch_size, "train.optimiser": config.train.optimiser}
         training, scoring = self._pace(with_settings(alike, step))
         held = config.data.validation * data.train
-        samples = (data.train - held) * federation.per_round / federation.clients * (1 - config.faults.dropout)
+        clients = (config.partition.follow_owners and data.owners) or federation.clients
+        shard = (data.train - held) / clients
+        each = config.train.steps * min(shard, config.train.batch_size) if config.train.steps else shard
+        samples = each * min(federation.per_round, clients) * (1 - config.faults.dropout)
         scored = data.test + (held or data.test) * (rounds // every if every else 0)
         scored += min(config.evaluation.shift_samples, data.test) * len(CORRUPTIONS) * len(SEVERITIES)
         return START_SECONDS + training * samples * config.train.epochs * rounds + scoring * scored
@@ -58,7 +66,8 @@ class Costs:
         if entry := CATALOGUE.get(config.source or ""):
             return Data(*entry.sizes, *shape_and_classes(config, entry))
         data = load_dataset(config, self._observe)
-        return Data(len(data.train), len(data.test), data.image_shape, data.classes)
+        owners = 0 if data.train.owners is None else len(set(data.train.owners.tolist()))
+        return Data(len(data.train), len(data.test), data.image_shape, data.classes, data.signal, owners)
 
     @staticmethod
     def _time(config: Config) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from typing import Any
 
 from fedspike.common import plugins
 from fedspike.common.config.checking import KEYS, METHOD_KEY, build, build_without_plugins, flatten, is_key, known_only
-from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, read_settings
+from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, layered, read_settings
 from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
@@ -70,7 +70,7 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
     shared = read_settings(base, Path()) if base else read_settings(parent, path.parent) if parent else {}
     grid, baselines = _section(entries, "grid"), _section(entries, "baseline")
     seeds = entries.pop("seeds", None)
-    shared |= anchor_paths(known_only(entries, f"in {path}"), path.parent)
+    shared = layered(shared, anchor_paths(known_only(entries, f"in {path}"), path.parent))
     seeds = given.pop("seeds", given.pop("seed", seeds if seeds is not None else shared.get("seed", 0)))
     axes = _axes(grid, path)
     baseline = _baseline(baselines, axes, path)
@@ -87,9 +87,9 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
     for labels in (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())):
         settings = dict(shared)
         for axis, label in labels.items():
-            settings |= axes[axis][label]
+            settings = layered(settings, axes[axis][label])
         try:
-            configs = tuple(build(settings | extra | {"seed": seed}) for seed in seeds)
+            configs = tuple(build(layered(settings, extra) | {"seed": seed}) for seed in seeds)
         except InputError as error:
             place = ", ".join(f"{axis}={label}" for axis, label in labels.items())
             raise InputError(f"{source}{f', at {place}' if place else ''}: {error}") from None

@@ -8,19 +8,22 @@ from typing import Any
 
 from fedspike.common import machine
 from fedspike.common.errors import InputError, RunError
-from fedspike.common.events import Note, Observer
+from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.formats.credentials import Address
 from fedspike.server.credentials.provisioning import bundle_path, device_name, provision
 from fedspike.server.flower.serving import run_server
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import NewRun
-from fedspike.sim.testbed.shards import uncapped, write_shards
+from fedspike.sim.testbed.shards import dealt, uncapped, write_shards
 
 NODE_BYTES = 500 * 2**20  # the nodes share the pages of their libraries
 
 
 def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
-    config, count = job.config, job.config.federation.clients
+    config = job.config
+    if config.partition.follow_owners:
+        config = dealt(config, ignore)[0]
+    count = config.federation.clients
     if count * NODE_BYTES > machine.free_memory():
         raise InputError(
             f"federation.clients is {count}, and each is a process of about {NODE_BYTES >> 20} MiB here, but "
@@ -37,7 +40,9 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
         address, credentials = Address(*listener.getsockname()), guard.scratch / "credentials"
         provision(credentials, [str(address)], count)
         nodes = {}
-        for client, shard in enumerate(write_shards(data, server.state.owners, guard.scratch)):
+        for client, shard in enumerate(
+            write_shards(replace(data, signal=server.state.spec.signal), server.state.owners, guard.scratch)
+        ):
             name = device_name(client)
             command = [sys.executable, "-P", "-m", "fedspike", "join", str(bundle_path(credentials, name))]
             command += ["--data", str(shard), "--out", str(guard.scratch / name)]

@@ -1,18 +1,30 @@
 """Cutting a dataset into one file for each device, exactly as a simulation deals it out."""
 
-import io
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
-from fedspike.common.data.partition import held_by
-from fedspike.common.formats.files import write_atomically, writing
+from fedspike.common.data.partition import assign_owners, held_by
+from fedspike.common.data.signals.scaling import scaled
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.start import following_owners
+from fedspike.common.events import Observer
+from fedspike.common.formats.files import replacing, writing
 from fedspike.server.credentials.provisioning import device_name
 
 TEST_FILE = "test.npz"
+
+
+def dealt(config: Config, observe: Observer) -> tuple[Config, Dataset, np.ndarray]:
+    """As a simulation starts: its config, its data with the scaling of a signal, and each sample's client."""
+    data = load_dataset(config.data, observe)
+    config, data = following_owners(config, data), replace(data, signal=scaled(data, config))
+    return config, data, assign_owners(data.train.labels, config, data.train.owners)
 
 
 def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Samples]:
@@ -20,18 +32,19 @@ def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Sam
     for client in range(owners.max() + 1):
         path = out / f"{device_name(client)}.npz"
         shard = shards[path] = data.train[owners == client]
-        write_npz(path, "train", shard, data.classes, held=data.train[owners == held_by(client)])
+        write_npz(path, "train", shard, data, held=data.train[owners == held_by(client)])
     return shards
 
 
-def write_npz(path: Path, part: str, samples: Samples, classes: tuple[str, ...], held: Samples | None = None) -> None:
+def write_npz(path: Path, part: str, samples: Samples, data: Dataset, held: Samples | None = None) -> None:
     """What a client holds out becomes its test set."""
-    content, arrays = io.BytesIO(), {f"x_{part}": samples.images, f"y_{part}": samples.labels}
+    arrays: dict[str, Any] = {f"x_{part}": samples.images, f"y_{part}": samples.labels}
     arrays |= {"x_test": held.images, "y_test": held.labels} if held else {}
-    np.savez(content, **arrays, classes=np.array(classes))  # type: ignore[arg-type]
+    arrays |= {"signal": data.signal.model_dump_json()} if data.signal else {}
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content.getvalue())
+        with replacing(path) as file:
+            np.savez(file, **arrays, classes=np.array(data.classes))
 
 
 def uncapped(config: Config, owners: np.ndarray) -> Config:

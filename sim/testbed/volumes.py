@@ -6,14 +6,12 @@ from pathlib import Path
 
 from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.config.schema import Config
-from fedspike.common.data.partition import assign_owners
-from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import Observer
 from fedspike.common.formats.files import write_atomically
 from fedspike.server.credentials.provisioning import bundle_path, device_name, provision
 from fedspike.server.credentials.roster import CA_KEY_FILE
 from fedspike.sim.testbed.claims import STAMP_FILE
-from fedspike.sim.testbed.shards import TEST_FILE, uncapped, write_npz
+from fedspike.sim.testbed.shards import TEST_FILE, dealt, uncapped, write_npz
 
 
 def fill_volumes(config: Config, root: Path, host: str, observe: Observer) -> None:
@@ -21,18 +19,17 @@ def fill_volumes(config: Config, root: Path, host: str, observe: Observer) -> No
 
     root/authority keeps the CA's key and every bundle, and no running service mounts it.
     """
-    data = load_dataset(config.data, observe)
-    owners = assign_owners(data.train.labels, config, data.train.owners)
+    config, data, owners = dealt(config, observe)
     count, authority = config.federation.clients, root / "authority"
     provision(authority, [host], count)
     for left in root.glob("unclaimed/device-*"):
         shutil.rmtree(left)
     for client in range(count):
         folder = root / "unclaimed" / device_name(client)
-        write_npz(folder / "data.npz", "train", data.train[owners == client], data.classes)
+        write_npz(folder / "data.npz", "train", data.train[owners == client], data)
         write_atomically(folder / "bundle.json", bundle_path(authority, folder.name).read_bytes(), secret=True)
     write_atomically(root / "unclaimed" / STAMP_FILE, secrets.token_hex(8).encode())
-    write_npz(root / "server" / TEST_FILE, "test", data.test, data.classes)
+    write_npz(root / "server" / TEST_FILE, "test", data.test, data)
     for path in authority.iterdir():
         if path.is_file() and path.name != CA_KEY_FILE:
             shutil.copy(path, root / "server")

@@ -89,13 +89,17 @@ def _clear(array: ndarray, first: int) -> None:
 
 @helper
 def _product(vector: ndarray, start: int, matrix: ndarray, out: ndarray, to: int) -> None:
-    """out[to:] = vector[start:] @ matrix, passing over the vector's zeros."""
-    size = len(matrix)
-    _clear(out, to)
-    for row in range(size):
-        if value := read(vector, start + row):
-            for c in range(0, size, LANES):
-                store(out, to + c, multiply_add(value, load(matrix, row * size + c), load(out, to + c)))
+    """out[to:] = vector[start:] @ matrix, in four sums that do not wait for each other."""
+    size = matrix.shape[0]
+    for c in range(0, size, LANES):
+        first = second = third = fourth = full(0.0)
+        for row in range(0, size, 4):
+            at, own = row * size + c, start + row
+            first = multiply_add(read(vector, own), load(matrix, at), first)
+            second = multiply_add(read(vector, own + 1), load(matrix, at + size), second)
+            third = multiply_add(read(vector, own + 2), load(matrix, at + 2 * size), third)
+            fourth = multiply_add(read(vector, own + 3), load(matrix, at + 3 * size), fourth)
+        store(out, to + c, (first + second) + (third + fourth))
 
 
 @kernel

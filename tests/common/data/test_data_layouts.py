@@ -145,7 +145,7 @@ def test_arrays_are_known_by_the_words_of_their_names(names):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("a.h5", "is a .h5 file, which cannot be read"),
+        ("a.mat", "is a .mat file, which cannot be read"),
         ("a.xlsx", "save it as CSV"),
         ("a.png", "is one image"),
         ("a.zip", "Cannot unpack"),

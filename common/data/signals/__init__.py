@@ -1,0 +1,1 @@
+"""Series, audio and events: one reader for each kind, and what they share."""

@@ -1,0 +1,37 @@
+# Spoken words or other short sounds, on a bundled sample of Speech Commands. A few minutes on two cores.
+extends: null
+data:
+  source: speech-commands-sample
+  kind: audio
+partition:
+  follow_owners: true
+  alpha: 1
+federation:
+  clients: 10
+  per_round: 10
+  rounds: 150
+model:
+  name: conv1d
+  width: 0.25
+  leak: 0.5
+  surrogate_height: 1
+  init_gain: 1
+  init_scale: 0.5
+  init_shift: 0.6
+  shift: true
+loss:
+  prior: log-normal
+train:
+  steps: 3
+  batch_size: 16
+  optimiser: sgd
+  lr: 0.1
+  momentum: 0.5
+  schedule: cosine
+  max_shift: 4
+  mask: 0.2
+  jitter: 0.15
+aggregation:
+  momentum: 0.7
+evaluation:
+  every: 10

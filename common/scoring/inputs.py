@@ -1,0 +1,78 @@
+"""Files to predict on, read as a model's training data was."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data import images, kinds
+from fedspike.common.data.dataset import normalise
+from fedspike.common.data.fitting import fit_image
+from fedspike.common.data.request import Request
+from fedspike.common.data.signals.reader import reader_of, stamp
+from fedspike.common.data.tree import images_below
+from fedspike.common.errors import InputError, some
+from fedspike.common.snn.ensemble import Model
+
+MOST_WINDOWS = 10_000  # of one file
+
+
+def prepared(model: object, file: str | os.PathLike[str]) -> Tensor:
+    if not isinstance(model, Model):
+        raise InputError(f"prepare takes a model from fedspike.load_model, but got a {type(model).__name__}.")
+    if os.path.isdir(file):
+        raise InputError(f"{file} is a folder, and prepare takes one file.")
+    return next(read([file], Request.for_model(DataConfig(), model.spec)))[1]
+
+
+def read(names: Iterable[str | os.PathLike[str]], request: Request) -> Iterator[tuple[Path, Tensor]]:
+    """Each file with its samples. Images are all checked before the first is used."""
+    assert request.model is not None
+    files, (channels, height, width) = _files(names, request), request.model.frame
+    if request.kind == "image":
+        for path in files:
+            images.stamp(path)
+            images.header(path, request.rules)
+        for path in files:
+            yield path, normalise(fit_image(images.decode(path, request.rules), channels, (height, width))[None])
+        return
+    reader = reader_of(request.kind)(files, request)
+    for path in files:
+        stamp(path)
+        pieces = list(itertools.islice(reader.pieces(path), MOST_WINDOWS + 1))
+        if len({piece.label for piece in pieces}) > 1:
+            raise InputError(f"{path} holds samples of several labels. To score them, use `fedspike evaluate --data`.")
+        if not 0 < len(pieces) <= MOST_WINDOWS:
+            raise InputError(" ".join([f"{path} must give from 1 to {MOST_WINDOWS:,} samples.", *reader.said()]))
+        yield path, normalise(np.stack([piece.sample for piece in pieces]))
+    for remark in reader.said():
+        request.note(remark)
+
+
+def _files(names: Iterable[str | os.PathLike[str]], request: Request) -> list[Path]:
+    files: list[Path] = []
+    skipped: list[Path] = []
+    things = f"{kinds.noun(request.kind)}s"
+    for name in names:
+        if not isinstance(name, str | os.PathLike):
+            kind = type(name).__name__
+            raise InputError(f"{things.capitalize()} must be files, folders or one tensor, but one is a {kind}.")
+        path = Path(os.path.expanduser(name))
+        kind = kinds.kind_named(path.name) or request.kind
+        if request.kind not in ("image", kind) and os.path.isfile(path):  # an image is told by its content
+            raise InputError(f"{path} is of the kind {kind}, but this model takes {request.kind}.")
+        try:
+            with kinds.seeking(request.kind):
+                found = list(images_below(path, skipped)) if os.path.isdir(path) else [path]
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+        if not found:
+            raise InputError(f"{path} holds no {things}.")
+        files += found
+    if skipped:
+        request.note(f"Skipped {len(skipped):,} entries that are not {things}: {some(skipped, 3)}.")
+    return files
