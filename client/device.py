@@ -17,12 +17,14 @@ from flwr.app import Context
 from flwr.common import log
 
 from fedspike.client.app import build_app
+from fedspike.client.data_watch import DataWatch
 from fedspike.client.ledger import Ledger, default_path
 from fedspike.client.site import StoppedError
 from fedspike.common import machine, plugins
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.damage import Damage, TooDamagedError
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources import hold_out as fifth_held_out
@@ -34,13 +36,18 @@ from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_mod
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
+from fedspike.common.wire import protocol
 from fedspike.common.wire.update import Parcel, Task, Update
 
-UNREADABLE = "its data cannot be read; the device's log names the file"
+UNREADABLE = f"{protocol.UNREADABLE}; the device's log names the file"
 
 
 class _OwnDataError(InputError):
     """Its text may hold paths and cells of the device's files, so it stays on the device."""
+
+    def __init__(self, cause: InputError) -> None:
+        super().__init__(str(cause))
+        self.for_the_server = protocol.TOO_DAMAGED if isinstance(cause, TooDamagedError) else UNREADABLE
 
 
 @dataclass
@@ -52,9 +59,14 @@ class Device:
     observe: Observer = ignore
     ledger: Ledger | None = None
     reading: Settings = field(default_factory=dict)  # how its files are read
+    damage: Damage = field(default_factory=Damage)
     cancelled: threading.Event = field(default_factory=threading.Event)
     problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
+    failing: bool = False  # its data has become unusable in a run, and has not been mended
     _loaded: tuple[object, Dataset] | None = None
+
+    def __post_init__(self) -> None:
+        self._watch = DataWatch(self.data)
 
     def introduce(
         self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
@@ -68,7 +80,9 @@ class Device:
             return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
         try:
             plugins.check("model", spec.architecture.name)
-            data = self._dataset(spec, hold_out, private=bool(noise_by))
+            with self._watch.look(at_once=True) as changed:
+                data = self._dataset(spec, hold_out, bool(noise_by), changed or self.damage.has_changed)
+            self.failing = False
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name
                 largest = batch_size if noise_by else min(batch_size, len(data.train))
@@ -77,7 +91,7 @@ class Device:
             self.problem = str(error)
             if noise_by:
                 return {"problem": "it cannot train this model on its data; the device's log says why"}
-            return {"problem": UNREADABLE if isinstance(error, _OwnDataError) else self.problem}
+            return {"problem": error.for_the_server if isinstance(error, _OwnDataError) else self.problem}
         classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
         self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10) or 'no class'}{held}."))
@@ -91,8 +105,12 @@ class Device:
             self.observe(Note(f"This device's budget: {balance}."))
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
-        with self._discreetly():
-            return self._dataset(spec, hold_out, private).train
+        with self._discreetly(private), self._watch.look(at_once=False) as changed:
+            before = self._loaded and len(self._loaded[1].train)
+            train = self._dataset(spec, hold_out, private, changed or self.damage.has_changed).train
+        if changed and before:
+            self.observe(Note(f"The data has changed. It has {len(train):,} training samples, and had {before:,}."))
+        return train
 
     def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
         if self.ledger:
@@ -143,19 +161,24 @@ class Device:
             raise StoppedError("the server no longer waits for this")
 
     @contextmanager
-    def _discreetly(self) -> Iterator[None]:
+    def _discreetly(self, private: bool = False) -> Iterator[None]:
         """Flower's own SuperNode sends the text of any exception to the server."""
         try:
             yield
-        except _OwnDataError as error:
+        except InputError as error:
             self.observe(Note(str(error)))
-            raise StoppedError(UNREADABLE) from None
+            self.failing = True
+            told = error.for_the_server if isinstance(error, _OwnDataError) and not private else UNREADABLE
+            raise StoppedError(told) from None
 
-    def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False) -> Dataset:
-        """Read once, in the server's image shape and class order."""
+    def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False, anew: bool = False) -> Dataset:
+        """In the server's image shape and class order."""
         key = spec.image_shape, spec.classes, spec.pixels, hold_out, private
-        if self._loaded is None or self._loaded[0] != key:
+        if self._loaded is None or self._loaded[0] != key or anew:
+            self._loaded = None  # never two copies in memory, and never an old one after a failure
             self._loaded = key, self._what_fits(spec) if private else self._whole(spec, hold_out)
+            for line in self.damage.report():
+                self.observe(Note(line))
         return self._loaded[1]
 
     def _whole(self, spec: ModelSpec, hold_out: bool) -> Dataset:
@@ -185,9 +208,10 @@ class Device:
         """Without a model, as small as can be, to see whether it can be read at all."""
         config = reading_config(DataConfig(source=self.data, image_size=None if spec else 1), self.reading)
         try:
-            source = read_source(Request.for_model(config, spec, self.observe) if spec else Request.of(config))
+            request = Request.for_model(config, spec, self.observe) if spec else Request.of(config)
+            source = read_source(replace(request, damage=self.damage))
         except InputError as error:
-            raise _OwnDataError(str(error)) from None
+            raise _OwnDataError(error) from None
         if "train" not in source.parts:
             raise InputError("The device has no training images (x_train, or a train folder).")
         return source

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from time import time
@@ -23,6 +24,7 @@ from fedspike.common import machine
 from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
+from fedspike.common.data.damage import Damage
 from fedspike.common.errors import InputError, some
 from fedspike.common.formats.credentials import expiry_notice, read_bundle
 from fedspike.common.wire import protocol
@@ -126,14 +128,15 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
 
     own = config.data.model_copy(update={"source": path, "classes": ()})
     try:
-        source = read_source(Request.of(own, known=config.data.classes))
+        source = read_source(replace(Request.of(own, known=config.data.classes), damage=(damage := Damage())))
     except InputError as error:
         return Finding("data", False, str(error)), None
     if "train" not in source.parts:
         return Finding("data", False, f"{path} has no training images (x_train, or a train folder)."), None
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
-    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}"), train
+    skipped = ". " + " ".join(damage.report()[:4]) if damage.found else ""
+    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}"), train
 
 
 def _own_memory() -> int:

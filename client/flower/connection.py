@@ -60,7 +60,7 @@ class Connection:
             with patch.dict(os.environ, no_proxy="*"):  # the client that it makes is replaced
                 made = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=bundle.tls())
             made._client = http_client(bundle, address, timeout)
-            made._client.headers[protocol.INSTANCE_HEADER] = instance
+            made._client.headers.update({protocol.INSTANCE_HEADER: instance, protocol.HOLD_HEADER: "yes"})
             return made
 
         self._fleet, self._pieces = client(CALL_SECONDS), client(PIECE_SECONDS)

@@ -5,6 +5,7 @@ whatever the server sends, opens a local port, starts Python and torch again for
 stop a ClientApp, and leaves it running when it is stopped itself.
 """
 
+import math
 import threading
 import time
 from contextlib import suppress
@@ -30,8 +31,12 @@ DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor ma
 
 
 class Node:
-    def __init__(self, connection: Connection, device: Device, client: int, alive_file: Path | None = None) -> None:
-        self.connection, self.device, self.alive_file = connection, device, alive_file
+    def __init__(
+        self, connection: Connection, device: Device, client: int, alive_file: Path | None = None, stay: bool = False
+    ) -> None:
+        """With `stay`, neither a run's end nor a failed handshake ends the node."""
+        self.connection, self.device, self.alive_file, self.stay = connection, device, alive_file, stay
+        self._refused_for: str | None = None
         self._app = build_app(lambda context: device)
         self._context = Context(0, 0, {"partition-id": client}, RecordDict(), {})
         self._joined = threading.Event()
@@ -43,7 +48,7 @@ class Node:
 
         A server that has never answered is given up after `patience` seconds; one that has, never.
         """
-        give_up: float | None = time.monotonic() + patience
+        give_up: float | None = time.monotonic() + (math.inf if self.stay else patience)
         said, duplicates = None, 0
         done = threading.Event()
         threading.Thread(target=self._beat, args=[done], daemon=True).start()
@@ -51,12 +56,12 @@ class Node:
             while True:
                 try:
                     self.connection.join()
-                    give_up, said, duplicates = None, None, 0
+                    give_up, said, duplicates, self._refused_for = None, None, 0, None
                     self.device.cancelled.clear()
                     self._joined.set()
                     self._say(f"Joined the server at {self.connection.address}.")
                     while not self._take_one():
-                        time.sleep(POLL_SECONDS)
+                        pass
                     return self.device.out / MODEL_FILE
                 except LinkError as error:
                     self._joined.clear()
@@ -87,8 +92,9 @@ class Node:
                         self.alive_file.touch()
 
     def _take_one(self) -> bool:
-        """Handle the next message, if there is one. True once the final model is kept."""
+        """Handle the next message, if there is one. True once the node is done."""
         if not (waiting := self.connection.poll()):
+            time.sleep(POLL_SECONDS)  # a server of release 0.1.0 does not hold a poll
             return False
         self.device.cancelled.clear()
         began, (run, tree) = time.monotonic(), waiting
@@ -128,16 +134,27 @@ class Node:
             return False
         if kind == protocol.REFUSED:
             self._send_if_possible(reply)
-            why = self.device.problem or str(config.get("reason"))[:500]
-            raise InputError(f"The server refused this device: {why}")
+            self._refused(self.device.problem or str(config.get("reason"))[:500])
+            return False
         if kind == protocol.FINISH:
             self._send_if_possible(reply)
-            return True
+            if self.stay:
+                self._say(f"The run has ended. Its model is in {self.device.out / MODEL_FILE}. Waiting for the next.")
+            return not self.stay
         if round:
+            self._refused_for = None
             loss = reply.content.metric_records["metrics"].get("loss")
             self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
         self.connection.upload(reply)
         return False
+
+    def _refused(self, why: str) -> None:
+        """The server greets a node that stays again and again, so it is back in once the cause is gone."""
+        if not (self.stay or self.device.failing):
+            raise InputError(f"The server refused this device: {why}")
+        if why != self._refused_for:
+            self._refused_for = why
+            self._say(f"The server refused this device: {why}\nIt stays joined, and takes part once that is mended.")
 
     def _send_if_possible(self, reply: Message) -> None:
         with suppress(LinkError, TooLateError):

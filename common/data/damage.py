@@ -11,6 +11,7 @@ from fedspike.common.errors import DamagedFileError, InputError
 Read = TypeVar("Read")
 
 MOST_DAMAGED = 0.05  # of the files
+MOST_NAMED = 20
 
 
 class TooDamagedError(InputError):
@@ -36,6 +37,18 @@ class Damage:
                 self._try(file, try_one)
         self._refuse_too_many(len(listed))
         return read()
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether one of the damaged files was replaced or removed."""
+        return any(known[0] != stamp(file) for file, known in self.found.items())
+
+    def report(self) -> list[str]:
+        if not self.found:
+            return []
+        reasons = [reason for _, reason in self.found.values()]
+        more = [f"And {len(reasons) - MOST_NAMED:,} more."] if len(reasons) > MOST_NAMED else []
+        return [f"Skipped {len(reasons):,} damaged file{'s' * (len(reasons) > 1)}:", *reasons[:MOST_NAMED], *more]
 
     def _try(self, file: object, try_one: Callable[..., object]) -> None:
         before = stamp(file)

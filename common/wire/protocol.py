@@ -15,10 +15,15 @@ MEMORY = "memory"  # the record in which a simulation carries what a client reme
 
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"
+# Present if the server may hold a poll until it has a message.
+HOLD_HEADER = "fedspike-hold"
 # Why the server turned a request away: one of the values below. The body has the reason in words.
 REFUSAL_HEADER = "fedspike-refusal"
 BAD_KEY, BAD_CLOCK, DUPLICATE, NOT_JOINED = "key", "clock", "duplicate", "not-joined"
 
 OVER_BUDGET = "this round would exceed its own privacy budget"  # how such a node's error begins
+# The same, of a node whose data is unusable. It is not drawn until it passes another handshake.
+UNREADABLE = "its data cannot be read"
+TOO_DAMAGED = f"{UNREADABLE}: too many of its files are damaged; the device's log names one"
 
 HEARTBEAT_SECONDS = 2

@@ -10,6 +10,7 @@ import typer.core
 
 import fedspike
 from fedspike.cli import device_commands, inspect_commands, model_commands, run_commands, serve_commands, sweep_commands
+from fedspike.cli.status_command import status
 from fedspike.cli.terminal import prepare_streams, say_error, warnings_said
 from fedspike.common.errors import InputError, RunError
 
@@ -38,6 +39,7 @@ for command in (
     serve_commands.provision,
     serve_commands.partition,
     serve_commands.serve,
+    status,
     serve_commands.testbed,
     device_commands.join,
     device_commands.doctor,

@@ -11,6 +11,7 @@ from fedspike.cli.arguments import EdgeWords, Plugins, Reading, absolute, readin
 from fedspike.cli.terminal import result, say, short, tell
 from fedspike.common import plugins
 from fedspike.common.data.catalogue import HUB_PREFIX
+from fedspike.common.data.damage import MOST_DAMAGED, Damage
 from fedspike.common.errors import InputError
 
 Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
@@ -41,6 +42,12 @@ def join(
     wait: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long to try a server that has not yet answered.")
     ] = 120,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Serve run after run, and wait for a server without limit.")
+    ] = False,
+    max_damaged: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of the files that may be skipped as damaged.")
+    ] = MOST_DAMAGED,
     threads: Annotated[int, typer.Option(min=1, max=256, help="Threads to train with.")] = 1,
     device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
     engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
@@ -63,9 +70,11 @@ def join(
     ] = None,
     keys: Reading = None,
 ) -> None:
-    """Train on this device's data in a federation, until its run ends."""
+    """Train on this device's data in a federation, until its run ends or, with --stay, for good."""
     from fedspike.common.formats.credentials import read_bundle
 
+    if not 0 <= max_damaged <= 1:
+        raise InputError(f"--max-damaged is {max_damaged:g}, but it is a share from 0 to 1, such as 0.05.")
     credentials = read_bundle(bundle)
     address, folder = credentials.address(server), absolute(out or Path("runs", credentials.name))
     source = str(data) if str(data).startswith((plugins.DATA_PREFIX, HUB_PREFIX)) else str(absolute(data))
@@ -93,8 +102,8 @@ def join(
         say("The update noise is seeded, so the server can remove it.")
     try:
         with reading(keys) as settings:
-            site = Device(source, folder, hardware, seeded_noise, tell, budget, settings)
-            model = Node(Connection(credentials, address), site, credentials.client, alive_file).run(wait)
+            site = Device(source, folder, hardware, seeded_noise, tell, budget, settings, Damage(max_damaged))
+            model = Node(Connection(credentials, address), site, credentials.client, alive_file, stay).run(wait)
     except KeyboardInterrupt:
         say("Stopped.")
         os._exit(130)  # a normal exit would wait for the threads of a stalled transfer

@@ -77,6 +77,9 @@ def serve(
     listen: Annotated[
         str | None, typer.Option(metavar="HOST[:PORT]", help="Default: every interface, at the provisioned port.")
     ] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics, by default on loopback.")
+    ] = None,
 ) -> None:
     """Run the server of a real federation."""
     from fedspike.cli.progress import watch
@@ -85,10 +88,13 @@ def serve(
     source, overrides = source_and_overrides(words, "edge")
     config = load_config(source, overrides)
     folder = absolute(out or Path("runs", f"{Path(source).stem}-served"))
+    from fedspike.server.status.prometheus import metrics_address
+
+    scraped = None if metrics is None else metrics_address(metrics)
     from fedspike.server.flower import serving
 
     watch(
-        lambda view: serving.serve(config, absolute(credentials), folder, listen, view),
+        lambda view: serving.serve(config, absolute(credentials), folder, listen, view, scraped),
         way_on=lambda folder: command(*sys.argv[1:]),
     )
 

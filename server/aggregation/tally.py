@@ -20,6 +20,8 @@ class Terms:
     attempts: int = 1
     hold_out: bool = False  # clients keep some data back, to evaluate on
     name: Callable[[int], str] = "client {}".format
+    on_drop: Callable[[int, str], None] = lambda client, why: None
+    times: Callable[[], dict[str, Any]] = dict  # for the record of a round that has counted
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Tally:
                 update = self._capped(checked(reply.read()))
             except RejectedError as problem:
                 self.dropped[reply.client] = problem.with_traceback(None)  # which would hold the tensors
+                self.terms.on_drop(reply.client, str(problem))
                 continue
             self.accepted.append(Update(update.client, {}, {}, update.samples, update.metrics))
             yield update
@@ -70,6 +73,7 @@ class Tally:
             "dropped": [{"client": client, "reason": str(reasons[client])} for client in sorted(reasons)],
             "samples": sum(update.samples for update in self.accepted),
             "upload_bytes": self.upload_bytes,
+            **self.terms.times(),
         }
 
     def _capped(self, update: Update) -> Update:

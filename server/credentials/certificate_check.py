@@ -39,5 +39,13 @@ def check_certificates(folder: Path) -> list[str]:
     return warnings
 
 
+def certificate_warnings(folder: Path) -> list[str]:
+    """The same, for whoever only watches: what would stop a server is a warning too."""
+    try:
+        return check_certificates(folder)
+    except InputError as error:
+        return [str(error)]
+
+
 def _end(path: Path) -> float:
     return x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc.timestamp()

@@ -12,12 +12,14 @@ from fedspike.common.config.combinations import least_updates
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
-from fedspike.common.wire.protocol import FINISH, OVER_BUDGET
+from fedspike.common.wire.protocol import FINISH, OVER_BUDGET, UNREADABLE
 from fedspike.common.wire.update import Parcel
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.membership import Member, Membership
-from fedspike.server.fleet.messaging import to_node, to_wire
+from fedspike.server.fleet.messaging import cause, is_round, to_node, to_wire
+from fedspike.server.fleet.pace import Pace
 from fedspike.server.fleet.simulated import Fleet, Progress
+from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.link_grid import failure
 from fedspike.server.state import ServerState
 
@@ -40,10 +42,13 @@ class DeviceFleet(Fleet):
         self._started = time.monotonic()
         self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
+        self.pace, self._stopwatch = Pace(), Stopwatch()
+        self.waiting_for = 0  # so many devices, while too few are online
+        self._waited = 0.0
 
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
         """Those online and idle. A restarted server first gives its devices network.silence to come back."""
-        told = 0
+        began = time.monotonic()
         while True:
             self._look()
             online = {c: m for c, m in self.membership.with_status("online").items() if not m.out_of_budget}
@@ -51,9 +56,10 @@ class DeviceFleet(Fleet):
             settled = rounds_done and (all_back or time.monotonic() - self._started > self.network.silence)
             needed = self.quorum if settled else max(self.wait_for, self.quorum)
             if len(online) >= needed:
+                self.waiting_for, self._waited = 0, time.monotonic() - began
                 return {client: member.presence.node for client, member in online.items()}
-            if needed != told:
-                told = needed
+            if needed != self.waiting_for:
+                self.waiting_for = needed
                 key = self._quorum_key if settled else "network.wait_for"
                 any_spent = any(member.out_of_budget for member in self.membership.members.values())
                 budget = " with privacy budget left" if any_spent else ""
@@ -61,16 +67,25 @@ class DeviceFleet(Fleet):
             time.sleep(POLL_SECONDS)
 
     def terms(self) -> Terms:
-        claims = self.membership.samples.values()
-        cap = self.network.max_samples or CAP_TIMES_MEDIAN * statistics.median_low(claims or [1])
-        name_of = self.membership.names().__getitem__
-        return Terms(self.quorum, cap, self.network.deadline, ATTEMPTS, self.hold_out, name_of)
+        return Terms(
+            self.quorum,
+            self._cap(),
+            self.network.deadline,
+            ATTEMPTS,
+            self.hold_out,
+            name=self.membership.names().__getitem__,
+            on_drop=lambda client, why: self.membership.logbook[client].note(why),
+            times=self._stopwatch.take,
+        )
 
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
         """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
         link, members = self.membership.grid, self.membership.members
         by_node = {member.presence.node: member for member in members.values()}
         pending: dict[str, tuple[Member, Message]] = {}
+        if any(map(is_round, messages)):
+            self._stopwatch.begin(self._waited)
+        began = time.monotonic()
         for message in messages:
             member = by_node[message.metadata.dst_node_id]
             member.status = BUSY[message.metadata.message_type]
@@ -84,14 +99,11 @@ class DeviceFleet(Fleet):
             for reply in link.pull_messages(list(pending)):
                 member, message = pending.pop(reply.metadata.reply_to_message_id)
                 member.status = "online"
-                if reply.has_error() and OVER_BUDGET in (reply.error.reason or ""):
-                    member.out_of_budget = True
-                if message.metadata.message_type == FINISH and not reply.has_error():
-                    self.membership.done.add(member.presence.entry.client)
+                self._account(member, message, reply, time.monotonic() - began)
                 replies.append(reply)
                 progress(len(replies))
             for sent_id, (member, message) in list(pending.items()):
-                if members.get(member.presence.entry.client) is not member:
+                if members.get(member.client) is not member:
                     reason = "it left, fell silent or restarted"
                 elif time.monotonic() > deadline:
                     reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
@@ -101,6 +113,7 @@ class DeviceFleet(Fleet):
                 del pending[sent_id]
                 link.forget(sent_id)
                 replies.append(failure(message, reason))
+                self._account(member, message, replies[-1], time.monotonic() - began)
         self._show()
         return replies
 
@@ -112,7 +125,8 @@ class DeviceFleet(Fleet):
         deadline = None
         while True:
             self._look()
-            online = membership.with_status("online")
+            failing = {c: m for c, m in membership.with_status("failing").items() if c in membership.samples}
+            online = membership.with_status("online") | failing
             waiting = sorted(online.keys() - membership.done)
             messages = [to_node(online[c].presence.node, FINISH, config, arrays, parcel_of(c)) for c in waiting]
             self.exchange(membership.grid, messages)
@@ -126,6 +140,30 @@ class DeviceFleet(Fleet):
             time.sleep(POLL_SECONDS)
         rest = f" Not reached: {missing}. The same command gives it to them once they are back." if missing else ""
         self.observe(Note(f"{len(membership.done)} of the devices got the final model.{rest}"))
+
+    def _account(self, member: Member, message: Message, reply: Message, seconds: float) -> None:
+        """What a reply, or the failure that stands for it, tells of its device."""
+        membership, client = self.membership, member.client
+        problem = cause(reply.error.reason or "") if reply.has_error() else ""
+        if UNREADABLE in problem:
+            membership.set_aside(member, "failing", problem)
+        elif problem:
+            membership.logbook[client].note(problem)
+            member.out_of_budget |= OVER_BUDGET in problem
+        elif message.metadata.message_type == FINISH:
+            membership.done.add(client)
+        if not is_round(message):
+            return
+        metrics = {} if problem else dict(reply.content.metric_records.get("metrics", {}))
+        self._stopwatch.add(member.name, seconds, metrics.get("seconds"))
+        if isinstance(samples := metrics.get("num-examples"), int) and 0 < samples <= self._cap():
+            membership.claim(client, samples)  # so that the cap follows devices whose data grows
+        if not problem or "network.deadline" in problem:  # of a late one, the least that it would have taken
+            self.pace.record(client, seconds, membership.samples[client])
+
+    def _cap(self) -> int:
+        claims = self.membership.samples.values()
+        return self.network.max_samples or CAP_TIMES_MEDIAN * statistics.median_low(claims or [1])
 
     def _look(self) -> None:
         self.check()

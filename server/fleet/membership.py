@@ -1,5 +1,7 @@
 """Who is in: each device that joins is greeted, and then accepted or refused with the reason."""
 
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,21 +9,30 @@ from flwr.app import Message
 
 import fedspike
 from fedspike.common.events import Note, Observer
-from fedspike.common.wire.protocol import HELLO, PROTOCOL, REFUSED
+from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, PROTOCOL, REFUSED, TOO_DAMAGED
 from fedspike.server.credentials.roster import Entry
+from fedspike.server.fleet.logbook import Page, one_line
 from fedspike.server.fleet.messaging import cause, to_node
 from fedspike.server.flower.gate import Gate, Presence
 from fedspike.server.flower.link_grid import LinkGrid
+
+RECHECK_SECONDS = 15  # between the greetings of a device that is refused or failing, and stays
 
 
 @dataclass
 class Member:
     presence: Presence
-    status: str = "joining"  # then online, training, evaluating, saving, late or refused
+    status: str = "joining"  # then online, training, evaluating, saving, late, refused or failing
     waiting_on: str | None = None  # the id of the greeting or refusal that it has not answered
+    asked: str = HELLO  # which of them
+    asked_at: float = 0.0
     late_since: float = 0.0
     fingerprint: str | None = None
     out_of_budget: bool = False  # then it is not drawn again, since the others would pay for each retry
+
+    @property
+    def client(self) -> int:
+        return self.presence.entry.client
 
     @property
     def name(self) -> str:
@@ -35,17 +46,23 @@ class Membership:
         self.members: dict[int, Member] = {}
         self.samples: dict[int, int] = {}  # as claimed, by every device accepted since the server started
         self.done: set[int] = set()  # they have the final model
+        self.logbook: dict[int, Page] = defaultdict(Page)
 
     def update(self) -> None:
         while self.gate.notes:
             self.observe(Note(self.gate.notes.popleft()))
+        while self.gate.refusals:
+            client, kind, text = self.gate.refusals.popleft()
+            self.logbook[client].note(text)
+            if kind == BAD_CLOCK:  # the others befall a second copy, or a single reply
+                self.logbook[client].verdict = "refused"
         present = self.gate.present(self.silence)
         for client, member in self.members.items():  # first, since a device may answer and leave at once
             if member.status == "late" and member.presence.polled > member.late_since:
                 member.status = "online"
             for reply in self.grid.pull_messages([member.waiting_on] if member.waiting_on else []):
                 member.waiting_on = None
-                if member.status == "joining":
+                if member.asked == HELLO:
                     self._judge(client, reply)
         for client, member in list(self.members.items()):
             if present.get(client) is not member.presence:
@@ -53,7 +70,21 @@ class Membership:
         for client, presence in present.items():
             if client not in self.members:
                 self.members[client] = Member(presence)
-                self._ask(self.members[client], HELLO, {"protocol": PROTOCOL, **self.greeting})
+                self._greet(self.members[client])
+        for member in self.members.values():
+            due = not member.waiting_on and time.monotonic() - member.asked_at > RECHECK_SECONDS
+            if due and member.status in ("refused", "failing"):
+                self._greet(member)
+
+    def set_aside(self, member: Member, verdict: str, problem: str) -> None:
+        """It is not drawn until it passes another handshake."""
+        page = self.logbook[member.client]
+        member.status = page.verdict = verdict
+        member.fingerprint = None
+        page.note(problem)
+
+    def claim(self, client: int, samples: int) -> None:
+        self.samples[client] = self.logbook[client].samples = samples
 
     def send(self, member: Member, message: Message) -> str:
         member.presence.uploaded = 0
@@ -66,10 +97,11 @@ class Membership:
         return {entry.client: entry.name for entry in self.gate.entries().values()}
 
     def statuses(self) -> dict[str, str]:
-        """Every device that is not revoked, by name."""
-        known = dict.fromkeys(self.samples, "gone")
-        known |= {client: member.status for client, member in self.members.items()}
-        known |= dict.fromkeys(self.done, "done")
+        """Every device that is not revoked, by name. Any thread may ask."""
+        known = dict.fromkeys(self.samples.copy(), "gone")
+        known |= {client: page.verdict for client, page in self.logbook.copy().items() if page.verdict}
+        known |= {client: member.status for client, member in self.members.copy().items()}
+        known |= dict.fromkeys(self.done.copy(), "done")
         return {entry.name: known.get(entry.client, "not joined") for entry in self.allowed()}
 
     def allowed(self) -> list[Entry]:
@@ -80,20 +112,28 @@ class Membership:
         if member.waiting_on:
             self.grid.forget(member.waiting_on)
 
+    def _greet(self, member: Member) -> None:
+        self._ask(member, HELLO, {"protocol": PROTOCOL, **self.greeting})
+
     def _ask(self, member: Member, kind: str, config: dict[str, Any]) -> None:
+        member.asked, member.asked_at = kind, time.monotonic()
         member.waiting_on = self.send(member, to_node(member.presence.node, kind, config))
 
     def _judge(self, client: int, reply: Message) -> None:
-        member = self.members[client]
+        member, page = self.members[client], self.logbook[client]
         about = {} if reply.has_error() else dict(reply.content.config_records.get("hello", {}))
+        if "version" in about:
+            page.version = one_line(about["version"], 20)
         if problem := cause(reply.error.reason or "") if reply.has_error() else self._problem(about):
-            member.status = "refused"
-            self.observe(Note(f"Refused {member.name}: {problem}"))
+            if member.status == "joining" or page.problem != one_line(problem):
+                self.observe(Note(f"Refused {member.name}: {problem}"))
+            failing = member.status == "failing" or problem == TOO_DAMAGED
+            self.set_aside(member, "failing" if failing else "refused", problem)
             self._ask(member, REFUSED, {"reason": problem})
             return
-        member.status, member.fingerprint = "online", str(about["fingerprint"])
+        member.status, member.fingerprint, page.verdict = "online", str(about["fingerprint"]), None
         again = " again" if client in self.samples else ""
-        self.samples[client] = int(about["samples"])  # type: ignore[arg-type]
+        self.claim(client, int(about["samples"]))  # type: ignore[arg-type]
         size = "" if "noise-by" in self.greeting else f", with {self.samples[client]:,} images"
         self.observe(Note(f"{member.name} joined{again}{size}."))
 
@@ -102,7 +142,7 @@ class Membership:
             theirs = f"protocol {about.get('protocol')!s:.20} (fedspike {about.get('version')!s:.20})"
             return f"it speaks {theirs}, and the server {ours} (fedspike {fedspike.__version__}). Install the same."
         if "problem" in about:
-            return " ".join(str(about["problem"]).split())[:500]
+            return one_line(about["problem"])
         if not isinstance(about.get("samples"), int) or about["samples"] < 1 or "fingerprint" not in about:
             return "it reports no training images."
         twins = [member.name for member in self.members.values() if member.fingerprint == about["fingerprint"]]

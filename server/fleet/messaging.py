@@ -1,5 +1,6 @@
 """Packing Flower messages, and unpacking their replies."""
 
+import json
 import secrets
 from typing import Any, cast
 
@@ -22,6 +23,14 @@ def to_node(
             content[name] = to_wire(own)
     # Flower lets any node that knows a message's id read or delete it. A random group id makes that unguessable.
     return Message(content, node, kind, ttl=NO_EXPIRY, group_id=secrets.token_hex(16))
+
+
+def is_round(message: Message) -> bool:
+    """Whether it asks for a round's training. A survey and a client's own score travel as `train` too."""
+    if message.metadata.message_type != "train":
+        return False
+    task = json.loads(str(message.content.config_records["config"]["task"]))
+    return not (task.get("survey") or task.get("score"))
 
 
 def to_wire(arrays: Arrays) -> ArrayRecord:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
 from flwr.proto.fleet_pb2 import PushMessagesRequest
-from flwr.server.superlink.linkstate import LinkState
+from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.supercore.primitives.asymmetric import bytes_to_public_key, verify_signature
 from google.protobuf.message import DecodeError
 from starlette.datastructures import Headers
@@ -25,6 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fedspike.common.errors import InputError
 from fedspike.common.wire import protocol
 from fedspike.server.credentials.roster import ROSTER_FILE, Entry, read_roster
+from fedspike.server.flower.held_polls import HeldPolls
 
 PREFIX = "/v1/fleet/"
 ROUTES = {
@@ -55,10 +56,16 @@ class RefusalError(Exception):
         self.response = PlainTextResponse(text, status, {protocol.REFUSAL_HEADER: kind} if kind else None)
 
 
+def _not_joined() -> RefusalError:
+    return RefusalError(409, "it has not joined since the server started.", protocol.NOT_JOINED)
+
+
 class Gate:
-    def __init__(self, app: ASGIApp, state: LinkState, credentials: Path, max_upload: int) -> None:
+    def __init__(self, app: ASGIApp, state: InMemoryLinkState, credentials: Path, max_upload: int) -> None:
         self.app, self.state, self.credentials, self.max_upload = app, state, credentials, max_upload
         self.notes: deque[str] = deque(maxlen=100)  # for the server's log; the fleet takes them
+        self.refusals: deque[tuple[int, str, str]] = deque(maxlen=1000)  # client, kind and text; it takes these too
+        self.polls = HeldPolls(state)
         self._presences: dict[int, Presence] = {}
         self._noted: dict[str, float] = {}
         self._stamp: tuple[int, int] | None = None
@@ -88,6 +95,11 @@ class Gate:
             and now - presence.seen < (silence if presence.instance else max(silence, STOCK_SILENCE))
         }
 
+    def heard(self) -> dict[int, float]:
+        """When each device that has joined last sent anything, by the wall clock."""
+        offset = time.time() - time.monotonic()
+        return {client: presence.seen + offset for client, presence in self._presences.copy().items()}
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             route = scope["path"].removeprefix(PREFIX) if scope["path"].startswith(PREFIX) else None
@@ -98,6 +110,8 @@ class Gate:
             presence = await self._admit(entry, headers.get(protocol.INSTANCE_HEADER), route)
             body = await self._read_body(receive, presence)
             self._account(route, body, presence)
+            if route == "pull-messages" and protocol.HOLD_HEADER in headers:
+                await self._hold(presence)
         except RefusalError as refusal:
             return await refusal.response(scope, receive, send)
         pending: list[Message] = [{"type": "http.request", "body": body}]
@@ -130,7 +144,7 @@ class Gate:
         old = self._presences.get(entry.client)
         if route != "activate-node":
             if old is None or old.left or old.instance != instance:
-                raise RefusalError(409, "it has not joined since the server started.", protocol.NOT_JOINED)
+                raise _not_joined()
             old.asked = time.monotonic()
             return old
         if old and not old.left and (instance is None or old.instance != instance):
@@ -150,6 +164,11 @@ class Gate:
         now = time.monotonic()
         self._presences[entry.client] = Presence(entry, node, instance, seen=now, asked=now)
         return self._presences[entry.client]
+
+    async def _hold(self, presence: Presence) -> None:
+        await self.polls.hold(presence.node)
+        if presence.left or self._presences[presence.entry.client] is not presence:
+            raise _not_joined()  # the poll of a dead process must not take its successor's message
 
     async def _read_body(self, receive: Receive, presence: Presence) -> bytes:
         body, more = bytearray(), True
@@ -184,6 +203,9 @@ class Gate:
 
     def _refusal(self, entry: Entry, status: int, text: str, kind: str) -> RefusalError:
         self._note(f"{entry.client} {kind}", f"Refused {entry.name}: {text}")
+        self.refusals.append((entry.client, kind, text))
+        if presence := self._presences.get(entry.client):
+            self.polls.wake(presence.node)
         return RefusalError(status, text, kind)
 
     def _note(self, topic: str, text: str) -> None:

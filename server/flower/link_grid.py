@@ -1,6 +1,6 @@
 """A Flower Grid on the SuperLink in this process. Unlike Flower's networked one, it never blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from flwr.app import Error, Message
@@ -26,6 +26,8 @@ def failure(sent: Message, reason: str) -> Message:
 
 
 class LinkGrid(InMemoryGrid):
+    on_push: Callable[[int], None]  # is told each node that has a new message
+
     @property
     def _link(self) -> InMemoryLinkState:
         return cast(InMemoryLinkState, self.state)
@@ -43,6 +45,7 @@ class LinkGrid(InMemoryGrid):
                 if not (stored := self._link.store_message_ins(remove_content_from_message(message))):
                     raise RunError(f"The SuperLink did not take a {message.metadata.message_type} message.")
                 ids.append(stored)
+                self.on_push(message.metadata.dst_node_id)
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,14 @@ from fedspike.server.flower.superlink import listen, superlink
 from fedspike.server.round import Server
 from fedspike.server.run.opening import holds_run, resume_run, start_run
 from fedspike.server.scoring.on_devices import DeviceEvaluator
+from fedspike.server.status.board import Board
+from fedspike.server.status.prometheus import Exporter, exporting
 from fedspike.server.strategy import SDFILStrategy
 
 
-def serve(config: Config, credentials: Path, out: Path, where: str | None, observe: Observer) -> dict[str, Any]:
+def serve(
+    config: Config, credentials: Path, out: Path, where: str | None, observe: Observer, metrics: Address | None = None
+) -> dict[str, Any]:
     """Start the run in `out`, or go on with it if it is there. Returns its summary."""
     roster = read_roster(credentials)
     wanted = max(config.network.wait_for or config.federation.clients, config.network.quorum or 1)
@@ -39,18 +44,24 @@ def serve(config: Config, credentials: Path, out: Path, where: str | None, obser
     address = Address.parse(where, roster.port, "--listen") if where else Address("::", roster.port)
     for warning in check_certificates(credentials):
         observe(Note(warning))
-    with listen(address) as listener:
+    with listen(address) as listener, exporting(metrics) if metrics else nullcontext() as exporter:
         if holds_run(out):
             server, _ = resume_run(out, flatten(config), observe, served=True)
         else:
             server, _ = start_run(config, out, observe, served=True)
         published = Address(roster.hosts[0], roster.port)
         observe(Note(f"Listening on port {address.port}. The bundles point at {published}."))
-        return run_server(server, listener, credentials)
+        if metrics:
+            observe(Note(f"Prometheus metrics are at http://{metrics}/metrics"))
+        return run_server(server, listener, credentials, exporter=exporter)
 
 
 def run_server(
-    server: Server, listener: socket.socket, credentials: Path, check: Callable[[], None] = lambda: None
+    server: Server,
+    listener: socket.socket,
+    credentials: Path,
+    check: Callable[[], None] = lambda: None,
+    exporter: Exporter | None = None,
 ) -> dict[str, Any]:
     state, config = server.state, server.state.config
     hold_out = not server.evaluator.test or scores_each_client(config)
@@ -68,6 +79,9 @@ def run_server(
         if not server.evaluator.test:
             server.evaluator = DeviceEvaluator(server.evaluator, fleet)
         strategy = SDFILStrategy(server, fleet)
-        server_app(strategy)(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
-        fleet.hand_out(server.state, server.memories.parcel)
+        with Board(fleet, server.folder.path, credentials, config.privacy) as board:
+            if exporter:
+                exporter.read = lambda: (server.state.history, config.federation.rounds, board.latest)
+            server_app(strategy)(grid, Context(grid.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), {}))
+            fleet.hand_out(server.state, server.memories.parcel)
     return strategy.run_summary

@@ -58,6 +58,7 @@ def superlink(listener: socket.socket, credentials: Path, max_upload: int) -> It
     app.state.enable_supernode_auth = True
     state = cast(InMemoryLinkState, app.state.linkstate_factory.state())
     grid, gate = LinkGrid(app.state.linkstate_factory), Gate(app, state, credentials, max_upload)
+    grid.on_push = gate.polls.wake
     grid.set_run(_start_run(state))
     settings = uvicorn.Config(
         gate,
@@ -78,6 +79,7 @@ def superlink(listener: socket.socket, credentials: Path, max_upload: int) -> It
     try:
         yield grid, gate
     finally:
+        gate.polls.close()
         web.should_exit = True
         thread.join(timeout=3)
 

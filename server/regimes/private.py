@@ -15,6 +15,7 @@ from fedspike.common.tensors import Arrays, ModelState
 from fedspike.common.wire.update import Task, Update
 from fedspike.server.aggregation import checks
 from fedspike.server.aggregation.tally import Tally
+from fedspike.server.fleet import stopwatch
 from fedspike.server.regimes import budget
 from fedspike.server.regimes.plain import Plain, attackers_among
 from fedspike.server.schedule.cohorts import poisson_cohort, sample_cohort
@@ -57,7 +58,7 @@ class NoisedByClients(Plain):
 
     def published(self, state: ServerState, record: dict[str, Any]) -> dict[str, Any]:
         """Without what depends on clients' data and is not covered by the noise."""
-        hidden = {"client_samples", "samples", *["seconds"] * state.served}
+        hidden = {"client_samples", "samples", *["seconds"] * state.served, *stopwatch.KEYS}
         return {key: value for key, value in record.items() if key not in hidden}
 
 

@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from fedspike.server.report import certainty, contact_sheet, in_time
+from fedspike.server.report import certainty, contact_sheet, in_time, round_times
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, printable, shortened
 from fedspike.server.run.results import Run
 
@@ -62,6 +62,7 @@ def details(run: Run) -> Iterator[Plot]:
         yield _holdings(counts, summary.get("classes") or [str(label) for label in range(counts.shape[1])])
     if run.metrics and run.metrics[0]["clients"] is not None:
         yield _participation(run)
+    yield from round_times.plots(run)
     if any(line.get("kept") for line in run.metrics):
         yield _kept(run)
     if by_class := summary.get("class_accuracy"):

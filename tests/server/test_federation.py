@@ -43,7 +43,7 @@ def test_the_testbed_and_ray_give_the_same_weights(launcher, small_npz, tmp_path
     testbed, ray = tmp_path / "testbed", tmp_path / "run"
     assert model_bytes(testbed) == model_bytes(ray)
     assert untimed(testbed) == untimed(ray)
-    assert sorted(os.listdir(testbed)) == sorted(os.listdir(ray))
+    assert sorted(os.listdir(testbed)) == sorted([*os.listdir(ray), "status.json"])
 
 
 @pytest.mark.full

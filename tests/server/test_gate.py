@@ -66,6 +66,7 @@ def link(tmp_path, monkeypatch, bundle_on_offer):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setenv("FLWR_DATABASE", str(tmp_path / "users-own.db"))  # which the server must leave alone
     monkeypatch.setattr(gate_module, "TAKEOVER_SECONDS", 0.5)
+    monkeypatch.setattr("fedspike.server.flower.held_polls.HOLD_SECONDS", 0.1)
     folder = tmp_path / "credentials"
     provision(folder, ["127.0.0.1"], 2)
     with (

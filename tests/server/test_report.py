@@ -19,7 +19,7 @@ FIGURES = {
     "class-accuracy",
     "client-accuracy",
 }
-FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round"}
+FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round", "round-times"}
 
 
 @pytest.fixture
