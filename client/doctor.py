@@ -26,7 +26,8 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.damage import Damage
 from fedspike.common.errors import InputError, some
-from fedspike.common.formats.credentials import expiry_notice, read_bundle
+from fedspike.common.formats.authority import first_in
+from fedspike.common.formats.credentials import days_left, expiry_notice, read_bundle
 from fedspike.common.wire import protocol
 
 if TYPE_CHECKING:  # it imports torch
@@ -44,6 +45,11 @@ class Finding(NamedTuple):
     check: str
     good: bool
     text: str
+    warning: bool = False  # it is good for now, or could be better
+
+    @property
+    def verdict(self) -> str:
+        return "FAILED" if not self.good else "warning" if self.warning else "ok"
 
 
 def examine(config: Config, bundle: Path | None, server: str | None, data: str | None) -> Iterator[Finding]:
@@ -92,6 +98,11 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     exposed = os.name == "posix" and os.stat(path.expanduser()).st_mode & 0o077
     text = f"other users can read its key: chmod 600 {path}" if exposed else bundle.name
     yield Finding("bundle", not exposed, text)
+    end = first_in(bundle.ca).not_valid_after_utc.timestamp()
+    if notice := expiry_notice(end):
+        way = "run `fedspike provision --rotate-authority` on the server, and join before then"
+        lasts = days_left(end) > 0
+        yield Finding("authority", lasts, f"it {notice}: {way if lasts else 'get a new bundle'}", warning=True)
     try:
         connection.heartbeat()  # without joining, so a running device is not disturbed
         error = LinkError("other", f"What answers at {address} is not a fedspike server.")
@@ -111,8 +122,10 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     except (httpx.HTTPError, KeyError):
         yield Finding("clock" if clock_refused else "certificate", False, str(error))
         return
-    warning = f", but it {notice}: renew it on the server with `fedspike provision --host`" if notice else ""
-    yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}")
+    warning = f", but it {notice}: renew it on the server with `fedspike provision --renew`" if notice else ""
+    yield Finding(
+        "certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}", bool(notice)
+    )
     ahead = time() - parsedate_to_datetime(date).timestamp() - 1  # the header is up to two seconds old
     limits = f"it may be {AHEAD_SECONDS} s ahead or {BEHIND_SECONDS} s behind"
     text = f"{abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's; {limits}"
@@ -136,7 +149,9 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
     skipped = ". " + " ".join(damage.report()[:4]) if damage.found else ""
-    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}"), train
+    return Finding(
+        "data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}", bool(skipped)
+    ), train
 
 
 def _own_memory() -> int:

@@ -6,6 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest.mock import patch
 
@@ -22,6 +23,8 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedspike.client.flower.proxy import http_client, proxy_for
+from fedspike.client.trust import adopt_authority
+from fedspike.common.formats.authority import first_in, mark
 from fedspike.common.formats.credentials import Address, Bundle
 from fedspike.common.wire import protocol
 
@@ -49,18 +52,29 @@ class TooLateError(Exception):
 
 
 class Connection:
-    def __init__(self, bundle: Bundle, address: Address) -> None:
+    def __init__(self, bundle: Bundle, address: Address, bundle_file: Path | None = None) -> None:
         key = bundle.private_key()
-        self.address = address
+        self.address, self._bundle, self._bundle_file = address, bundle, bundle_file
         self._public_key = public_key_to_bytes(key.public_key())
         self._node = node_pb2.Node()
-        instance, signer = secrets.token_hex(8), NodeAuthHttpInterceptor(key, key.public_key())
+        self._instance, self._signer = secrets.token_hex(8), NodeAuthHttpInterceptor(key, key.public_key())
+        self._connect()
+
+    def trust(self, offer: str) -> None:
+        """Take a rotated authority in place of the old one, or raise StoppedError."""
+        self._bundle = adopt_authority(self._bundle, self._bundle_file, offer)
+        self._connect()
+
+    def _connect(self) -> None:
+        bundle, address = self._bundle, self.address
+        headers = {protocol.INSTANCE_HEADER: self._instance, protocol.HOLD_HEADER: "yes"}
+        headers[protocol.AUTHORITY_HEADER] = mark(first_in(bundle.ca))
 
         def client(timeout: float) -> FleetHttpClient:
             with patch.dict(os.environ, no_proxy="*"):  # the client that it makes is replaced
-                made = FleetHttpClient(f"https://{address}", interceptors=[signer], verify=bundle.tls())
+                made = FleetHttpClient(f"https://{address}", interceptors=[self._signer], verify=bundle.tls())
             made._client = http_client(bundle, address, timeout)
-            made._client.headers.update({protocol.INSTANCE_HEADER: instance, protocol.HOLD_HEADER: "yes"})
+            made._client.headers.update(headers)
             return made
 
         self._fleet, self._pieces = client(CALL_SECONDS), client(PIECE_SECONDS)
@@ -171,7 +185,7 @@ def _explain(error: BaseException, address: Address) -> LinkError:
             return LinkError(
                 "expired",
                 f"{text} This device's clock says {time.ctime()}. If that is right, renew the certificate: on the "
-                f"server, run `fedspike provision --host {address.host}` and start it again.",
+                "server, run `fedspike provision --renew`.",
             )
         if cause.verify_code in WRONG_NAME:
             way = f"Use an address that it names, or on the server run `fedspike provision --host {address.host}`."

@@ -123,7 +123,7 @@ class Node:
             round = f"Round {task.round}" if task and not (task.survey or task.score) else None
             if round:
                 self._say(f"{round}: training.")
-            reply = self._app(message, self._context)
+            reply = self._trust(message) if kind == protocol.TRUST else self._app(message, self._context)
         except Exception as error:  # a node outlives any one bad message; the server is told no local detail
             self._say(f"Gave up on a {kind[:20]} message: {error}")
             reason = str(error) if isinstance(error, StoppedError) else f"it failed with {type(error).__name__}"
@@ -147,6 +147,11 @@ class Node:
             self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
         self.connection.upload(reply)
         return False
+
+    def _trust(self, message: Message) -> Message:
+        self.connection.trust(str(message.content.config_records["config"]["offer"]))
+        self._say("The federation has a new authority, for which the old one vouches. The bundle now holds it.")
+        return Message(RecordDict(), reply_to=message)
 
     def _refused(self, why: str) -> None:
         """The server greets a node that stays again and again, so it is back in once the cause is gone."""

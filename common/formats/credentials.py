@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedspike.common.errors import InputError
+from fedspike.common.formats.authority import first_in
+from fedspike.common.formats.files import write_atomically
 
 FORMAT_VERSION = 1
 DEFAULT_PORT = 9443
@@ -90,6 +92,10 @@ class Versioned(BaseModel):
     version: int
 
 
+def write_bundle(path: Path, bundle: Bundle) -> None:
+    write_atomically(path, bundle.model_dump_json(indent=2).encode(), secret=True)
+
+
 def read_bundle(path: Path) -> Bundle:
     try:
         with path.expanduser().open("rb") as file:
@@ -100,7 +106,7 @@ def read_bundle(path: Path) -> Bundle:
         text = content.decode("utf-8-sig")
         if (version := Versioned.model_validate_json(text).version) == FORMAT_VERSION:
             bundle = Bundle.model_validate_json(text)
-            bundle.private_key(), bundle.tls()
+            bundle.private_key(), bundle.tls(), first_in(bundle.ca)
             return bundle
     except (ValueError, TypeError, ssl.SSLError):  # their text may quote the key, so it is not passed on
         raise InputError(

@@ -7,6 +7,7 @@ PRIVATE_PROTOCOL = 2  # of a private run, so that a node that would not withhold
 HELLO = "query.hello"
 REFUSED = "query.refused"
 FINISH = "query.finish"
+TRUST = "query.trust"  # offers a new authority, only to a node that sends AUTHORITY_HEADER
 
 PACKED = "safetensors"  # the name and the type of the one array in each of a message's array records
 COMPRESSED = "compressed"  # the record that takes the place of a reply's "delta" and "statistics"
@@ -15,6 +16,8 @@ MEMORY = "memory"  # the record in which a simulation carries what a client reme
 
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"
+# The mark of the authority that a node trusts, by which the server sees who has followed a rotation.
+AUTHORITY_HEADER = "fedspike-authority"
 # Present if the server may hold a poll until it has a message.
 HOLD_HEADER = "fedspike-hold"
 # Why the server turned a request away: one of the values below. The body has the reason in words.

@@ -10,6 +10,7 @@ import typer.core
 
 import fedspike
 from fedspike.cli import device_commands, inspect_commands, model_commands, run_commands, serve_commands, sweep_commands
+from fedspike.cli.provision_command import provision
 from fedspike.cli.status_command import status
 from fedspike.cli.terminal import prepare_streams, say_error, warnings_said
 from fedspike.common.errors import InputError, RunError
@@ -36,7 +37,7 @@ for command in (
     inspect_commands.inspect,
     inspect_commands.bench,
     inspect_commands.presets,
-    serve_commands.provision,
+    provision,
     serve_commands.partition,
     serve_commands.serve,
     status,

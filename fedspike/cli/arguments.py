@@ -23,6 +23,8 @@ Reading = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="How files are read, such as data.background=white. Repeatable."),
 ]
+Credentials = Annotated[Path, typer.Option(metavar="DIR", help="The federation's credentials folder.")]
+DEFAULT_CREDENTIALS = Path("credentials")
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

@@ -103,7 +103,8 @@ def join(
     try:
         with reading(keys) as settings:
             site = Device(source, folder, hardware, seeded_noise, tell, budget, settings, Damage(max_damaged))
-            model = Node(Connection(credentials, address), site, credentials.client, alive_file, stay).run(wait)
+            connection = Connection(credentials, address, absolute(bundle))
+            model = Node(connection, site, credentials.client, alive_file, stay).run(wait)
     except KeyboardInterrupt:
         say("Stopped.")
         os._exit(130)  # a normal exit would wait for the threads of a stalled transfer
@@ -126,7 +127,7 @@ def doctor(
     config = load_config(source, overrides)
     failed = False
     for finding in examine(config, bundle, server, str(absolute(data)) if data else None):
-        result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
+        result(f"{finding.verdict:<8}{finding.check:<13}{finding.text}")
         failed |= not finding.good
     if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:
         result(f"Give {' and '.join(skipped)} to check more.")

@@ -1,4 +1,4 @@
-"""The server's commands for a real federation: provision, partition, serve and testbed."""
+"""The server's commands for a real federation: partition, serve and testbed."""
 
 import os
 import sys
@@ -7,45 +7,9 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import EdgeWords, absolute, source_and_overrides
-from fedspike.cli.terminal import command, result, say, short, tell
+from fedspike.cli.arguments import DEFAULT_CREDENTIALS, Credentials, EdgeWords, absolute, source_and_overrides
+from fedspike.cli.terminal import command, result, short, tell
 from fedspike.common.errors import InputError
-
-Credentials = Annotated[Path, typer.Option(metavar="DIR", help="The federation's credentials folder.")]
-DEFAULT_CREDENTIALS = Path("credentials")
-
-
-def provision(
-    credentials: Credentials = DEFAULT_CREDENTIALS,
-    host: Annotated[
-        list[str] | None,
-        typer.Option(metavar="HOST[:PORT]", help="An address at which devices reach this server. May be repeated."),
-    ] = None,
-    devices: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Make device-1 to device-N.")] = 0,
-    add: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Add a device of this name.")] = None,
-    revoke: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Revoke a device's key.")] = None,
-) -> None:
-    """Make or change a federation's credentials, and list its devices."""
-    from fedspike.common.formats.credentials import Address
-    from fedspike.server.credentials import provisioning
-    from fedspike.server.credentials.certificate_check import check_certificates
-
-    folder = absolute(credentials)
-    roster, new = provisioning.provision(folder, host or [], devices, add or [], revoke or [])
-    result(f"Server: {Address(roster.hosts[0], roster.port)}, with a certificate for {', '.join(roster.hosts)}")
-    for entry in roster.devices:
-        state = "revoked" if entry.revoked else short(provisioning.bundle_path(folder, entry.name))
-        mark = "  (new)" if entry in new else ""
-        result(f"  client {entry.client:<4}{entry.name:<16} {state}{mark}")
-    for warning in check_certificates(folder):
-        say(warning)
-    if new:
-        option = [] if credentials == DEFAULT_CREDENTIALS else ["--credentials", short(folder)]
-        count = len(roster.active)
-        size = [] if count == 3 else [f"federation.clients={count}", f"federation.per_round={count}"]
-        result("\nEach bundle holds a private key: copy it to its own device only. Then run")
-        result(f"  on the server  {command('serve', 'edge', *size, *option)}")
-        result(f"  on a device    fedspike join {new[0].name}.json --data FOLDER")
 
 
 def partition(

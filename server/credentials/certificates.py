@@ -28,10 +28,19 @@ def public_key(key: bytes) -> str:
     return _load(key).public_key().public_bytes(encoding, form).decode()
 
 
-def authority(ca_key: bytes) -> bytes:
-    name = _name(f"fedspike authority {secrets.token_hex(4)}")
+def authority(ca_key: bytes, name: x509.Name | None = None) -> bytes:
+    name = name or _name(f"fedspike authority {secrets.token_hex(4)}")
     builder = _builder(name, name, ca_key, USAGES_OF_A_CA)
     return _sign(builder.add_extension(x509.BasicConstraints(True, 0), critical=True), ca_key)
+
+
+def link(key: bytes, old: x509.Certificate, old_key: bytes) -> bytes:
+    """The old authority vouches for the next one's key, for as long as it lasts itself.
+
+    Both have one name, as in the key rollover of RFC 5280. So the old one's ban on intermediates does not apply.
+    """
+    builder = _builder(old.subject, old.subject, key, USAGES_OF_A_CA, old.not_valid_after_utc)
+    return _sign(builder.add_extension(x509.BasicConstraints(True, 0), critical=True), old_key)
 
 
 def server_certificate(key: bytes, hosts: Sequence[str], ca: bytes, ca_key: bytes) -> bytes:
@@ -62,10 +71,12 @@ def _general_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _builder(subject: x509.Name, issuer: x509.Name, key: bytes, usages: Sequence[str]) -> x509.CertificateBuilder:
+def _builder(
+    subject: x509.Name, issuer: x509.Name, key: bytes, usages: Sequence[str], end: datetime.datetime | None = None
+) -> x509.CertificateBuilder:
     now, public = datetime.datetime.now(datetime.UTC), _load(key).public_key()
     allowed = {usage: usage in usages for usage in (*USAGES, *USAGES_OF_A_CA, "encipher_only", "decipher_only")}
-    start, end = now - datetime.timedelta(days=1), now + datetime.timedelta(days=VALID_DAYS)
+    start, end = now - datetime.timedelta(days=1), end or now + datetime.timedelta(days=VALID_DAYS)
     return (
         x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number(), start, end)
         .add_extension(x509.KeyUsage(**allowed), critical=True)

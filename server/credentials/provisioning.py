@@ -7,19 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedspike.common.errors import InputError, RunError, some
-from fedspike.common.formats.credentials import DEFAULT_PORT, NAME_PATTERN, Address, Bundle
+from fedspike.common.formats.credentials import DEFAULT_PORT, NAME_PATTERN, Address, Bundle, write_bundle
 from fedspike.common.formats.files import locked, write_atomically
 from fedspike.server.credentials import certificates
 from fedspike.server.credentials.roster import (
     BUNDLES,
     CA_FILE,
     CA_KEY_FILE,
+    OVERLAP_FILE,
     ROSTER_FILE,
     SERVER_FILE,
     SERVER_KEY_FILE,
     Entry,
     Roster,
     read_roster,
+    write_roster,
 )
 
 LOOPBACK = ("localhost", "127.0.0.1")
@@ -50,7 +52,7 @@ def provision(
     if any(address.host in ("0.0.0.0", "::") for address in addresses):
         raise InputError("--host must be an address that devices can reach, not one that means all interfaces.")
 
-    with _locked(folder):
+    with changing(folder):
         roster = read_roster(folder) if (folder / ROSTER_FILE).exists() else Roster(hosts=[], port=port)
         _revoke(roster, revoke)
         names = _new_names(roster, devices, add)
@@ -59,17 +61,17 @@ def provision(
         if addresses:
             roster.hosts = list(dict.fromkeys([*(address.host for address in addresses), *roster.hosts]))
             roster.port = addresses[0].port
-            _make_server_certificate(folder, roster.hosts)
+            make_server_certificate(folder, roster.hosts)
         new = [_make_device(folder, roster, name) for name in names]
         if addresses or new or revoke:
-            write_atomically(folder / ROSTER_FILE, roster.model_dump_json(indent=2).encode())
+            write_roster(folder, roster)
         for name in set(revoke) - set(names):
             bundle_path(folder, name).unlink(missing_ok=True)
     return roster, new
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def changing(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(folder):
@@ -78,10 +80,14 @@ def _locked(folder: Path) -> Iterator[None]:
         raise RunError(f"Cannot provision {error.filename or folder}: {error.strerror}.") from None
 
 
-def _revoke(roster: Roster, names: Sequence[str]) -> None:
-    if unknown := set(names) - {entry.name for entry in roster.devices}:
+def check_names(roster: Roster, names: Sequence[str], among: Sequence[Entry]) -> None:
+    if unknown := set(names) - {entry.name for entry in among}:
         active = (entry.name for entry in roster.active)
         raise InputError(f"There is no device {some(unknown)}. There are: {some(active, 20)}.")
+
+
+def _revoke(roster: Roster, names: Sequence[str]) -> None:
+    check_names(roster, names, roster.devices)
     for entry in roster.devices:
         entry.revoked |= entry.name in names
 
@@ -104,22 +110,27 @@ def _make_authority(folder: Path) -> None:
     write_atomically(folder / CA_FILE, certificates.authority(key))
 
 
-def _make_server_certificate(folder: Path, hosts: list[str]) -> None:
+def make_server_certificate(folder: Path, hosts: list[str]) -> None:
     ca, ca_key = (folder / CA_FILE).read_bytes(), (folder / CA_KEY_FILE).read_bytes()
     path = folder / SERVER_KEY_FILE
     if not path.exists():
         write_atomically(path, certificates.new_key(), secret=True)
     names = list(dict.fromkeys([*hosts, *LOOPBACK]))
     certificate = certificates.server_certificate(path.read_bytes(), names, ca, ca_key)
-    write_atomically(folder / SERVER_FILE, certificate)
+    links = (folder / OVERLAP_FILE).read_bytes() if (folder / OVERLAP_FILE).exists() else b""
+    write_atomically(folder / SERVER_FILE, certificate + links)
 
 
 def _make_device(folder: Path, roster: Roster, name: str) -> Entry:
+    client = len(roster.devices)
+    roster.devices.append(Entry(client=client, name=name, public_key=make_bundle(folder, roster, name, client)))
+    return roster.devices[-1]
+
+
+def make_bundle(folder: Path, roster: Roster, name: str, client: int) -> str:
+    """With a new key, whose public half it returns."""
     key, server = certificates.new_key(), str(Address(roster.hosts[0], roster.port))
-    entry = Entry(client=len(roster.devices), name=name, public_key=certificates.public_key(key))
-    ca = (folder / CA_FILE).read_text()
-    bundle = Bundle(name=name, client=entry.client, server=server, ca=ca, key=key.decode())
+    bundle = Bundle(name=name, client=client, server=server, ca=(folder / CA_FILE).read_text(), key=key.decode())
     (folder / BUNDLES).mkdir(mode=0o700, exist_ok=True)
-    write_atomically(bundle_path(folder, name), bundle.model_dump_json(indent=2).encode(), secret=True)
-    roster.devices.append(entry)
-    return entry
+    write_bundle(bundle_path(folder, name), bundle)
+    return certificates.public_key(key)

@@ -6,10 +6,12 @@ from pydantic import BaseModel
 
 from fedspike.common.errors import InputError
 from fedspike.common.formats.credentials import FORMAT_VERSION, Versioned
+from fedspike.common.formats.files import write_atomically
 
 ROSTER_FILE = "devices.json"
 CA_FILE, CA_KEY_FILE = "ca.crt", "ca.key"
 SERVER_FILE, SERVER_KEY_FILE = "server.crt", "server.key"
+OVERLAP_FILE = "overlap.crt"  # the links from earlier authorities to this one, newest first
 BUNDLES = "bundles"
 
 
@@ -18,6 +20,7 @@ class Entry(BaseModel):
     name: str
     public_key: str
     revoked: bool = False
+    old_keys: list[str] = []  # they hold too, until the overlap is ended
 
 
 class Roster(BaseModel):
@@ -29,6 +32,18 @@ class Roster(BaseModel):
     @property
     def active(self) -> list[Entry]:
         return [entry for entry in self.devices if not entry.revoked]
+
+    def by_key(self) -> dict[bytes, Entry]:
+        """An old key gives its device's entry with that key in it."""
+        return {
+            key.encode(): entry.model_copy(update={"public_key": key})
+            for entry in self.devices
+            for key in (*entry.old_keys, entry.public_key)
+        }
+
+
+def write_roster(folder: Path, roster: Roster) -> None:
+    write_atomically(folder / ROSTER_FILE, roster.model_dump_json(indent=2).encode())
 
 
 def read_roster(folder: Path) -> Roster:

@@ -1,5 +1,6 @@
 """Who is in: each device that joins is greeted, and then accepted or refused with the reason."""
 
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from flwr.app import Message
 
 import fedspike
 from fedspike.common.events import Note, Observer
-from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, PROTOCOL, REFUSED, TOO_DAMAGED
+from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, PROTOCOL, REFUSED, TOO_DAMAGED, TRUST
+from fedspike.server.credentials.in_use import InUse
 from fedspike.server.credentials.roster import Entry
 from fedspike.server.fleet.logbook import Page, one_line
 from fedspike.server.fleet.messaging import cause, to_node
@@ -17,15 +19,17 @@ from fedspike.server.flower.gate import Gate, Presence
 from fedspike.server.flower.link_grid import LinkGrid
 
 RECHECK_SECONDS = 15  # between the greetings of a device that is refused or failing, and stays
+OFFER_AGAIN_SECONDS = 600  # of a rotated authority that a device could not take
 
 
 @dataclass
 class Member:
     presence: Presence
     status: str = "joining"  # then online, training, evaluating, saving, late, refused or failing
-    waiting_on: str | None = None  # the id of the greeting or refusal that it has not answered
+    waiting_on: str | None = None  # the id of the greeting, refusal or offer that it has not answered
     asked: str = HELLO  # which of them
     asked_at: float = 0.0
+    offered: tuple[str, float] = ("", -math.inf)  # which authority, and when
     late_since: float = 0.0
     fingerprint: str | None = None
     out_of_budget: bool = False  # then it is not drawn again, since the others would pay for each retry
@@ -47,6 +51,7 @@ class Membership:
         self.samples: dict[int, int] = {}  # as claimed, by every device accepted since the server started
         self.done: set[int] = set()  # they have the final model
         self.logbook: dict[int, Page] = defaultdict(Page)
+        self._in_use = InUse.read(gate.credentials)
 
     def update(self) -> None:
         while self.gate.notes:
@@ -64,6 +69,10 @@ class Membership:
                 member.waiting_on = None
                 if member.asked == HELLO:
                     self._judge(client, reply)
+                elif member.asked == TRUST and reply.has_error():
+                    self.logbook[client].note(problem := cause(reply.error.reason or ""))
+                    self.observe(Note(f"{member.name} keeps the old authority: {problem}."))
+            self._follow_rotation(member)
         for client, member in list(self.members.items()):
             if present.get(client) is not member.presence:
                 self._remove(client)
@@ -105,7 +114,19 @@ class Membership:
         return {entry.name: known.get(entry.client, "not joined") for entry in self.allowed()}
 
     def allowed(self) -> list[Entry]:
-        return [entry for entry in self.gate.entries().values() if not entry.revoked]
+        return list({entry.client: entry for entry in self.gate.entries().values() if not entry.revoked}.values())
+
+    def _follow_rotation(self, member: Member) -> None:
+        """In an overlap, note what the device uses, and offer it the new authority if it lacks that."""
+        presence, offer = member.presence, self.gate.certificate.offer
+        if member.status == "joining" or not (offer or presence.entry.old_keys):
+            return
+        self._in_use.note(self.gate.credentials, member.client, presence.entry.public_key, presence.authority)
+        if not offer or presence.authority in (None, offer.mark) or member.waiting_on:
+            return
+        if member.offered[0] != offer.mark or time.monotonic() - member.offered[1] > OFFER_AGAIN_SECONDS:
+            member.offered = offer.mark, time.monotonic()
+            self._ask(member, TRUST, {"offer": offer.pem})
 
     def _remove(self, client: int) -> None:
         member = self.members.pop(client)

@@ -26,6 +26,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.wire import protocol
 from fedspike.server.credentials.roster import ROSTER_FILE, Entry, read_roster
 from fedspike.server.flower.held_polls import HeldPolls
+from fedspike.server.flower.tls import Certificate
 
 PREFIX = "/v1/fleet/"
 ROUTES = {
@@ -46,6 +47,7 @@ class Presence:
     instance: str | None  # None for Flower's own SuperNode
     seen: float  # its last bytes
     asked: float  # its last new request; the kernel goes on sending a dead process's bytes
+    authority: str | None = None  # the mark of the one that it trusts, if it says
     polled: float = 0.0
     uploaded: int = 0  # bytes since it last took a message
     left: bool = False
@@ -65,7 +67,7 @@ class Gate:
         self.app, self.state, self.credentials, self.max_upload = app, state, credentials, max_upload
         self.notes: deque[str] = deque(maxlen=100)  # for the server's log; the fleet takes them
         self.refusals: deque[tuple[int, str, str]] = deque(maxlen=1000)  # client, kind and text; it takes these too
-        self.polls = HeldPolls(state)
+        self.polls, self.certificate = HeldPolls(state), Certificate(credentials)
         self._presences: dict[int, Presence] = {}
         self._noted: dict[str, float] = {}
         self._stamp: tuple[int, int] | None = None
@@ -76,21 +78,19 @@ class Gate:
         try:
             status = (self.credentials / ROSTER_FILE).stat()
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._stamp:
-                devices = read_roster(self.credentials).devices
-                self._by_key = {entry.public_key.encode(): entry for entry in devices}
-                self._stamp = stamp
+                self._by_key, self._stamp = read_roster(self.credentials).by_key(), stamp
         except (OSError, InputError) as error:
             self._note("roster", f"Keeping the list of devices as it was: {error}")
         return self._by_key
 
     def present(self, silence: float) -> dict[int, Presence]:
         """The devices that have joined, are not revoked, and have been heard within `silence` seconds."""
-        allowed = {entry.client for entry in self.entries().values() if not entry.revoked}
+        allowed = {entry.public_key for entry in self.entries().values() if not entry.revoked}
         now = time.monotonic()
         return {
             client: presence
             for client, presence in self._presences.copy().items()
-            if client in allowed
+            if presence.entry.public_key in allowed
             and not presence.left
             and now - presence.seen < (silence if presence.instance else max(silence, STOCK_SILENCE))
         }
@@ -108,6 +108,7 @@ class Gate:
             headers = Headers(scope=scope)
             entry = self._authenticate(headers, (scope.get("client") or ["?"])[0])
             presence = await self._admit(entry, headers.get(protocol.INSTANCE_HEADER), route)
+            presence.authority = headers.get(protocol.AUTHORITY_HEADER, "")[:64] or None
             body = await self._read_body(receive, presence)
             self._account(route, body, presence)
             if route == "pull-messages" and protocol.HOLD_HEADER in headers:

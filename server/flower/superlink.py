@@ -60,10 +60,17 @@ def superlink(listener: socket.socket, credentials: Path, max_upload: int) -> It
     grid, gate = LinkGrid(app.state.linkstate_factory), Gate(app, state, credentials, max_upload)
     grid.on_push = gate.polls.wake
     grid.set_run(_start_run(state))
-    settings = uvicorn.Config(
+
+    async def follow_renewals() -> None:
+        if settings.ssl and gate.certificate.load_if_changed(settings.ssl):
+            gate.notes.append("The server's certificate has changed, and is in use.")
+
+    settings: uvicorn.Config = uvicorn.Config(
         gate,
         ssl_certfile=credentials / SERVER_FILE,
         ssl_keyfile=credentials / SERVER_KEY_FILE,
+        callback_notify=follow_renewals,
+        timeout_notify=0,  # at each of its ticks, once a second
         lifespan="off",
         ws="none",
         log_config=None,
