@@ -33,11 +33,7 @@ from fedspike.common.wire import protocol
 if TYPE_CHECKING:  # it imports torch
     from fedspike.common.data.dataset import Samples
 
-TORCH_TEST = (
-    "import torch; x = torch.ones(2, 8, 9, 9, requires_grad=True); "
-    "(torch.conv2d(x, torch.ones(8, 8, 3, 3)).exp().flatten(1) @ torch.ones(392, 4)).sum().backward(); "
-    "print(torch.__version__)"
-)
+TORCH_TEST = "from fedspike.client.torch_build import main; main()"
 AHEAD_SECONDS, BEHIND_SECONDS = 5, 305  # what Flower's node authentication allows
 
 
@@ -82,9 +78,20 @@ def _child(*arguments: str) -> tuple[str | None, str]:
 
 
 def _torch() -> Finding:
-    version, why = _child("-c", TORCH_TEST)
-    text = f"{version} computes a convolution and its gradient" if version else why
-    return Finding("torch", bool(version), text)
+    output, why = _child("-c", TORCH_TEST)
+    if not output:
+        return Finding("torch", False, why)
+    build = json.loads(output.splitlines()[-1])
+    text = f"{build['version']} computes a convolution and its gradient"
+    if build["unused"] is None:
+        return Finding("torch", True, text)
+    waste = (
+        f"{text}, but it is a CUDA build and finds no GPU here. That wastes {build['unused'] / 1e9:.1f} GB of disk, "
+        f"and about half of the {build['resident'] / 2**20:,.0f} MiB of memory that it takes. Unless a GPU's driver is "
+        "missing, install fedspike in a new environment, after: pip install torch torchvision --index-url "
+        "https://download.pytorch.org/whl/cpu"
+    )
+    return Finding("torch", True, waste, warning=True)
 
 
 def _server(path: Path, server: str | None) -> Iterator[Finding]:

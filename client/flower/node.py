@@ -15,6 +15,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.supercore.task_identity import TaskIdentity
 
+from fedspike.client import thrift
 from fedspike.client.app import build_app
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import Connection, LinkError, TooLateError
@@ -40,6 +41,7 @@ class Node:
         self._app = build_app(lambda context: device)
         self._context = Context(0, 0, {"partition-id": client}, RecordDict(), {})
         self._joined = threading.Event()
+        self._has_worked = True  # since it last gave memory back
         self._checked_run: int | None = None
         TaskIdentity.task_id = 1  # Flower stamps it on every reply
 
@@ -65,6 +67,7 @@ class Node:
                     return self.device.out / MODEL_FILE
                 except LinkError as error:
                     self._joined.clear()
+                    self._rest()
                     duplicates += error.kind == protocol.DUPLICATE
                     _raise_if_final(error, give_up, duplicates)
                     if error.kind != said:
@@ -94,9 +97,11 @@ class Node:
     def _take_one(self) -> bool:
         """Handle the next message, if there is one. True once the node is done."""
         if not (waiting := self.connection.poll()):
+            self._rest()
             time.sleep(POLL_SECONDS)  # a server of release 0.1.0 does not hold a poll
             return False
         self.device.cancelled.clear()
+        self._has_worked = True
         began, (run, tree) = time.monotonic(), waiting
         objection = None if run == self._checked_run else shim.objection(self.connection.bundle_of(run))
         try:
@@ -147,6 +152,12 @@ class Node:
             self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
         self.connection.upload(reply)
         return False
+
+    def _rest(self) -> None:
+        """There is nothing to do. A node that trains round after round keeps its buffers."""
+        if self._has_worked:
+            self._has_worked = False
+            thrift.give_back()
 
     def _trust(self, message: Message) -> Message:
         self.connection.trust(str(message.content.config_records["config"]["offer"]))

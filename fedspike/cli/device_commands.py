@@ -83,11 +83,14 @@ def join(
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"The final model could not be written to {folder}. Choose another --out.")
-    from fedspike.client.device import Device
-    from fedspike.client.flower.connection import Connection
-    from fedspike.client.flower.node import Node
-    from fedspike.client.ledger import Ledger, default_path
-    from fedspike.common.hardware import Hardware, describe_hardware
+    from fedspike.client.thrift import loading_little
+
+    with loading_little():
+        from fedspike.client.device import Device
+        from fedspike.client.flower.connection import Connection
+        from fedspike.client.flower.node import Node
+        from fedspike.client.ledger import Ledger, default_path
+        from fedspike.common.hardware import Hardware, describe_hardware
 
     budget, asked = None, (epsilon, delta, ledger) != (None, None, None)
     if asked and seeded_noise:
@@ -97,7 +100,8 @@ def join(
         say(f"This device's budget: {budget.balance()}. Its ledger is {short(budget.path)}")
     plugins.load(plugin or ())
     hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
-    say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
+    with loading_little():
+        say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
     try:
