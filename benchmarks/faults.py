@@ -1,10 +1,13 @@
 """Faults against one run: a server and three devices, each in a network namespace. Needs root.
 
     python benchmarks/faults.py [--short]
+    python benchmarks/faults.py --crowd [key=value ...]
 
 The long form has the default network.silence and cuts a link for 75 s. The short form, which CI runs, has
 the same faults with shorter waits. At the end the run is played again inline from its own metrics.jsonl:
 the weights are the same only if each round was applied exactly once, with exactly the recorded updates.
+
+With --crowd, the server holds 200 connections on loopback instead (see crowd.py), which needs no root.
 """
 
 import argparse
@@ -16,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import crowd
 import numpy as np
 from lab import Lab, Process, wait_until
 
@@ -269,8 +273,13 @@ def run_suite(folder: Path, short: bool) -> tuple[list[Row], int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--short", action="store_true")
+    parser.add_argument("--crowd", nargs="*", metavar="key=value", help="with these settings for the server")
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        rows, rounds = run_suite(Path(folder), parser.parse_args().short)
+        if asked.crowd is not None:
+            print(found := crowd.run_crowd(Path(folder), asked.crowd))
+            return crowd.keep(found)
+        rows, rounds = run_suite(Path(folder), asked.short)
     print("| Fault | What happens | Round ends after | All three again after |\n|---|---|---|---|")
     for row in rows:
         print(f"| {row.fault} | {row.outcome} | {row.next_round:.0f} s | {row.recovery:.0f} s |")

@@ -41,11 +41,6 @@ class Finding(NamedTuple):
     check: str
     good: bool
     text: str
-    warning: bool = False  # it is good for now, or could be better
-
-    @property
-    def verdict(self) -> str:
-        return "FAILED" if not self.good else "warning" if self.warning else "ok"
 
 
 def examine(config: Config, bundle: Path | None, server: str | None, data: str | None) -> Iterator[Finding]:
@@ -86,12 +81,12 @@ def _torch() -> Finding:
     if build["unused"] is None:
         return Finding("torch", True, text)
     waste = (
-        f"{text}, but it is a CUDA build and finds no GPU here. That wastes {build['unused'] / 1e9:.1f} GB of disk, "
-        f"and about half of the {build['resident'] / 2**20:,.0f} MiB of memory that it takes. Unless a GPU's driver is "
-        "missing, install fedspike in a new environment, after: pip install torch torchvision --index-url "
-        "https://download.pytorch.org/whl/cpu"
+        f"{text}. Warning: it is a CUDA build, and finds no GPU here. That wastes {build['unused'] / 1e9:.1f} GB of "
+        f"disk, and about half of the {build['resident'] / 2**20:,.0f} MiB of memory that it takes. Unless a GPU's "
+        "driver is missing, install fedspike in a new environment, after: pip install torch torchvision "
+        "--index-url https://download.pytorch.org/whl/cpu"
     )
-    return Finding("torch", True, waste, warning=True)
+    return Finding("torch", True, waste)
 
 
 def _server(path: Path, server: str | None) -> Iterator[Finding]:
@@ -107,9 +102,13 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     yield Finding("bundle", not exposed, text)
     end = first_in(bundle.ca).not_valid_after_utc.timestamp()
     if notice := expiry_notice(end):
-        way = "run `fedspike provision --rotate-authority` on the server, and join before then"
+        way = "run `fedspike provision --rotate-authority` on the server, and join it"
         lasts = days_left(end) > 0
-        yield Finding("authority", lasts, f"it {notice}: {way if lasts else 'get a new bundle'}", warning=True)
+        yield Finding(
+            "authority",
+            lasts,
+            f"Warning: it {notice}. Before then, {way}" if lasts else f"it {notice}: get a new bundle",
+        )
     try:
         connection.heartbeat()  # without joining, so a running device is not disturbed
         error = LinkError("other", f"What answers at {address} is not a fedspike server.")
@@ -129,10 +128,8 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     except (httpx.HTTPError, KeyError):
         yield Finding("clock" if clock_refused else "certificate", False, str(error))
         return
-    warning = f", but it {notice}: renew it on the server with `fedspike provision --renew`" if notice else ""
-    yield Finding(
-        "certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}", bool(notice)
-    )
+    warning = f". Warning: it {notice}. Renew it on the server with `fedspike provision --renew`" if notice else ""
+    yield Finding("certificate", True, f"valid for {address.host}, and from this bundle's authority{warning}")
     ahead = time() - parsedate_to_datetime(date).timestamp() - 1  # the header is up to two seconds old
     limits = f"it may be {AHEAD_SECONDS} s ahead or {BEHIND_SECONDS} s behind"
     text = f"{abs(ahead):,.0f} s {'ahead of' if ahead > 0 else 'behind'} the server's; {limits}"
@@ -155,10 +152,8 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
         return Finding("data", False, f"{path} has no training images (x_train, or a train folder)."), None
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
-    skipped = ". " + " ".join(damage.report()[:4]) if damage.found else ""
-    return Finding(
-        "data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}", bool(skipped)
-    ), train
+    skipped = ". Warning: " + " ".join(damage.report()[:4]) if damage.found else ""
+    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}"), train
 
 
 def _own_memory() -> int:

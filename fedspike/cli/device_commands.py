@@ -131,7 +131,7 @@ def doctor(
     config = load_config(source, overrides)
     failed = False
     for finding in examine(config, bundle, server, str(absolute(data)) if data else None):
-        result(f"{finding.verdict:<8}{finding.check:<13}{finding.text}")
+        result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
         failed |= not finding.good
     if skipped := [option for option, value in (("--bundle", bundle), ("--data", data)) if not value]:
         result(f"Give {' and '.join(skipped)} to check more.")

@@ -8,9 +8,7 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -18,84 +16,22 @@ import pytest
 from flwr.app import Message, RecordDict
 from flwr.supernode import node_auth_http_interceptor
 from helpers import make_spec, wait_for
+from links import SPEC, hanging_up, joined, refusal
 
 from fedspike import InputError, load_config
 from fedspike.client import doctor
 from fedspike.client.device import Device
-from fedspike.client.flower import proxy
-from fedspike.client.flower.connection import Connection, LinkError, TooLateError
+from fedspike.client.flower.connection import TooLateError
 from fedspike.client.flower.node import Node
 from fedspike.client.site import StoppedError
 from fedspike.common import plugins
-from fedspike.common.formats.credentials import Address, read_bundle
+from fedspike.common.formats.credentials import Address
 from fedspike.common.hardware import Hardware
 from fedspike.common.wire import shim
 from fedspike.server.credentials.certificates import new_key
 from fedspike.server.credentials.provisioning import bundle_path, provision
-from fedspike.server.fleet.membership import Membership
 from fedspike.server.fleet.messaging import to_node, to_wire
-from fedspike.server.flower import gate as gate_module
-from fedspike.server.flower import superlink as superlink_module
 from fedspike.server.flower.superlink import listen, shim_bundle, superlink
-
-SPEC = make_spec().model_copy(update={"classes": ("cat", "dog", "eel")})
-
-
-@pytest.fixture
-def bundle_on_offer(request, monkeypatch):
-    if hasattr(request, "param"):
-        monkeypatch.setattr(superlink_module, "shim_bundle", lambda: request.param)
-
-
-@contextmanager
-def hanging_up():
-    """Closes the connections that are made inside it. A server that stops would wait a second for them."""
-    with ExitStack() as clients:
-
-        def http_client(*arguments):
-            client = proxy.http_client(*arguments)
-            clients.callback(client.close)
-            return client
-
-        with patch("fedspike.client.flower.connection.http_client", http_client):
-            yield
-
-
-@pytest.fixture
-def link(tmp_path, monkeypatch, bundle_on_offer):
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setenv("FLWR_DATABASE", str(tmp_path / "users-own.db"))  # which the server must leave alone
-    monkeypatch.setattr(gate_module, "TAKEOVER_SECONDS", 0.5)
-    monkeypatch.setattr("fedspike.server.flower.held_polls.HOLD_SECONDS", 0.1)
-    folder = tmp_path / "credentials"
-    provision(folder, ["127.0.0.1"], 2)
-    with (
-        listen(Address("127.0.0.1", 0)) as listener,
-        superlink(listener, folder, 100_000) as (grid, gate),
-        hanging_up(),
-    ):
-        address, notes = Address(*listener.getsockname()), []
-
-        def connect(name="device-1", to=address, **changes):
-            return Connection(read_bundle(bundle_path(folder, name)).model_copy(update=changes), to)
-
-        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False}
-        membership = Membership(grid, gate, greeting, 20, lambda note: notes.append(note.text))
-        yield SimpleNamespace(
-            folder=folder, grid=grid, gate=gate, address=address, connect=connect, membership=membership, notes=notes
-        )
-
-
-def refusal(action):
-    with pytest.raises(LinkError) as error:
-        action()
-    return error.value.kind, str(error.value)
-
-
-def joined(link, name="device-1"):
-    connection = link.connect(name)
-    connection.join()
-    return connection, link.gate.present(20)[int(name[-1]) - 1].node
 
 
 def test_an_unregistered_key_is_refused(link):
