@@ -23,9 +23,13 @@ class SecretDraws:
         return np.sqrt(-2 * np.log(radius)) * np.cos(dtype(2 * np.pi) * angle)
 
 
+def key_of(seed: int, purpose: str, round: int = 0, client: int = 0) -> bytes:
+    return f"{seed}/{purpose}/{round}/{client}/".encode()
+
+
 def derive_seed(seed: int, purpose: str, round: int = 0, client: int = 0, content: bytes = b"") -> int:
     """A 63-bit seed. Changing any part gives an unrelated one."""
-    key = f"{seed}/{purpose}/{round}/{client}/".encode() + content
+    key = key_of(seed, purpose, round, client) + content
     return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest(), "little") >> 1
 
 

@@ -9,6 +9,7 @@ from fedspike.common.errors import InputError, RunError
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from os import PathLike
+    from pathlib import Path
 
     from torch import Tensor, nn
 
@@ -23,6 +24,7 @@ __all__ = [
     "RunError",
     "__version__",
     "evaluate",
+    "export",
     "load_config",
     "load_model",
     "load_run",
@@ -92,6 +94,21 @@ def record(model: nn.Module, x: Tensor) -> dict[str, Activity]:
     from fedspike.common.snn import recording
 
     return recording.record(model, x)
+
+
+def export(
+    model: str | PathLike[str],
+    out: str | PathLike[str],
+    format: str | None = None,
+    *,
+    stream: bool = False,
+    timesteps: int | None = None,
+    passes: int | None = None,
+) -> Path:
+    """As `fedspike export`: write a run folder's model or a model file as "onnx" or "nir". Returns the file."""
+    from fedspike.common.export import saving
+
+    return saving.export(model, out, format, stream, timesteps, passes)
 
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any] = "quickstart", *overrides: str) -> Config:

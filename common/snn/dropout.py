@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fedspike.common.snn.carry import carried
-from fedspike.common.snn.encoders import draws_for
+from fedspike.common.snn.encoders import draws_for, supplied
 from fedspike.common.snn.layers import Conv, Dense, Spikes, Synapse, Thinned, Weighted, dense
 from fedspike.common.snn.spec import ModelSpec
 
@@ -39,6 +39,8 @@ class Masks:
 
     def _kept(self, like: Tensor, layer: int, keys: list[bytes] | None) -> Tensor:
         arch = self.spec.architecture
+        if source := supplied.get():
+            return (source(f"dropout {layer}", self.turn, like) >= arch.dropout).to(like.dtype)
         if keys:
             first, end = (int(carry.step), int(carry.step) + 1) if (carry := carried.get()) else (0, arch.steps)
             draws = draws_for(keys, end, like.shape[1:], self.spec.seed, f"dropout {layer}", self.turn)

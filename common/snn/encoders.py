@@ -7,7 +7,8 @@ direct             the image itself, as a current
 A signal has its own time steps, and is only standardised.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ from torch import Tensor
 
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.spec import Signal
+
+# An export computes the draws of eval mode in its own graph: from a purpose, a pass and [B, ...] to [T, B, ...].
+supplied: ContextVar[Callable[[str, int, Tensor], Tensor] | None] = ContextVar("supplied", default=None)
 
 
 def standardised(samples: Tensor, signal: Signal | None) -> Tensor:

@@ -38,7 +38,7 @@ class Foreign(Network):
 
     def features(self, x: Spikes) -> Tensor:
         images = dense(x)[0]
-        logits, shape = self.module(images), [len(images), len(self.classes)]
+        logits, shape = self.module(images), [images.shape[0], len(self.classes)]
         if not isinstance(logits, Tensor) or logits.dim() > 3 or list(logits.shape[-2:]) != shape:
             found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise InputError(f"{self._who} must return logits of shape {shape}, or one for each step, not {found}.")

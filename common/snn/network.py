@@ -106,7 +106,8 @@ class Network(nn.Module):
         if not (arch.dropout if self.training else arch.drops_at_inference):
             yield
             return
-        keys = None if self.training else encoders.contents(encoders.standardised(images, self.spec.signal))
+        keyed = not (self.training or encoders.supplied.get())
+        keys = encoders.contents(encoders.standardised(images, self.spec.signal)) if keyed else None
         token = _masks.set(Masks(self.spec, generator, keys, turn))
         try:
             yield
@@ -167,6 +168,8 @@ class Network(nn.Module):
             return images.unsqueeze(0)
         if self.training:
             draws = torch.rand((arch.steps, *images.shape), generator=generator, device=images.device)
+        elif source := encoders.supplied.get():
+            draws = source("input", turn, images)
         elif carry := carried.get():
             draws = encoders.keyed_draws(images, int(carry.step) + 1, self.spec.seed, turn)[-1:]
         else:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fedspike.common.errors import InputError
 from fedspike.common.snn.carry import Carry, carried
+from fedspike.common.snn.encoders import supplied
 from fedspike.common.snn.foreign import Foreign
 from fedspike.common.snn.network import Network
 
@@ -24,7 +25,7 @@ def check_steppable(network: object) -> Network:
         raise InputError("The model is in training mode. Call its eval() first.")
     if arch.passes > 1:
         raise InputError(f"This model averages {arch.passes} passes, and cannot go step by step. Ask for one pass.")
-    if arch.drops_at_inference and network.spec.signal:
+    if arch.drops_at_inference and network.spec.signal and not supplied.get():
         raise InputError(
             "This model's dropout depends on the whole recording, so it cannot go step by step. "
             "Train it with model.inference_dropout=false."

@@ -1,0 +1,48 @@
+"""From a stored model to an exported file, which is written only once it has passed its check."""
+
+import os
+from pathlib import Path
+
+from fedspike.common.errors import InputError, needed
+from fedspike.common.formats.files import write_atomically, writing
+
+PACKAGES = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "nir": ("nir",)}
+
+Place = str | os.PathLike[str]
+
+
+def export(
+    model: Place, out: Place, format: str | None, stream: bool, timesteps: int | None, passes: int | None
+) -> Path:
+    if not (isinstance(model, str | os.PathLike) and isinstance(out, str | os.PathLike)):
+        raise InputError("export takes the path of one run folder or model file, and the path to write.")
+    out = Path(os.path.expanduser(out))
+    format = format or ("nir" if out.suffix.lower() == ".nir" else "onnx")
+    if format not in PACKAGES:
+        raise InputError(f"The format is {format!r}, but it must be one of: {', '.join(PACKAGES)}.")
+    if stream and format == "nir":
+        raise InputError("--stream is for ONNX. A NIR graph always goes step by step.")
+    _check_free(out)
+    from fedspike.common.formats.model_file import read_model
+
+    saved = read_model(model).drawing(passes).shortened(timesteps)
+    for package in PACKAGES[format]:
+        needed(package, "export")
+    if format == "nir":
+        from fedspike.common.export.to_nir import to_nir
+
+        content = to_nir(saved)
+    else:
+        from fedspike.common.export.to_onnx import to_onnx
+
+        content = to_onnx(saved, stream)
+    _check_free(out)
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, content)
+    return out
+
+
+def _check_free(out: Path) -> None:
+    if os.path.lexists(out):
+        raise InputError(f"{out} exists already. Choose another --out.")

@@ -1,0 +1,215 @@
+"""Exported ONNX files, run in ONNX Runtime beside the model."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from exported import AUDIO, EVENTS, IMAGE, SERIES, assert_alike, metadata_of, onnxruntime, opened, samples_for, saved
+from helpers import DATA, ROOT, make_spec, small_arrays
+from torch import nn
+
+import fedspike
+from fedspike import plugin
+from fedspike.common import plugins
+from fedspike.common.data.dataset import normalise
+from fedspike.common.data.fitting import fit_images
+from fedspike.common.export import to_onnx
+from fedspike.common.export.checking import Trial
+from fedspike.common.export.draws import Need, draws
+from fedspike.common.export.graph import Graph
+from fedspike.common.formats.model_file import read_model
+from fedspike.common.snn import encoders
+
+onnx = pytest.importorskip("onnx")
+
+
+def answers(file, x, batches=(1, 2)):
+    session, pieces = opened(file), x.split([*batches, len(x) - sum(batches)])
+    return np.concatenate([session.run(["logits"], {"input": piece.numpy()})[0] for piece in pieces])
+
+
+def operators(file):
+    return [node.op_type for node in onnx.load(file).graph.node]
+
+
+@pytest.mark.parametrize("pixels", [1, 57, 58, 59, 200])  # with 58, the first key fills one block of the hash exactly
+def test_the_graph_draws_what_the_model_draws(pixels):
+    spec, graph = make_spec((1, 1, pixels), seed=3), Graph()
+    needs = [Need("input", 0, (5, 41)), Need("dropout 11", 12, (1,))]
+    names = [value.name for value in draws(graph.named("x"), spec, needs)]
+    ends = ([onnx.helper.make_tensor_value_info(name, 1, None) for name in own] for own in (["x"], names))
+    made = onnx.helper.make_graph(graph.nodes, "draws", *ends)
+    proto = onnx.helper.make_model(made, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=8)
+    x = torch.randn(9, *spec.image_shape, generator=torch.Generator().manual_seed(0)) * 2
+    found = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": x.numpy()})
+    for need, own in zip(needs, found, strict=True):
+        expected = encoders.draws_for(encoders.contents(x), 3, need.shape, 3, need.purpose, need.turn)
+        assert np.array_equal(own.swapaxes(0, 1), expected)
+
+
+@pytest.mark.slow
+def test_a_model_of_the_first_release_keeps_its_poisson_input(cli):
+    status, out, err = cli("export", DATA / "format-1", "--format", "onnx", "--out", "new/model.onnx")
+    assert (status, err, os.listdir("new")) == (0, "", ["model.onnx"])
+    assert out.startswith("Wrote new/model.onnx")
+    model = fedspike.load_model(DATA / "format-1")
+    x = normalise(fit_images(small_arrays()["x_test"][:, None], 1, model.image_shape[1:]))
+    assert_alike(answers("new/model.onnx", x), model, x)
+    onnx.checker.check_model("new/model.onnx", full_check=True)
+    found = metadata_of("new/model.onnx")
+    assert (found["classes"], found["preprocessing"]["shape"]) == (model.classes, list(model.image_shape))
+    assert b".py" not in Path("new/model.onnx").read_bytes()
+
+
+@pytest.mark.slow
+def test_a_thousand_steps_are_one_loop():
+    path = saved(((1000, 3), SERIES[1]), name="recurrent")
+    file, model = fedspike.export(path, "long.onnx"), fedspike.load_model(path)
+    assert (operators(file).count("Scan"), file.stat().st_size < 50_000) == (1, True)
+    assert_alike(answers(file, x := samples_for(model)), model, x)
+    assert metadata_of(file)["preprocessing"] == {"kind": "series", "shape": [1000, 3], "columns": ["x", "y", "z"]}
+
+
+AOT = {"name": "plif-mnist", "dropout": 0.3, "prediction": "mean-probabilities"}
+WARM = {"temperature": 1.7, "label_shift": (0.5, 0, -1, 0)}
+MODELS = {
+    "ann": (IMAGE, {"name": "vgg9-ann", "extra": WARM}),
+    "few steps": (IMAGE, {"prediction": "last-step", "threshold": 0.7, "extra": WARM}),
+    "many steps": (IMAGE, {"timesteps": 6, "reset": "zero", "extra": WARM}),
+    "poisson": (IMAGE, {"timesteps": 6, "encoding": "poisson", "prediction": "last-step"}),
+    "aot": (IMAGE, {**AOT, "timesteps": 3, "extra": WARM}),
+    "aot in a loop": (IMAGE, {**AOT, "timesteps": 6, "dropout_before": "all", "extra": WARM}),
+    "passes": (IMAGE, {"name": "plif-mnist", "dropout": 0.3, "passes": 2}),
+    "one step": (IMAGE, {"timesteps": 1, "name": "sew-resnet"}),
+    "events": (EVENTS, {"name": "sew-resnet", "norm": "shared"}),
+    "audio": (AUDIO, {"name": "conv1d", "prediction": "mean-probabilities"}),
+    "series with dropout": (SERIES, {**AOT, "name": "recurrent"}),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", MODELS)
+def test_it_answers_as_the_model(case):
+    kind, settings = MODELS[case]
+    file, model = fedspike.export(path := saved(kind, **settings), "model.onnx"), fedspike.load_model(path)
+    assert_alike(answers(file, x := samples_for(model)), model, x)
+    onnx.checker.check_model(file, full_check=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("case", "steps"), [("many steps", 2), ("audio", 11)])
+def test_it_takes_fewer_steps(cli, case, steps):
+    path = saved(MODELS[case][0], **MODELS[case][1])
+    assert cli("export", path, "--out", "short.onnx", "--timesteps", steps).status == 0
+    model = fedspike.load_model(path, timesteps=steps)
+    assert_alike(answers("short.onnx", x := samples_for(model)), model, x)
+    assert ("Scan" in operators("short.onnx")) == (steps > 4)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", ["few steps", "audio", "events"])
+def test_a_stream_gives_each_steps_answer(cli, case):
+    path = saved(MODELS[case][0], **MODELS[case][1])
+    assert cli("export", path, "--out", "step.onnx", "--stream").status == 0
+    model, session = fedspike.load_model(path), opened("step.onnx")
+    x, parts = samples_for(model), session.get_inputs()[1:]
+    assert [part.name for part in session.get_outputs()] == ["logits", *(f"next_{part.name}" for part in parts)]
+    state = {part.name: np.zeros((len(x), *part.shape[1:]), np.float32) for part in parts}
+    state["state_0"] = np.zeros(len(x), np.int64)
+    for index in range(model.timesteps):
+        logits, *held = session.run(None, {"input": (x[:, index] if model.spec.signal else x).numpy(), **state})
+        state = dict(zip(state, held, strict=True))
+        if index in (1, model.timesteps - 1):
+            assert_alike(logits, fedspike.load_model(path, timesteps=index + 1), x)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("example", "name", "loops"),
+    [("own_model", "small", True), ("with_snntorch", "snntorch", False), ("with_spikingjelly", "spikingjelly", False)],
+)
+def test_a_users_model(cli, example, name, loops):
+    plugins.load([code := ROOT / "examples" / f"{example}.py"])
+    path = saved(name=name, timesteps=6)
+    assert cli("export", path, "--out", "own.onnx", "--plugin", code).status == 0
+    model = fedspike.load_model(path)
+    assert_alike(answers("own.onnx", x := samples_for(model)), model, x)
+    assert ("Scan" in operators("own.onnx")) == loops
+    assert cli("export", path, "--out", "step.onnx", "--stream", "--plugin", code).status == (0 if loops else 2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x + torch.rand_like(x), "answers the same input differently"),
+        (lambda x: x / 0, "NaN or infinite"),
+        pytest.param(lambda x: x if x.sum() > 0 else -x, "torch cannot trace it", marks=pytest.mark.full),
+        pytest.param(lambda x: x.view(len(x), -1), "fixes the batch size", marks=pytest.mark.full),
+    ],
+)
+def test_a_module_that_no_graph_can_equal_is_refused(cli, change, message):
+    @plugin.model("odd")
+    class Odd(nn.Linear):
+        def __init__(self):
+            super().__init__(126, 4)
+
+        def forward(self, x):
+            return super().forward(change(x).flatten(1))
+
+    status, out, err = cli("export", saved(name="odd"), "--out", "new/odd.onnx")
+    assert (status, out, message in err, err.count("\n") < 5, Path("new").exists()) == (2, "", True, True, False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags", "message"),
+    [
+        ({**AOT, "dropout_of": "connections"}, [], "model.dropout_of=spikes"),
+        (AOT, ["--passes", 33], "Ask for fewer with --passes"),
+        (AOT, ["--stream"], "model.inference_dropout=false"),
+        ({"encoding": "poisson"}, ["--stream"], "model.encoding=direct"),
+        ({"name": "vgg9-ann"}, ["--stream"], "has no time steps"),
+        ({}, ["--timesteps", 3], "from 1 to 2"),
+        ({}, ["--format", "tflite"], "one of: onnx, nir"),
+        ({}, ["--format", "nir", "--stream"], "--stream is for ONNX"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_by_name(cli, settings, flags, message):
+    status, _, err = cli("export", saved(**settings), "--out", "model.onnx", *flags)
+    assert (status, message in " ".join(err.split()), list(Path().glob("*.onnx*"))) == (2, True, [])
+
+
+def test_an_existing_file_is_kept(cli):
+    Path("model.onnx").write_text("mine")
+    status, _, err = cli("export", DATA / "format-1", "--out", "model.onnx")
+    assert (status, "exists already" in err, Path("model.onnx").read_text()) == (2, True, "mine")
+
+
+def test_a_missing_package_names_the_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    status, _, err = cli("export", DATA / "format-1", "--out", "model.onnx")
+    assert (status, "'.[export]'" in err) == (2, True)
+
+
+def test_the_check_tells_rounding_from_another_model():
+    model = read_model(saved(encoding="poisson", timesteps=4))
+    trial = Trial(model)
+
+    def answer_of(network):
+        return lambda x: network(torch.from_numpy(x)).numpy(force=True)
+
+    assert trial.problem_with(answer_of(model.network())) is None
+    assert "off by" in trial.problem_with(answer_of(model.drawing(seed=1).network()))
+    assert "off by" in trial.problem_with(answer_of(model.shortened(3).network()))
+    assert "off by" in trial.problem_with(lambda x: np.full((len(x), 4), np.nan))
+
+
+@pytest.mark.parametrize(("operator", "message"), [("Relu", "its logits have the shape"), ("Unheard", "Unheard")])
+def test_a_graph_that_fails_its_check_leaves_no_file(cli, monkeypatch, operator, message):
+    ends = ([onnx.helper.make_tensor_value_info(name, 1, None)] for name in ("input", "logits"))
+    wrong = onnx.helper.make_graph([onnx.helper.make_node(operator, ["input"], ["logits"])], "wrong", *ends)
+    monkeypatch.setattr(to_onnx, "_written_out", lambda *_: wrong)
+    status, _, err = cli("export", saved(), "--out", "new/model.onnx")
+    assert (status, message in " ".join(err.split()), Path("new").exists()) == (1, True, False)
