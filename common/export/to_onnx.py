@@ -47,7 +47,9 @@ def to_onnx(model: SavedModel, stream: bool) -> bytes:
     if stream:
         graph = _step_graph(network, samples, INPUT, [])
     else:
-        graph = (_looped if steppable else _written_out)(network, samples)
+        needs = _needs(network, samples)
+        unused = model.network("reference")  # another library's neurons remember the shape of their last batch
+        graph = (_looped if steppable else _written_out)(unused, samples, needs)
     graph.name = arch.name
     opsets = [helper.make_opsetid("", OPSET)]
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="fedspike")
@@ -102,8 +104,8 @@ def _goes_step_by_step(network: Network, trial: Trial) -> bool:
         return False
 
 
-def _written_out(network: Network, samples: Tensor) -> onnx.GraphProto:
-    spec, needs = network.spec, _needs(network, samples)
+def _written_out(network: Network, samples: Tensor, needs: Sequence[Need]) -> onnx.GraphProto:
+    spec = network.spec
 
     def whole(x: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
         with _drawing(needs, given):
@@ -118,9 +120,9 @@ def _written_out(network: Network, samples: Tensor) -> onnx.GraphProto:
     return helper.make_graph([*before.nodes, *graph.node], "whole", graph.input[:1], graph.output, graph.initializer)
 
 
-def _looped(network: Network, samples: Tensor) -> onnx.GraphProto:
+def _looped(network: Network, samples: Tensor, needs: Sequence[Need]) -> onnx.GraphProto:
     """The logits are one more part of the loop's state. An image is the same in each step, so it is no row."""
-    spec, needs, steps = network.spec, _needs(network, samples), network.spec.architecture.steps
+    spec, steps = network.spec, network.spec.architecture.steps
     body = _step_graph(network, samples, "frame" if spec.signal else INPUT, needs, "latest")
     (frame, *others), held = body.input, len(body.output) - 1
     state, drawn = [_info("earlier", [len(spec.classes)]), *others[:held]], others[held:]

@@ -48,7 +48,7 @@ def traced(
         raise InputError(f"{refusal}, because torch cannot trace it ({type(error).__name__}: {reason}).") from None
     assert result is not None
     graph = result.model_proto.graph
-    if not all(value.type.tensor_type.shape.dim[0].dim_param for value in graph.input):
+    if not any(sizes.upper > sizes.lower for sizes in program.range_constraints.values()):
         raise InputError(f"{refusal}, because it fixes the batch size. In its code, write x.shape[0] for len(x).")
     for value in (*graph.input, *graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = BATCH

@@ -83,7 +83,7 @@ MODELS = {
     "aot": (IMAGE, {**AOT, "timesteps": 3, "extra": WARM}),
     "aot in a loop": (IMAGE, {**AOT, "timesteps": 6, "dropout_before": "all", "extra": WARM}),
     "passes": (IMAGE, {"name": "plif-mnist", "dropout": 0.3, "passes": 2}),
-    "one step": (IMAGE, {"timesteps": 1, "name": "sew-resnet"}),
+    "one step": (IMAGE, {"timesteps": 1, "name": "sew-resnet", "threshold": 0.5}),
     "events": (EVENTS, {"name": "sew-resnet", "norm": "shared"}),
     "audio": (AUDIO, {"name": "conv1d", "prediction": "mean-probabilities"}),
     "series with dropout": (SERIES, {**AOT, "name": "recurrent"}),
