@@ -10,6 +10,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricR
 from flwr.clientapp import ClientApp
 
 import fedspike
+from fedspike.client.own_task import OwnTask, remembered
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.common import plugins
@@ -21,7 +22,7 @@ from fedspike.common.data.start import following_owners
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.client_side import LABEL_SHIFT, personal
+from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
@@ -63,8 +64,10 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         task = Task.model_validate_json(asked["task"])
         model, parcel = _model(message, task.spec), site.recall(client, _parcel(message))
         site.permit(task)
+        site.expect(task.method.name)
         shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
         held_out = functools.partial(site.held_out_data, client, task.spec)
+        task = task.model_copy(update={"spec": task.spec.model_copy(update={"classes": site.class_names(task.spec)})})
         update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel, held_out)
         return Message(_content(site.remember(task, parcel, update)), reply_to=message)
 
@@ -73,7 +76,13 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         site, asked = site_of(context), _config(message)
         check = _checker(site, asked)
         model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
+        site.expect(method := asked.get("method", "fedavg"))
         samples = site.held_out_data(_client(context), model.spec)
+        if has_own_classes(method):  # the global model has no readout for them
+            names, memory = site.class_names(model.spec), site.recall(_client(context), _parcel(message)).memory
+            model = remembered(model.spec, model.state, memory)
+            if not (samples := OwnTask(model.spec, names).relabelled(samples)):
+                raise StoppedError("it has not trained a readout for its classes yet")
         means = means_on(model.network(site.hardware.engine).to(choose_device(site.hardware.device)), samples, check)
         metrics = MetricRecord({"num-examples": len(samples), "means": means.tolist()})
         return Message(RecordDict({"metrics": metrics}), reply_to=message)
@@ -82,7 +91,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     def finish(message: Message, context: Context) -> Message:
         site, model = site_of(context), _model(message, ModelSpec.model_validate_json(_config(message)["spec"]))
         memory = site.recall(_client(context), _parcel(message)).memory
-        site.keep(SavedModel(model.spec.shifted(memory.get(LABEL_SHIFT, ())), personal(model.state, memory)))
+        site.keep(remembered(model.spec, model.state, memory))
         return Message(RecordDict(), reply_to=message)
 
     @app.query("refused")
@@ -97,6 +106,7 @@ def _introduction(site: Site, spec: ModelSpec, asked: dict[str, Any]) -> dict[st
         plugins.check("method", asked.get("method", "fedavg"))
     except InputError as error:
         return {"problem": str(error)}
+    site.expect(asked.get("method", "fedavg"))
     return site.introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
 
 

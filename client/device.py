@@ -10,30 +10,33 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from logging import INFO
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from flwr.app import Context
 from flwr.common import log
 
 from fedspike.client.app import build_app
+from fedspike.client.brake import Brake
 from fedspike.client.data_watch import DataWatch
 from fedspike.client.ledger import Ledger, default_path
 from fedspike.client.site import StoppedError
 from fedspike.common import machine, plugins
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.parsing import Settings
-from fedspike.common.config.schema import DataConfig
+from fedspike.common.config.schema import DataConfig, Kind
+from fedspike.common.data.census import counted
 from fedspike.common.data.damage import Damage, TooDamagedError
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources import hold_out as fifth_held_out
-from fedspike.common.data.sources import known_classes, read_source, relabel
+from fedspike.common.data.sources import known_classes, read_source, refuse_overlap, relabel
 from fedspike.common.errors import InputError, RunError, some
 from fedspike.common.events import Event, Note, Observer, ignore
 from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
+from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.wire import protocol
@@ -63,6 +66,8 @@ class Device:
     cancelled: threading.Event = field(default_factory=threading.Event)
     problem: str | None = None  # why the last handshake failed, with the paths that the server is not told
     failing: bool = False  # its data has become unusable in a run, and has not been mended
+    brake: Brake = field(default_factory=Brake)
+    _own_classes: bool = False
     _loaded: tuple[object, Dataset] | None = None
 
     def __post_init__(self) -> None:
@@ -92,12 +97,21 @@ class Device:
             if noise_by:
                 return {"problem": "it cannot train this model on its data; the device's log says why"}
             return {"problem": error.for_the_server if isinstance(error, _OwnDataError) else self.problem}
-        classes = [spec.classes[label] for label in sorted(set(data.train.labels.tolist()))]
+        classes = [data.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
-        self.observe(Note(f"Training on {len(data.train):,} images of {some(classes, 10) or 'no class'}{held}."))
+        self.observe(
+            Note(f"Training on {len(data.train):,} {counted(spec.kind)} of {some(classes, 10) or 'no class'}{held}.")
+        )
         if noise_by:  # its size and its hash are withheld
             return {"samples": 1, "fingerprint": secrets.token_hex(32)}
         return {"samples": len(data.train), "fingerprint": data.fingerprint()}
+
+    def expect(self, method: str) -> None:
+        self._own_classes = has_own_classes(method)
+        self.brake.stop()  # a new message has come
+
+    def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
+        return self._loaded[1].classes if self._loaded else spec.classes
 
     def permit(self, task: Task) -> None:
         if self.ledger:
@@ -110,6 +124,7 @@ class Device:
             train = self._dataset(spec, hold_out, private, changed or self.damage.has_changed).train
         if changed and before:
             self.observe(Note(f"The data has changed. It has {len(train):,} training samples, and had {before:,}."))
+        self.brake.start()
         return train
 
     def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
@@ -129,6 +144,7 @@ class Device:
 
     def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
         """The earlier memory stays too, since the server may yet drop this update or play the round again."""
+        self.brake.apply()
         if self._is_simulated(parcel) and (not task.privacy or task.privacy.simulated):
             return update
         if parcel.run and not task.score:
@@ -157,6 +173,7 @@ class Device:
         new.replace(path)
 
     def check(self) -> None:
+        self.brake.apply()
         if self.cancelled.is_set():
             raise StoppedError("the server no longer waits for this")
 
@@ -173,7 +190,7 @@ class Device:
 
     def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False, anew: bool = False) -> Dataset:
         """In the server's image shape and class order."""
-        key = spec.image_shape, spec.classes, spec.pixels, hold_out, private
+        key = spec.image_shape, spec.classes, spec.pixels, spec.signal, hold_out, private, self._own_classes
         if self._loaded is None or self._loaded[0] != key or anew:
             self._loaded = None  # never two copies in memory, and never an old one after a failure
             self._loaded = key, self._what_fits(spec) if private else self._whole(spec, hold_out)
@@ -183,16 +200,18 @@ class Device:
 
     def _whole(self, spec: ModelSpec, hold_out: bool) -> Dataset:
         source = self._read(spec)
-        parts = {name: relabel(part, source.classes, spec.classes, "The device") for name, part in source.parts.items()}
-        data = Dataset(parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], spec.classes)
+        classes = source.classes if self._own_classes else spec.classes
+        parts = {name: relabel(part, source.classes, classes, "The device") for name, part in source.parts.items()}
+        data = Dataset(parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], classes)
         if hold_out and not data.test:
+            refuse_overlap(source, reading_config(DataConfig(), self.reading))
             train, test = fifth_held_out(data.train, "The device")
             return replace(data, train=train, test=test)
         return data
 
     def _what_fits(self, spec: ModelSpec) -> Dataset:
         """Refuses only data that fits no model. Else a server could learn its classes or size by offering models."""
-        self._read(None)
+        self._check_readable()
         try:
             source = self._read(spec)
         except InputError as error:
@@ -204,9 +223,20 @@ class Device:
             self.observe(Note(f"Leaving out the classes that the server does not list: {some(unknown, 10)}."))
         return Dataset(train, train[:0], spec.classes)
 
-    def _read(self, spec: ModelSpec | None) -> Source:
+    def _check_readable(self) -> None:
+        """As the kind that its files suggest, or else as any other."""
+        problems = []
+        for kind in (None, *get_args(Kind)):
+            try:
+                self._read(None, kind)
+                return
+            except InputError as problem:
+                problems.append(problem)
+        raise problems[0]
+
+    def _read(self, spec: ModelSpec | None, kind: Kind | None = None) -> Source:
         """Without a model, as small as can be, to see whether it can be read at all."""
-        config = reading_config(DataConfig(source=self.data, image_size=None if spec else 1), self.reading)
+        config = reading_config(DataConfig(source=self.data, image_size=None if spec else 1, kind=kind), self.reading)
         try:
             request = Request.for_model(config, spec, self.observe) if spec else Request.of(config)
             source = read_source(replace(request, damage=self.damage))

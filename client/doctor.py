@@ -54,7 +54,7 @@ def examine(config: Config, bundle: Path | None, server: str | None, data: str |
     if data:
         finding, samples = _data(data, config)
         yield finding
-    yield from _training(config, samples)
+    yield from _training(config, samples, data)
 
 
 def _child(*arguments: str) -> tuple[str | None, str]:
@@ -153,7 +153,8 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
     skipped = ". Warning: " + " ".join(damage.report()[:4]) if damage.found else ""
-    return Finding("data", True, f"{len(train):,} training images of {some(classes, 10)}{skipped}"), train
+    things = "samples" if source.signal else "images"
+    return Finding("data", True, f"{len(train):,} training {things} of {some(classes, 10)}{skipped}"), train
 
 
 def _own_memory() -> int:
@@ -164,12 +165,14 @@ def _own_memory() -> int:
         return 0
 
 
-def _training(config: Config, data: "Samples | None") -> Iterator[Finding]:
+def _training(config: Config, data: "Samples | None", path: str | None) -> Iterator[Finding]:
     """On stand-in images of the device's own shape, since the server's data is not here."""
     shape: dict[str, object] = {}
     if data or config.data.source not in CATALOGUE:
         shape = {"data.source": "cifar10", "data.classes": []}
-    if data:
+    if data and data.images.dtype != "uint8":  # a signal has no stand-in
+        shape = {"data.source": path, "data.classes": []}
+    elif data:
         _, channels, height, width = data.images.shape
         shape |= {"data.channels": channels, "data.image_size": math.isqrt(height * width)}
     with tempfile.TemporaryDirectory() as folder:
@@ -184,5 +187,5 @@ def _training(config: Config, data: "Samples | None") -> Iterator[Finding]:
     text = f"training takes {step['peak_mb']:,.0f} MiB, and {free:,.0f} are free"
     yield Finding("memory", step["peak_mb"] < free, text)
     seconds = step["step_seconds"] * config.train.epochs * math.ceil(samples / config.train.batch_size)
-    text = f"about {seconds:,.1f} s of training for {samples:,} images, on the {step['engine']} engine"
+    text = f"about {seconds:,.1f} s of training for {samples:,} samples, on the {step['engine']} engine"
     yield Finding("round", seconds < config.network.deadline, f"{text}; the deadline is {config.network.deadline:g} s")

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from fedspike.client.own_task import OwnTask, SharedTask
 from fedspike.client.site import StoppedError
 from fedspike.client.training.score import score
 from fedspike.client.training.survey import survey
@@ -15,7 +16,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputWarning
 from fedspike.common.hardware import Hardware
 from fedspike.common.plugins.client_side import ClientSide, personal
-from fedspike.common.plugins.method import has_hook
+from fedspike.common.plugins.method import has_hook, has_own_classes
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.stages import attacks, compression, privacy
 from fedspike.common.stages.noise import GaussianNoise
@@ -37,12 +38,15 @@ def answer(
     """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it."""
     if task.privacy and has_hook(task.method, "local"):
         raise StoppedError(f"it keeps no tensors local in a private run, as {task.method.name} would")
+    own = OwnTask.of(task.spec, shard) if has_own_classes(task.method.name) else SharedTask(task.spec)
+    task, shard = task.model_copy(update={"spec": own.spec}), own.relabelled(shard)
+    parcel = replace(parcel, memory=own.memory(parcel.memory))
     model = model if task.privacy else personal(model, parcel.memory)
     if task.survey:
         return survey(task, model, shard, client, hardware, check)
     if task.score:
         assert held_out is not None
-        return score(task, model, shard, held_out(), client, hardware, check)
+        return score(task, model, shard, own.relabelled(held_out()), client, hardware, check)
     faults = task.attack.faults if task.attack and client in task.attack.attackers(task.seed) else None
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
@@ -54,7 +58,7 @@ def answer(
         update = train_locally(task, model, shard, client, hardware, check, method) if shard else _still(model, client)
         if task.noise.strength and not task.privacy:
             update = GaussianNoise(task.noise)(update, draws("noise") if seeded else SecretDraws())
-        update = method.finish(update)
+        update = own.marked(method.finish(update))
     except Exception as error:
         if not secret or isinstance(error, StoppedError):
             raise

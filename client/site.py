@@ -26,6 +26,12 @@ class Site(Protocol):
     ) -> dict[str, Any]:
         """Its answer to the server's handshake. `noise_by` is set in a private run."""
 
+    def expect(self, method: str) -> None:
+        """The run's method says whether the site's classes must be among the server's."""
+
+    def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
+        """Of the labels in the data that it gave last."""
+
     def permit(self, task: Task) -> None:
         """Raise StoppedError unless it may answer this task."""
 
@@ -63,6 +69,12 @@ class SimulatedSite:
         self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
     ) -> dict[str, Any]:
         return {}
+
+    def expect(self, method: str) -> None:
+        """A simulation's classes are all the server's."""
+
+    def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
+        return spec.classes
 
     def permit(self, task: Task) -> None:
         """A simulated client has no budget of its own."""

@@ -1,6 +1,6 @@
 """The rounds, in plain code. Flower's Strategy and the inline simulation both drive this.
 
-Whatever depends on the kind of run is the regime's answer, and whatever a config names is a plug-in's.
+The kind of run is the regime's matter, its timing the schedule's, and whatever a config names is a plug-in's.
 """
 
 import time
@@ -23,6 +23,7 @@ from fedspike.server.regimes.private import BudgetSpentError
 from fedspike.server.run.folder import RunFolder
 from fedspike.server.run.health import Health
 from fedspike.server.run.memories import memories_of
+from fedspike.server.schedule.choice import schedule_of
 from fedspike.server.schedule.learning_rate import learning_rate
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.scoring.personal import personal_scores
@@ -34,6 +35,7 @@ class Server:
         self.state, self.evaluator, self.folder, self.observe = state, evaluator, folder, observe
         self.regime, self.declared = regime_of(state.config), Declared(state)
         self.memories = memories_of(state, folder.path)
+        self.schedule = schedule_of(state)
         self._terms, self._health = Terms(), Health(state.config, state.history)
         # Of the planned round:
         self._sampling = state.next_round("sampler", state.model)
@@ -42,11 +44,15 @@ class Server:
         self._extras: Arrays = {}
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
-        """The next round's cohort, in the order in which its updates are summed, and its task."""
+        """The next round's cohort, in the order in which its updates are summed, and its task.
+
+        What each client gets of that task and of the model is the schedule's `order`.
+        """
         state = self.state = self.regime.begun(self.state, self.folder.save_checkpoint)
         self._sampling = state.next_round("sampler", self._shared, attempt)
-        self._sampling.clients = list(range(state.config.federation.clients) if available is None else available)
-        cohort = self.regime.cohort(state, self._sampling)
+        self.schedule.begin(state)
+        clients = list(range(state.config.federation.clients) if available is None else available)
+        cohort = self.schedule.cohort(state, clients, self._drawn_from, attempt)
         self._absent = self.regime.absent(state, cohort, attempt)
         self._method = ServerSide(state.next_round("method", self._shared))
         self._extras = self._method.send()
@@ -58,20 +64,22 @@ class Server:
         They are summed in the order in which they come, and none is kept after it has been added.
         """
         state, regime, self._terms = self.state, self.regime, terms
-        tally = Tally(state.round + 1, self._absent, terms, self.observe)
+        tally = Tally(state.round + 1, self._absent, terms, self.observe, self.schedule.unheard)
         method, self._method = self._method or ServerSide(state.next_round("method", self._shared)), None
         rounds = {"method": method.round, "rule": state.next_round("rule", self._shared), "sampler": self._sampling}
         rule = regime.rule(state, rounds["rule"])
         for update in tally.passing(replies, self._checked):
-            rule.add(update)
+            rule.add(self.schedule.weighed(state, update))
             method.receive(update)
             self.memories.keep(tally.round, update)
         if regime.may_step(tally):
-            state = self._stepped(method.advance(regime.mean(state, tally, rule)))
+            mean = self.schedule.fit.mean(regime.mean(state, tally, rule), state.model)
+            state = self._stepped(method.advance(mean))
         kept, metrics = left_by(rounds)
+        jobs, timing = self.schedule.close(self.state, [update.client for update in tally.accepted])
         record = tally.facts() | {"lr": learning_rate(state.config, tally.round)}
-        record |= regime.facts(state, tally) | rule.facts() | metrics
-        self.state = replace(state, kept=kept, history=(*state.history, regime.published(state, record)))
+        record |= regime.facts(state, tally) | rule.facts() | metrics | timing
+        self.state = replace(state, kept=kept | jobs, history=(*state.history, regime.published(state, record)))
         self.memories.follow(self.state)
 
     def parcel(self, client: int, task: Task) -> Parcel:
@@ -110,8 +118,14 @@ class Server:
     def _shared(self) -> ModelState:
         return self.state.model.without(self.declared.local)
 
+    def _drawn_from(self, clients: list[int]) -> list[int]:
+        self._sampling.clients = clients
+        return self.regime.cohort(self.state, self._sampling)
+
     def _checked(self, update: Update) -> Update:
-        shared, codec = self._shared, self.state.config.compression.name
+        self.schedule.admit(self.state, update)
+        shared = self.schedule.fit.expected(self._shared, self.schedule.share_of(update.client))
+        codec = self.state.config.compression.name
         return self.regime.checked(decompressed(update, shared, codec), shared, self.declared.extras)
 
     def _stepped(self, mean: ModelState) -> ServerState:

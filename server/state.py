@@ -39,7 +39,7 @@ class ServerState:
     velocity: Arrays = field(default_factory=dict)  # server momentum; empty without it
     history: tuple[dict[str, Any], ...] = ()  # the lines of metrics.jsonl
     spending: Spending | None = None  # in a private run
-    kept: Arrays = field(default_factory=dict)  # the state of the method, the rule and the sampler, as "ROLE.NAME"
+    kept: Arrays = field(default_factory=dict)  # the state of the plug-ins and the schedule, as "ROLE.NAME"
     run: str = field(default_factory=lambda: secrets.token_hex(8))  # by which devices tell it from other runs
 
     @property

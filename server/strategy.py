@@ -21,13 +21,15 @@ from fedspike.common.events import Event, Note, Replied, RoundFinished
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.scoring.metrics import SCORES
 from fedspike.common.stages.compression import narrowed
-from fedspike.common.tensors import Arrays, ModelState, mismatch
+from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.wire.update import Reply, Task
 from fedspike.server.aggregation.checks import METRICS
 from fedspike.server.fleet.messaging import from_record, to_node, to_record, to_reply, to_wire
 from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
 from fedspike.server.round import Server
 from fedspike.server.run.opening import start_run
+
+Order = Callable[[int], tuple[Task, ArrayRecord]]  # a client's task and model
 
 
 def to_flowers_log(event: Event) -> None:
@@ -68,8 +70,14 @@ class SDFILStrategy(Strategy):
         available = self._fleet.available(grid, self._server.state.round)
         cohort, task = self._server.plan(sorted(available), self._attempt)
         state = self._server.state
-        model = narrowed(state.model.like(from_record(arrays)), state.config.compression.download)
-        return self._fleet.outgoing(self._messages(cohort, available, task, model, config))
+        model, download = state.model.like(from_record(arrays)), state.config.compression.download
+        packed = to_wire(narrowed(model, download))
+
+        def order(client: int) -> tuple[Task, ArrayRecord]:
+            own_task, own = self._server.schedule.order(client, task, model)
+            return own_task, packed if own is model else to_wire(narrowed(own, download))
+
+        return self._fleet.outgoing(self._messages(cohort, available, order, config))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -141,9 +149,13 @@ class SDFILStrategy(Strategy):
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         """One round through the hooks. One that fails changes nothing, so the terms may allow another try."""
         observe, self._attempt = self._server.observe, 0
+
+        def progress(count: int) -> None:
+            observe(Replied(count, max(count, self._fleet.awaited(len(self._node_of)))))
+
         while True:
             messages = self.configure_train(round, arrays, config, grid)
-            replies = self._fleet.replies(grid, messages, lambda count: observe(Replied(count, len(self._node_of))))
+            replies = self._fleet.round_replies(grid, messages, progress)
             try:
                 return self.aggregate_train(round, replies)
             except RoundError as error:
@@ -156,20 +168,23 @@ class SDFILStrategy(Strategy):
         """A survey or a score is no round, so it passes none of the hooks."""
         available = self._fleet.available(grid, self._server.state.round)
         present = [client for client in clients if client in available]
-        messages = self._messages(present, available, task, model.arrays, ConfigRecord())
+        packed = to_wire(model.arrays)
+        messages = self._messages(present, available, lambda client: (task, packed), ConfigRecord())
         return self._decoded(self._fleet.replies(grid, messages, lambda count: None))
 
     def _messages(
-        self, cohort: list[int], available: dict[int, int], task: Task, arrays: Arrays, config: ConfigRecord
+        self, cohort: list[int], available: dict[int, int], order: Order, config: ConfigRecord
     ) -> Iterator[Message]:
         self._node_of = self._fleet.seats(cohort, available)
-        terms, model = self._fleet.terms(), to_wire(arrays)
-        settings = {**config, "task": task.for_the_wire(), "hold-out": terms.hold_out}
-        settings |= {"seconds": terms.seconds} if terms.seconds else {}
-        return (
-            to_node(node, "train", settings | {"client": client}, model, self._server.parcel(client, task))
-            for client, node in self._node_of.items()
-        )
+        terms = self._fleet.terms()
+        settings = {**config, "hold-out": terms.hold_out} | ({"seconds": terms.seconds} if terms.seconds else {})
+
+        def message(client: int) -> Message:
+            task, model = order(client)
+            own = settings | {"task": task.for_the_wire(), "client": client}
+            return to_node(self._node_of[client], "train", own, model, self._server.parcel(client, task))
+
+        return map(message, cohort)
 
     def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
         """A node that plays several clients answers for them in turn."""

@@ -29,9 +29,9 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
             yield answer(task, model, shard_of(client), client, hardware, parcel=parcel, held_out=held_out)
 
     def updates(cohort: list[int], task: Task) -> Iterator[Update]:
-        model = as_received(server.state.model, server.state.config.compression.download)
-        for count, update in enumerate(ask(cohort, task, model), start=1):
-            yield update
+        for count, client in enumerate(cohort, start=1):
+            own, model = server.schedule.order(client, task, server.state.model)
+            yield from ask([client], own, as_received(model, server.state.config.compression.download))
             observe(Replied(count, len(cohort)))
 
     try:

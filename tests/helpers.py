@@ -75,11 +75,11 @@ def untimed(folder):
 
 
 def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
+    return json.loads(Path(folder, "summary.json").read_text())
 
 
 def model_bytes(folder):
-    return (folder / "model.safetensors").read_bytes()
+    return Path(folder, "model.safetensors").read_bytes()
 
 
 def figures(page):

@@ -22,6 +22,7 @@ def scores_each_client(config: Config) -> bool:
 def conflicts(config: Config) -> Iterator[str]:
     """The config's plug-ins must have been run."""
     rule, cohort = config.aggregation.rule, config.federation.per_round
+    yield from _of_unequal_devices(config)
     if config.federation.centralised:
         for key, value in (
             ("privacy.epsilon", config.privacy.epsilon),
@@ -50,6 +51,31 @@ def conflicts(config: Config) -> Iterator[str]:
             "network.quorum cannot go with privacy noise from the server: repeating a round would reveal how many "
             "clients answered. Leave it unset; network.wait_for sets how many must join first."
         )
+
+
+def _of_unequal_devices(config: Config) -> Iterator[str]:
+    fleet, method, rule = config.fleet, config.method, config.aggregation.rule
+    is_async, cuts_steps = config.federation.mode == "async", fleet.fit == "timesteps"
+    timed = [*["federation.mode=async"] * is_async, *[f"fleet.fit={fleet.fit}"] * (fleet.fit != "none")]
+    for key in [*timed, *fleet.simulated_keys][:1]:
+        if config.federation.centralised:
+            yield f"{key} is about the clients' speeds, and federation.centralised has no clients."
+        if config.privacy.epsilon:
+            yield f"{key} lets a client's speed and size shape the run, which privacy.epsilon does not account for."
+    for key in [*["federation.mode=async"] * is_async, *["fleet.fit=timesteps"] * cuts_steps][:1]:
+        if rule != "weighted-mean":
+            yield f"{key} weighs updates itself, so it cannot go with aggregation.rule={rule}. Use weighted-mean."
+        if has_memory(method) or any(has_hook(method, hook) for hook in ("send", "uploads", "receive")):
+            yield f"method.name={method.name} needs each client to train the round's own whole model, unlike {key}."
+    if cuts_steps and not config.model.spiking:
+        yield f"fleet.fit=timesteps needs a spiking network, and {config.model.name} is none. Use fleet.fit=epochs."
+    if is_async and (sampler := config.federation.sampler) != "uniform":
+        yield f"federation.mode=async gives work to any idle client, so it cannot go with federation.sampler={sampler}."
+    if is_async and (fleet.wait_share < 1 or config.network.quorum):
+        key = "network.quorum" if config.network.quorum else "fleet.wait_share"
+        yield f"{key} is for synchronous rounds. With federation.mode=async, set federation.buffer."
+    if not is_async and (config.federation.concurrency or config.federation.buffer):
+        yield "federation.concurrency and federation.buffer need federation.mode=async."
 
 
 def _voided_guarantees(config: Config) -> Iterator[str]:

@@ -30,6 +30,7 @@ Kind = Literal["image", "series", "audio", "events"]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 SampleRate = Annotated[int, Field(ge=1000, le=192_000)]
 Seconds = Annotated[float, Field(ge=0.01, le=60)]
+Rate = Annotated[float, Field(ge=1e-3, le=1e9)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 
 
@@ -121,6 +122,19 @@ class FederationConfig(Section):
     rounds: Count = 100
     sampler: Name = "uniform"
     centralised: bool = False
+    mode: Literal["sync", "async"] = "sync"
+    concurrency: Count | None = None
+    buffer: Count | None = None
+    max_staleness: Annotated[int, Field(ge=0, le=1_000_000)] = 50
+
+    @property
+    def at_once(self) -> int:
+        return min(self.clients, self.concurrency or self.per_round)
+
+    @property
+    def buffer_size(self) -> int:
+        """A buffer for all clients would wait for the slowest again."""
+        return min(self.clients, self.buffer or min(self.per_round, self.clients // 2 or 1))
 
     @model_validator(mode="after")
     def _cohort_fits(self) -> Self:
@@ -130,6 +144,23 @@ class FederationConfig(Section):
                 "Lower the first or raise the second."
             )
         return self
+
+
+class FleetConfig(Section):
+    spread: Annotated[float, Field(ge=1, le=1e6)] | None = None
+    samples_per_second: Rate = 1000.0
+    upload_mbps: Rate | None = None
+    download_mbps: Rate | None = None
+    away: Annotated[float, Field(ge=0, le=0.99)] = 0.0
+    period: Rate = 60.0
+    wait_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    fit: Literal["none", "timesteps", "epochs"] = "none"
+    keep_up_with: Annotated[float, Field(ge=0, le=1)] = 0.5
+
+    @property
+    def simulated_keys(self) -> list[str]:
+        """Those that are set, and describe devices that only a simulation has."""
+        return [f"fleet.{key}" for key in self.model_dump(exclude_defaults=True, exclude={"fit", "keep_up_with"})]
 
 
 class Architecture(Section):
@@ -317,6 +348,7 @@ class Config(Section):
     data: DataConfig = DataConfig()
     partition: PartitionConfig = PartitionConfig()
     federation: FederationConfig = FederationConfig()
+    fleet: FleetConfig = FleetConfig()
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
     method: MethodConfig = MethodConfig()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 SAMPLE = "fashion-mnist-sample"
 SPOKEN_SAMPLE = "speech-commands-sample"
+YOUR_OWN = "your-own-data"  # stands in a preset that brings none
 HUB_PREFIX = "hf:"
 
 
@@ -30,4 +31,4 @@ def known_name(text: str) -> str | None:
     def bare(name: str) -> str:
         return name.lower().replace("-", "").replace("_", "").replace(" ", "")
 
-    return next((name for name in (*CATALOGUE, SPOKEN_SAMPLE) if bare(name) == bare(text)), None)
+    return next((name for name in (*CATALOGUE, SPOKEN_SAMPLE, YOUR_OWN) if bare(name) == bare(text)), None)

@@ -14,7 +14,7 @@ import numpy as np
 from fedspike.common import plugins
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data import archive, hugging_face, kinds, npz, rows
-from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE
+from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE, YOUR_OWN
 from fedspike.common.data.classes import check_classes
 from fedspike.common.data.columns import no_label
 from fedspike.common.data.dataset import Dataset, Samples, Source
@@ -152,6 +152,8 @@ def _read(request: Request) -> Source:
     name = request.config.source
     if name is None:
         raise InputError("data.source is empty. Only `fedspike serve` can do without data.")
+    if name == YOUR_OWN:
+        raise InputError("This preset brings no data. Name yours with data.source=PATH: see docs/signals.md.")
     if name != SAMPLE and name in CATALOGUE:
         return _known(name, request)
     if name.startswith(plugins.DATA_PREFIX):

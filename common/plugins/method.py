@@ -31,6 +31,7 @@ class Method:
 
     Settings: ClassVar[Any] = Settings
     remembers: ClassVar[bool] = False  # whether `client.state` is kept between rounds
+    own_classes: ClassVar[bool] = False  # whether each client has its own class list, and so its own readout
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -73,6 +74,8 @@ def checked_class(kind: Any) -> type[Method]:
         raise InputError("@plugin.method goes on a subclass of fedspike.plugin.Method.")
     if not (isinstance(kind.Settings, type) and issubclass(kind.Settings, Settings)):
         raise InputError(f"{kind.__name__}.Settings must be a subclass of fedspike.plugin.Settings.")
+    if kind.own_classes and kind.local is Method.local:
+        raise InputError(f"{kind.__name__} has own_classes, so its `local` must name the readout's tensors.")
     if "name" in kind.Settings.model_fields:
         raise InputError(f"{kind.__name__}.Settings has a field called name, but method.name chooses the method.")
     if aliased := [name for name, field in kind.Settings.model_fields.items() if field.validation_alias]:
@@ -87,6 +90,10 @@ def make_method(config: MethodConfig) -> Method:
 
 def has_hook(config: MethodConfig, hook: str) -> bool:
     return getattr(plugins.find("method", config.name), hook) is not getattr(Method, hook)
+
+
+def has_own_classes(name: str) -> bool:
+    return plugins.find("method", name).own_classes
 
 
 def has_memory(config: MethodConfig) -> bool:

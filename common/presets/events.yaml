@@ -1,7 +1,7 @@
 # Recordings of an event camera, such as N-MNIST. Name them in data.source. A few minutes on two cores.
 extends: fast-cifar10
 data:
-  source: events
+  source: your-own-data
   kind: events
 partition:
   follow_owners: true

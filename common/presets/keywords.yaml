@@ -13,7 +13,7 @@ federation:
 model:
   name: conv1d
   width: 0.25
-  leak: 0.5
+  leak: 0.2
   surrogate_height: 1
   init_gain: 1
   init_scale: 0.5
@@ -24,9 +24,11 @@ loss:
 train:
   steps: 3
   batch_size: 16
-  optimiser: sgd
-  lr: 0.1
-  momentum: 0.5
+  optimiser: muon
+  lr: 0.03
+  momentum: 0.6
+  weight_decay: 0.02
+  adam_share: 0.1
   schedule: cosine
   max_shift: 4
   mask: 0.2

@@ -69,6 +69,9 @@ def join(
         Path | None, typer.Option(metavar="FILE", help="Default: ~/.local/state/fedspike/ledger.json.")
     ] = None,
     keys: Reading = None,
+    slow: Annotated[
+        float, typer.Option(min=1, max=1000, metavar="FACTOR", help="For trials: train so many times slower.")
+    ] = 1,
 ) -> None:
     """Train on this device's data in a federation, until its run ends or, with --stay, for good."""
     from fedspike.common.formats.credentials import read_bundle
@@ -107,6 +110,7 @@ def join(
     try:
         with reading(keys) as settings:
             site = Device(source, folder, hardware, seeded_noise, tell, budget, settings, Damage(max_damaged))
+            site.brake.factor = slow
             connection = Connection(credentials, address, absolute(bundle))
             model = Node(connection, site, credentials.client, alive_file, stay).run(wait)
     except KeyboardInterrupt:

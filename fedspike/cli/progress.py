@@ -53,7 +53,7 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     if summary["dropped_updates"]:
         result(f"Dropped updates: {summary['dropped_updates']}. metrics.jsonl says which, and why.")
     if (energy := summary.get("energy")) and energy["microjoules"] != energy["ann_microjoules"]:
-        line = "Energy for one image: about {microjoules:.3g} µJ, and {ann_microjoules:.3g} µJ as an ANN."
+        line = "Energy for one sample: about {microjoules:.3g} µJ, and {ann_microjoules:.3g} µJ as an ANN."
         result(line.format_map(energy))
     files = ", its config and report.html" if os.path.isfile(view.folder / "report.html") else " and its config"
     result(f"The model, its metrics{files} are in {short(view.folder)}")

@@ -102,10 +102,10 @@ def _suggest(folder: str, summary: dict[str, Any]) -> None:
     result("\nTry next:")
     for what, arguments in (
         ("score the model", ["evaluate", folder]),
-        ("label new images", ["predict", "--help"]),
+        ("label new files", ["predict", "--help"]),
         *([] if "privacy" in summary else [("train it further", ["resume", folder, longer])]),
         ("skew the shards more", ["run", config, "partition.alpha=0.1"]),
-        ("use your own images", ["run", config, "data.source=FOLDER"]),
+        ("use your own data", ["run", config, "data.source=FOLDER"]),
         ("try real nodes", ["testbed"]),
         ("see the presets", ["presets"]),
     ):

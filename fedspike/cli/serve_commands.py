@@ -66,6 +66,9 @@ def serve(
 def testbed(
     words: EdgeWords = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")] = None,
+    slow: Annotated[
+        float, typer.Option(min=1, max=1000, metavar="FACTOR", help="Make the last node so many times slower.")
+    ] = 1,
 ) -> None:
     """Run a real server and real nodes on this machine, over TLS."""
     from fedspike.cli.progress import watch
@@ -77,7 +80,7 @@ def testbed(
     from fedspike.sim.testbed import processes
 
     job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
-    watch(lambda view: processes.run_testbed(job, view), way_on=lambda folder: command("resume", folder))
+    watch(lambda view: processes.run_testbed(job, view, slow), way_on=lambda folder: command("resume", folder))
 
 
 def prepare_volumes(

@@ -30,6 +30,7 @@ class Tally:
     absent: list[int]  # drawn, but made to drop out by faults.dropout
     terms: Terms
     observe: Observer
+    unheard: dict[int, str] = field(default_factory=dict)  # whom the schedule did not wait for, and why
     accepted: list[Update] = field(default_factory=list)  # without their tensors
     dropped: dict[int, RejectedError] = field(default_factory=dict)
     upload_bytes: int = 0
@@ -65,7 +66,7 @@ class Tally:
             self.observe(Note(f"Round {self.round}: dropped the update of {self.terms.name(client)}: {why}."))
 
     def facts(self) -> dict[str, Any]:
-        reasons = self.dropped | dict.fromkeys(self.absent, "it dropped out (faults.dropout)")
+        reasons = self.dropped | self.unheard | dict.fromkeys(self.absent, "it dropped out (faults.dropout)")
         return {
             "round": self.round,
             "clients": [update.client for update in self.accepted],

@@ -3,7 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -29,6 +30,15 @@ CAP_TIMES_MEDIAN = 10
 BUSY = {"train": "training", "evaluate": "evaluating", FINISH: "saving"}
 
 
+class Sent(NamedTuple):
+    member: Member
+    message: Message
+    began: float
+
+
+Pending = dict[str, Sent]  # by the message's id
+
+
 class DeviceFleet(Fleet):
     def __init__(
         self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
@@ -43,6 +53,7 @@ class DeviceFleet(Fleet):
         self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
         self.pace, self._stopwatch = Pace(), Stopwatch()
+        self.share_of: Callable[[int], float] = lambda client: 1.0  # of the full work, that it was last given
         self.waiting_for = 0  # so many devices, while too few are online
         self._waited = 0.0
 
@@ -80,42 +91,47 @@ class DeviceFleet(Fleet):
 
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
         """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
-        link, members = self.membership.grid, self.membership.members
-        by_node = {member.presence.node: member for member in members.values()}
-        pending: dict[str, tuple[Member, Message]] = {}
         if any(map(is_round, messages)):
             self._stopwatch.begin(self._waited)
-        began = time.monotonic()
+        pending, replies = self._send(messages), []
+        while pending:
+            for _, reply in self._collect(pending):
+                replies.append(reply)
+                progress(len(replies))
+        self._show()
+        return replies
+
+    def _send(self, messages: Iterable[Message]) -> Pending:
+        by_node, pending = {member.presence.node: member for member in self.membership.members.values()}, {}
         for message in messages:
             member = by_node[message.metadata.dst_node_id]
             member.status = BUSY[message.metadata.message_type]
-            pending[self.membership.send(member, message)] = member, message
-        deadline, replies = time.monotonic() + self.network.deadline, []
-        while pending:
-            self._show()
-            time.sleep(POLL_SECONDS)
-            self.check()
-            self.membership.update()
-            for reply in link.pull_messages(list(pending)):
-                member, message = pending.pop(reply.metadata.reply_to_message_id)
-                member.status = "online"
-                self._account(member, message, reply, time.monotonic() - began)
-                replies.append(reply)
-                progress(len(replies))
-            for sent_id, (member, message) in list(pending.items()):
-                if members.get(member.client) is not member:
-                    reason = "it left, fell silent or restarted"
-                elif time.monotonic() > deadline:
-                    reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
-                    member.status, member.late_since = "late", time.monotonic()
-                else:
-                    continue
-                del pending[sent_id]
-                link.forget(sent_id)
-                replies.append(failure(message, reason))
-                self._account(member, message, replies[-1], time.monotonic() - began)
+            pending[self.membership.send(member, message)] = Sent(member, message, time.monotonic())
+        return pending
+
+    def _collect(self, pending: Pending) -> list[tuple[Message, Message]]:
+        """After a moment, those that were answered or given up, with their replies. They leave `pending`."""
+        link, answered = self.membership.grid, []
         self._show()
-        return replies
+        time.sleep(POLL_SECONDS)
+        self.check()
+        self.membership.update()
+        for reply in link.pull_messages(list(pending)):
+            answered.append((sent := pending.pop(reply.metadata.reply_to_message_id), reply))
+            sent.member.status = "online"
+        for sent_id, (member, message, began) in list(pending.items()):
+            if self.membership.members.get(member.client) is not member:
+                reason = "it left, fell silent or restarted"
+            elif time.monotonic() > began + self.network.deadline:
+                reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
+                member.status, member.late_since = "late", time.monotonic()
+            else:
+                continue
+            link.forget(sent_id)
+            answered.append((pending.pop(sent_id), failure(message, reason)))
+        for sent, reply in answered:
+            self._account(sent.member, sent.message, reply, time.monotonic() - sent.began)
+        return [(sent.message, reply) for sent, reply in answered]
 
     def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
@@ -159,7 +175,7 @@ class DeviceFleet(Fleet):
         if isinstance(samples := metrics.get("num-examples"), int) and 0 < samples <= self._cap():
             membership.claim(client, samples)  # so that the cap follows devices whose data grows
         if not problem or "network.deadline" in problem:  # of a late one, the least that it would have taken
-            self.pace.record(client, seconds, membership.samples[client])
+            self.pace.record(client, seconds, membership.samples[client] * self.share_of(client))
 
     def _cap(self) -> int:
         claims = self.membership.samples.values()

@@ -29,8 +29,11 @@ def is_round(message: Message) -> bool:
     """Whether it asks for a round's training. A survey and a client's own score travel as `train` too."""
     if message.metadata.message_type != "train":
         return False
-    task = json.loads(str(message.content.config_records["config"]["task"]))
-    return not (task.get("survey") or task.get("score"))
+    return not {"survey", "score"} & task_in(message).keys()
+
+
+def task_in(message: Message) -> dict[str, Any]:
+    return json.loads(str(message.content.config_records["config"]["task"]))
 
 
 def to_wire(arrays: Arrays) -> ArrayRecord:

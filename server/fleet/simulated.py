@@ -37,6 +37,14 @@ class Fleet(Protocol):
         """The same, as a list in any order, or one by one in the messages' order."""
         return self.exchange(grid, list(messages), progress)
 
+    def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
+        """Those that make up a round."""
+        return self.replies(grid, messages, progress)
+
+    def awaited(self, seated: int) -> int:
+        """How many replies a round waits for."""
+        return seated
+
     def outgoing(self, messages: Iterable[Message]) -> Iterable[Message]:
         """As the Strategy's hook hands them out."""
         return list(messages)

@@ -21,13 +21,17 @@ from fedspike.server.credentials.certificate_check import check_certificates
 from fedspike.server.credentials.roster import read_roster
 from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.membership import Membership
+from fedspike.server.fleet.streaming import StreamingFleet
 from fedspike.server.flower.superlink import listen, superlink
 from fedspike.server.round import Server
 from fedspike.server.run.opening import holds_run, resume_run, start_run
+from fedspike.server.schedule.choice import schedule_of
 from fedspike.server.scoring.on_devices import DeviceEvaluator
 from fedspike.server.status.board import Board
 from fedspike.server.status.prometheus import Exporter, exporting
 from fedspike.server.strategy import SDFILStrategy
+
+FLEETS = {"sync": DeviceFleet, "async": StreamingFleet}
 
 
 def serve(
@@ -75,9 +79,11 @@ def run_server(
         if state.spending:
             greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL}
         membership = Membership(grid, gate, greeting, config.network.silence, server.observe)
-        fleet = DeviceFleet(membership, config, hold_out, check)
+        fleet = FLEETS[config.federation.mode](membership, config, hold_out, check)
+        server.schedule = schedule_of(state, fleet.pace.of_all)
+        fleet.share_of = server.schedule.share_of
         if not server.evaluator.test:
-            server.evaluator = DeviceEvaluator(server.evaluator, fleet)
+            server.evaluator = DeviceEvaluator(server.evaluator, fleet, server.memories.parcel)
         strategy = SDFILStrategy(server, fleet)
         with Board(fleet, server.folder.path, credentials, config.privacy) as board:
             if exporter:

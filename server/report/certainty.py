@@ -30,7 +30,7 @@ def _reliability(rows: Rows, ece: float) -> Plot:
     confidence, total = _column(rows, "confidence"), sum(_column(rows, "samples"))
     middles = [(min(int(value * BINS), BINS - 1) + 0.5) / BINS for value in confidence]
     shares = [row["samples"] / total for row in rows]
-    axes.bar(middles, shares, 0.9 / BINS, color="#c9d6e6", label="share of images")
+    axes.bar(middles, shares, 0.9 / BINS, color="#c9d6e6", label="share of samples")
     axes.plot([0, 1], [0, 1], ":", color=GREY, label="calibrated")
     axes.plot(confidence, _column(rows, "accuracy"), ".-", color=BLUE, label="this model")
     for axis in (axes.xaxis, axes.yaxis):
@@ -41,7 +41,7 @@ def _reliability(rows: Rows, ece: float) -> Plot:
 
 
 def _coverage(rows: Rows) -> Plot:
-    figure, axes = new_axes("share of images answered", "accuracy of the answers")
+    figure, axes = new_axes("share of samples answered", "accuracy of the answers")
     axes.plot(_column(rows, "coverage"), _column(rows, "accuracy"), ".-", color=BLUE)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

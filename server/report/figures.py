@@ -19,7 +19,10 @@ MOST_BANDS = 100
 
 
 def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
-    def series(run: Run, key: str) -> list[tuple[int, float]]:
+    def series(run: Run, key: str) -> list[tuple[float, float]]:
+        if key == "clock":
+            score = "validation_accuracy" if any("validation_accuracy" in line for line in run.metrics) else "accuracy"
+            return [(line[key], line[score]) for line in run.metrics if {key, score} <= line.keys()]
         if key == "upload_bytes":
             sent = [line[key] for line in run.metrics if line[key] is not None]
             return list(enumerate(np.cumsum(sent).tolist(), start=1))
@@ -29,9 +32,15 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
     for key, title, unit, caption in (
         ("accuracy", "Test accuracy", "accuracy", "Of the global model."),
         ("validation_accuracy", "Validation accuracy", "accuracy", "Of the global model."),
+        ("clock", "Accuracy over simulated time", "accuracy", "On the validation set, or without one, the test set."),
         ("personal_accuracy", "Personal accuracy", "accuracy", "Of each client's own model, on its held-out data."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
-        ("kl", "KL of the bottleneck", "nats for one image", "Before β. The clients' mean, weighted by their samples."),
+        (
+            "kl",
+            "KL of the bottleneck",
+            "nats for one sample",
+            "Before β. The clients' mean, weighted by their samples.",
+        ),
         ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
         *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
@@ -41,7 +50,8 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
             continue
         if len(runs) == 1 and len(runs[0].metrics) > 1 and len(found[names[0]]) == 1:  # a dot is no curve
             continue
-        figure, axes = new_axes("round", unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=True)
+        across = "simulated seconds" if key == "clock" else "round"
+        figure, axes = new_axes(across, unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=across == "round")
         lines = []
         for name, points in found.items():
             look = line_look(names.index(name))
@@ -221,7 +231,7 @@ def _rates(layers: list[dict[str, Any]]) -> Plot:
 
 def _energy(energy: dict[str, Any]) -> Plot:
     layers = energy["layers"]
-    figure, axes = new_axes("µJ for one image", "", 1.2 + 0.26 * len(layers))
+    figure, axes = new_axes("µJ for one sample", "", 1.2 + 0.26 * len(layers))
     rows = np.arange(len(layers))
     for offset, key, color, label in (
         (-0.2, "microjoules", BLUE, "this model"),

@@ -131,6 +131,7 @@ class RunFolder:
             "upload_bytes": _total(state, "upload_bytes"),
             "dropped_updates": _total(state, "dropped", len),
             "seconds": _total(state, "seconds"),
+            **{key: own for record in state.history[-1:] for key, own in record.items() if key == "clock"},
             **budget.for_summary(state),
             "versions": {"fedspike": fedspike.__version__, **libraries},
         }

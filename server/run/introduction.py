@@ -50,10 +50,19 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         if config.federation.centralised
         else f"Federation: {federation}, {split}, {config.loss.name} loss, {noise}",
         f"Model: {config.model.name}, {shape}, {parameters:,} parameters",
+        *_timing(config),
         *_method(state),
         *_protections(state),
         *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
     ]
+
+
+def _timing(config: Config) -> Iterator[str]:
+    federation, fleet = config.federation, config.fleet
+    if federation.mode == "async":
+        yield f"Asynchronous: {federation.at_once:,} train at once; a round takes {federation.buffer_size:,} updates"
+    if fleet.spread:
+        yield f"Simulated clock: the slowest device is {fleet.spread:g} times slower than the fastest"
 
 
 def _method(state: ServerState) -> Iterator[str]:

@@ -40,6 +40,7 @@ from fedspike.server.run.introduction import describe
 from fedspike.server.run.memories import memories_of
 from fedspike.server.run.rehearsal import rehearse
 from fedspike.server.run.resume_rules import edited_settings, resumed_config
+from fedspike.server.schedule.choice import refuse_simulated_keys, schedule_of
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState, read_checkpoint
 
@@ -75,6 +76,8 @@ def holds_run(path: Path) -> bool:
 
 
 def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[str, ...] = ()) -> Dataset:
+    if served:
+        refuse_simulated_keys(config)
     if served and config.data.validation:
         raise InputError("data.validation splits training data, which this server does not hold. Set it to 0.")
     if served and config.federation.centralised:
@@ -109,6 +112,7 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
     state = replace(state, model=first_model(config, spec, observe), spending=budget.first_spending(config))
     rehearse(state, data, observe)
+    schedule_of(state)  # refuses a model that cannot be fitted to slow devices
     return state
 
 

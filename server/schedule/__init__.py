@@ -1,1 +1,1 @@
-"""Who trains in a round, and on which task."""
+"""Who trains when, on which task, and when the server steps."""

@@ -1,5 +1,7 @@
 """Scoring the global model on the devices' held-out data, for a server that has no test set."""
 
+from collections.abc import Callable
+
 import numpy as np
 from flwr.app import Message
 
@@ -8,6 +10,7 @@ from fedspike.common.events import Note
 from fedspike.common.scoring.calibration import BINS
 from fedspike.common.scoring.metrics import scores
 from fedspike.common.stages.compression import narrowed
+from fedspike.common.wire.update import Parcel
 from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.messaging import cause, to_node, to_wire
 from fedspike.server.scoring.evaluator import Evaluator
@@ -15,23 +18,22 @@ from fedspike.server.state import ServerState
 
 
 class DeviceEvaluator(Evaluator):
-    def __init__(self, empty: Evaluator, fleet: DeviceFleet) -> None:
+    def __init__(self, empty: Evaluator, fleet: DeviceFleet, parcel_of: Callable[[int], Parcel]) -> None:
         super().__init__(empty.test, None)
-        self.fleet = fleet
+        self.fleet, self.parcel_of = fleet, parcel_of
 
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
         """Over the devices that are online. Only the last round insists on an answer."""
         fleet, terms = self.fleet, self.fleet.terms()
         arrays = to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))
-        config = {"spec": state.spec.for_the_wire(), "seconds": terms.seconds}
+        config = {"spec": state.spec.for_the_wire(), "seconds": terms.seconds, "method": state.config.method.name}
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)
             members = {member.presence.node: member for member in fleet.membership.with_status("online").values()}
             results = []
-            for reply in fleet.exchange(
-                fleet.membership.grid, [to_node(n, "evaluate", config, arrays) for n in members]
-            ):
+            asked = [to_node(n, "evaluate", config, arrays, self.parcel_of(own.client)) for n, own in members.items()]
+            for reply in fleet.exchange(fleet.membership.grid, asked):
                 if isinstance(result := _read(reply), str):
                     name = members[reply.metadata.src_node_id].name
                     fleet.observe(Note(f"Round {state.round}: no score from {name}: {result}."))

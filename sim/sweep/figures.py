@@ -39,6 +39,9 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
         for number, (part, where) in enumerate(panels, start=1):
             name = f"{key}-{number}" if where else key
             yield _plot(name, f"{described(key).title} over the rounds", where, part, _over_rounds(part, key))
+            if key == metric != "clock" and all(curve(run, "clock") for cell in part.cells for run in cell.runs):
+                title = f"{described(key).title} over simulated time"
+                yield _plot(f"{name}-by-clock", title, where, part, _over_rounds(part, key, clocked=True))
 
 
 def _panels(grid: Grid, axes: list[str]) -> Iterator[tuple[Grid, str]]:
@@ -125,8 +128,9 @@ def _published(axes: Axes, where: np.ndarray, cells: list[Results], colour: str,
     return axes.plot(*np.transpose(points)[:: 1 if upright else -1], "x", color=colour) if points else []
 
 
-def _over_rounds(grid: Grid, metric: str) -> Figure:
-    figure, axes = new_axes("round", described(metric).title, x_whole=True)
+def _over_rounds(grid: Grid, metric: str, clocked: bool = False) -> Figure:
+    """With `clocked`, each round stands at the mean of the times at which it ended."""
+    figure, axes = new_axes("simulated seconds" if clocked else "round", described(metric).title, x_whole=not clocked)
     legend = {}
     for index, cell in enumerate(grid.cells[:MOST_LABELS]):
         curves = [curve(run, metric) for run in cell.runs]
@@ -134,7 +138,9 @@ def _over_rounds(grid: Grid, metric: str) -> Figure:
         by_round = [[own[round] for own in curves if round in own] for round in rounds]
         mean, deviation = _mean_and_deviation(by_round)
         name = _name(grid.varying, [cell.place.labels[axis] for axis in grid.varying])
-        legend[name] = _band(axes, np.array(rounds), mean, deviation, line_look(index))
+        clocks = [curve(run, "clock") for run in cell.runs]
+        where = [statistics.mean(own[at] for own in clocks if at in own) for at in rounds] if clocked else rounds
+        legend[name] = _band(axes, np.array(where), mean, deviation, line_look(index))
     return _finished(figure, axes, axes.yaxis, metric, legend)
 
 

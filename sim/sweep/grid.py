@@ -35,9 +35,10 @@ METRICS = {
     "cross_entropy": Metric("Training cross-entropy", ".3f"),
     "kl": Metric("KL of the bottleneck", ".1f"),
     "spike_rate": Metric("Spike rate", ".1%"),
-    "microjoules": Metric("µJ for one image", ".3g"),
+    "microjoules": Metric("µJ for one sample", ".3g"),
     "epsilon": Metric("ε spent", ".2f"),
     "upload_bytes": Metric("Bytes uploaded", ",.0f"),
+    "clock": Metric("Simulated seconds", ".1f"),
     "seconds": Metric("Seconds", ".1f"),
 }
 

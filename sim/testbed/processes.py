@@ -12,6 +12,7 @@ from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.formats.credentials import Address
 from fedspike.server.credentials.provisioning import bundle_path, device_name, provision
 from fedspike.server.flower.serving import run_server
+from fedspike.server.schedule.choice import refuse_simulated_keys
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import NewRun
 from fedspike.sim.testbed.shards import dealt, uncapped, write_shards
@@ -19,8 +20,9 @@ from fedspike.sim.testbed.shards import dealt, uncapped, write_shards
 NODE_BYTES = 500 * 2**20  # the nodes share the pages of their libraries
 
 
-def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
-    config = job.config
+def run_testbed(job: NewRun, observe: Observer, slow: float = 1) -> dict[str, Any]:
+    """The last node plays a device that is `slow` times slower."""
+    refuse_simulated_keys(config := job.config)
     if config.partition.follow_owners:
         config = dealt(config, ignore)[0]
     count = config.federation.clients
@@ -50,6 +52,7 @@ def run_testbed(job: NewRun, observe: Observer) -> dict[str, Any]:
             command += ["--device", config.runtime.device, "--engine", config.model.engine]
             command += ["--threads", str(config.runtime.threads), "--precision", config.runtime.precision]
             command += ["--low-memory"] if config.runtime.low_memory else []
+            command += ["--slow", str(slow)] if client == count - 1 else []
             command += [f"--plugin={file}" for file in config.plugins]
             with (guard.scratch / f"{name}.log").open("wb") as log:
                 nodes[name] = guard.start(command, stdout=log, stderr=log, env=os.environ | {"no_proxy": "*"})

@@ -1,0 +1,70 @@
+"""A training step on long sequences, against other tools: python benchmarks/sequences.py RUN [STEPS ...]
+
+RUN is a finished run of `sensors` or `keywords`. Each contender has its weights, and takes its samples, repeated to the
+length: forward, cross-entropy, backward and SGD, on one thread. They take turns, and the median of each counts.
+"""
+
+import csv
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from peers import sequences
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import fedspike
+from fedspike.common import machine
+from fedspike.common.data.dataset import normalise
+from fedspike.common.data.sources import load_dataset
+from fedspike.common.formats.model_file import read_model
+
+TURNS = 60
+PEERS = {
+    "snnTorch": sequences.of_snntorch,
+    "SpikingJelly": sequences.of_spikingjelly,
+    "torch.compile": sequences.compiled,
+}
+
+
+def stepper(network: nn.Module, x: Tensor, labels: Tensor) -> Callable[[], float]:
+    optimiser = torch.optim.SGD(network.train().parameters(), 1e-6, 0.9, fused=True)
+
+    def step() -> float:
+        began = time.thread_time()
+        optimiser.zero_grad()
+        F.cross_entropy(network(x), labels).backward()
+        optimiser.step()
+        return time.thread_time() - began
+
+    return step
+
+
+def measure(run: Path, steps: int) -> dict[str, float]:
+    config, saved = fedspike.load_run(run).config, read_model(run)
+    batch = load_dataset(config.data).train.spread(config.train.batch_size)
+    x, labels = normalise(batch.images), torch.tensor(batch.labels)
+    x, arch = x[:, np.arange(steps) % x.shape[1]], saved.spec.architecture.model_copy(update={"timesteps": steps})
+    ours = replace(
+        saved, spec=saved.spec.model_copy(update={"architecture": arch, "image_shape": x.shape[1:]})
+    ).network()
+    networks = {"fedspike": ours} | {name: sequences.Peer(ours, neurons) for name, neurons in PEERS.items()}
+    for name in ("SpikingJelly", "torch.compile"):
+        torch.testing.assert_close(networks[name].train()(x), ours.train()(x), atol=0.05, rtol=0.05)
+    contenders = {name: stepper(network, x, labels) for name, network in networks.items()}
+    turns = [{name: step() for name, step in contenders.items()} for _ in range(TURNS)]
+    return {name: round(1000 * statistics.median(turn[name] for turn in turns), 2) for name in contenders}
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    machine.keep_freed_memory()
+    writer = csv.DictWriter(sys.stdout, ["steps", "fedspike", *PEERS], lineterminator="\n")
+    writer.writeheader()
+    for length in map(int, sys.argv[2:] or ["128", "512"]):
+        writer.writerow({"steps": length, **measure(Path(sys.argv[1]), length)})

@@ -1,0 +1,40 @@
+"""A simulation's devices: how fast each is, and when it is away. Nothing here reads a real clock."""
+
+import numpy as np
+
+from fedspike.common.seeds import generator
+from fedspike.server.state import ServerState
+
+
+def slowness(seed: int, clients: int, spread: float) -> np.ndarray:
+    """From 1 to `spread` in equal ratios, dealt out at random."""
+    return generator(seed, "speeds").permutation(np.geomspace(1, spread, clients))
+
+
+class Speeds:
+    def __init__(self, state: ServerState) -> None:
+        config, sizes = state.config, state.shard_sizes
+        self.fleet, train = config.fleet, config.train
+        self.pace = slowness(config.seed, len(sizes), self.fleet.spread or 1) / self.fleet.samples_per_second
+        self._shown = train.steps * np.minimum(sizes, train.batch_size) if train.steps else train.epochs * sizes
+        self._phase = generator(config.seed, "absence").random(len(sizes)) * self.fleet.period
+        self._here = (1 - self.fleet.away) * self.fleet.period  # of each period, the first so many seconds
+        megabits = 8e-6 * sum(array.nbytes for array in state.model.arrays.values())
+        down = megabits / (2 if config.compression.download == "float16" else 1)
+        up = megabits / {None: 1, "int8": 4, "int4": 8}[config.compression.name]
+        self._link = down / (self.fleet.download_mbps or np.inf) + up / (self.fleet.upload_mbps or np.inf)
+
+    def paces(self) -> dict[int, float]:
+        return dict(enumerate(self.pace.tolist()))
+
+    def waits(self, now: float) -> np.ndarray:
+        """For each client, how long until it is there."""
+        within = (now + self._phase) % self.fleet.period
+        return np.where(within < self._here, 0, self.fleet.period - within)
+
+    def end(self, client: int, start: float, share: float) -> float:
+        """When its update arrives. Its work rests while it is away."""
+        seconds = self._link + float(self.pace[client] * self._shown[client]) * share
+        within = float(start + self._phase[client]) % self.fleet.period
+        within = within if within < self._here else 0  # it has just come back, but for rounding
+        return start + seconds + (within + seconds) // self._here * self.fleet.away * self.fleet.period

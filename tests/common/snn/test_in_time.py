@@ -1,0 +1,115 @@
+"""Networks over time: the fast engine against its twin, stepping, early exit and recording."""
+
+import pytest
+import torch
+from signals import lively
+
+import fedspike
+import fedspike.nn
+import fedspike.plugin
+from fedspike import InputError
+from fedspike.common.formats.model_file import SavedModel
+from fedspike.common.scoring.early_exit import exiting, so_far
+from fedspike.common.scoring.energy import EnergyMeter
+from fedspike.common.snn.state import state_of
+
+SERIES, FRAMES, IMAGE = ((21, 3), "series"), ((4, 2, 6, 7), "events"), ((1, 8, 8), None)
+NETWORKS = [
+    ("conv1d", *SERIES, {}),
+    ("conv1d", (5, 3), "series", {"reset": "zero", "threshold": 0.5, "prediction": "mean-probabilities"}),
+    ("recurrent", *SERIES, {}),
+    ("recurrent", *SERIES, {"reset": "zero", "threshold": 2}),
+    ("sew-resnet", *FRAMES, {}),
+    ("vgg9-bntt", *FRAMES, {"norm": "shared", "threshold": 0.5}),
+    ("vgg9-bntt", *IMAGE, {"encoding": "poisson"}),
+    ("plif-mnist", *IMAGE, {"dropout": 0.2, "prediction": "mean-probabilities"}),
+]
+each_network = pytest.mark.parametrize(("name", "shape", "kind", "settings"), NETWORKS)
+
+
+@pytest.mark.parametrize(("name", "shape", "kind", "settings"), NETWORKS[:6])
+def test_the_fast_engine_trains_as_the_reference_does(name, shape, kind, settings):
+    found = []
+    for engine in ("auto", "reference"):
+        network, x = lively(name, shape, kind, engine, **settings)
+        logits = network.train()(x)
+        gradients = torch.autograd.grad(logits.square().sum(), list(network.parameters()))
+        assert all(gradient.any() for gradient in gradients)
+        found.append([logits, *(own / own.abs().max() for own in gradients), *network.buffers()])
+    torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)
+
+
+@each_network
+def test_step_by_step_gives_the_whole_sequences_result(name, shape, kind, settings):
+    network, x = lively(name, shape, kind, **settings)
+    expected, state = so_far(network, network.opinions_on(x)), None
+    assert not torch.equal(expected[0], expected[-1])
+    for step in range(network.timesteps):
+        given, before = x[:, step] if kind else x, state
+        logits, state = fedspike.step(network, given, before)
+        torch.testing.assert_close(logits, expected[step], atol=1e-4, rtol=1e-4)
+    assert torch.equal(fedspike.step(network, given, before)[0], logits)  # so the state is a value
+    torch.testing.assert_close(logits, network(x), atol=1e-4, rtol=1e-4)
+    shorter = SavedModel(network.spec, state_of(network)).shortened(2).network()
+    torch.testing.assert_close(shorter(x), expected[1], atol=1e-4, rtol=1e-4)
+
+
+def test_a_sample_that_exits_is_computed_no_further():
+    network, x = lively("conv1d", *SERIES)
+    logits = so_far(network, network.opinions_on(x)).detach()
+    confidence = logits.softmax(2).amax(2)
+    above = confidence.amax(0).median().item() - 1e-3
+    expected = [next((step for step, own in enumerate(column) if own > above), 20) for column in confidence.T]
+    sizes = []
+    network.layer1.register_forward_hook(lambda layer, given, out: sizes.append(out.shape[1]))
+    found, steps = exiting(network, x, above)
+    assert (steps - 1).tolist() == expected
+    assert sum(sizes) == steps.sum() < 5 * 21
+    torch.testing.assert_close(found, logits[expected, range(5)], atol=1e-4, rtol=1e-4)
+
+
+def test_a_record_has_each_layers_spikes_and_the_potentials_that_caused_them():
+    network, x = lively("sew-resnet", *FRAMES, threshold=0.5)
+    layers = fedspike.record(network, x)
+    assert (len(layers), layers["stages.0.0"].spikes.shape) == (8, (4, 5, 5, 6, 7))
+    assert all(own.spikes.any() and torch.equal(own.spikes > 0, own.potentials > 0.5) for own in layers.values())
+    assert torch.equal(layers["fc1"].spikes, network.hidden(x))
+    assert network.engine == "auto"
+
+
+def test_events_are_billed_as_accumulates_and_readings_as_products():
+    bills = {}
+    for kind in ("events", "series"):
+        network, _ = lively("recurrent", (10, 3), kind)
+        network.watcher = meter = EnergyMeter(network)
+        network(x := torch.eye(10, 3)[None] * 2)
+        bills[kind] = meter.result()["layers"][0]
+        network.watcher = None
+    feedback = fedspike.record(network, x)["layer1"].spikes.sum().item() * 20
+    assert (bills["events"]["accumulates"], bills["events"]["multiply_accumulates"]) == (6 * 3 * 20 + feedback, 0)
+    assert (bills["series"]["accumulates"], bills["series"]["multiply_accumulates"]) == (feedback, 10 * 3 * 3 * 20)
+
+
+def test_a_convolution_of_another_kernel_and_stride_has_a_twin():
+    @fedspike.plugin.model("strided")
+    class Strided(fedspike.nn.Network):
+        def build(self):
+            self.body = torch.nn.Sequential(
+                self.conv(2, 5, kernel=5, stride=2), self.conv(5, 4, kernel=1), self.linear(48, 9)
+            )
+            return 9
+
+        def features(self, x):
+            return self.body(x)
+
+    (fast, x), (plain, _) = (lively("strided", *FRAMES, engine) for engine in ("auto", "reference"))
+    assert fast.train()(x).any()
+    torch.testing.assert_close(fast(x), plain.train()(x))
+
+
+def test_what_cannot_go_step_by_step_says_so():
+    network, x = lively("conv1d", *SERIES)
+    with pytest.raises(InputError, match="One step of this model"):
+        fedspike.step(network, x)
+    with pytest.raises(InputError, match="inference_dropout=false"):
+        fedspike.step(lively("conv1d", *SERIES, dropout=0.1, inference_dropout=True)[0], x[:, 0])
