@@ -45,7 +45,7 @@ USUAL_FILE_LIMIT = "import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (1024, r.
 
 class Size(NamedTuple):
     devices: int = 200
-    per_step: int = 40
+    per_step: int = 20
     steps: int = 200
 
 

@@ -30,8 +30,6 @@ from fedspike.common.wire import protocol
 
 Response = TypeVar("Response")
 
-# What Flower is told. Our server goes by its own network.silence, so Flower's clock must not run out first.
-FLOWER_HEARTBEAT_SECONDS = 1800
 CALL_SECONDS = 20
 PIECE_SECONDS = 180  # as long as the SuperLink waits for the next piece of an upload
 RETRY_SECONDS = 60  # after a transfer's first failure
@@ -81,7 +79,7 @@ class Connection:
 
     def join(self) -> None:
         request = fleet_pb2.ActivateNodeRequest(
-            public_key=self._public_key, heartbeat_interval=FLOWER_HEARTBEAT_SECONDS
+            public_key=self._public_key, heartbeat_interval=protocol.FLOWER_HEARTBEAT_SECONDS
         )
         self._node = node_pb2.Node(node_id=self._call(self._fleet.ActivateNode, request).node_id)
 
@@ -90,7 +88,9 @@ class Connection:
         self._call(self._fleet.DeactivateNode, fleet_pb2.DeactivateNodeRequest(node_id=self._node.node_id))
 
     def heartbeat(self) -> None:
-        request = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=FLOWER_HEARTBEAT_SECONDS)
+        request = heartbeat_pb2.SendNodeHeartbeatRequest(
+            node=self._node, heartbeat_interval=protocol.FLOWER_HEARTBEAT_SECONDS
+        )
         self._call(self._fleet.SendNodeHeartbeat, request)
 
     def poll(self) -> tuple[int, message_pb2.ObjectTree] | None:

@@ -30,3 +30,5 @@ UNREADABLE = "its data cannot be read"
 TOO_DAMAGED = f"{UNREADABLE}: too many of its files are damaged; the device's log names one"
 
 HEARTBEAT_SECONDS = 2
+# What Flower is told. Our server goes by its own network.silence, so Flower's clock must not run out first.
+FLOWER_HEARTBEAT_SECONDS = 1800

@@ -15,11 +15,13 @@ from pathlib import Path
 
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SYSTEM_TIME_TOLERANCE, TIMESTAMP_TOLERANCE
 from flwr.proto.fleet_pb2 import PushMessagesRequest
+from flwr.proto.heartbeat_pb2 import SendNodeHeartbeatResponse
 from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.supercore.primitives.asymmetric import bytes_to_public_key, verify_signature
+from flwr.supercore.protobuf.constants import PROTOBUF_MEDIA_TYPE
 from google.protobuf.message import DecodeError
 from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedspike.common.errors import InputError
@@ -36,6 +38,7 @@ ROUTES = {
 MAX_BODY_BYTES = 6 * 2**20  # Flower's largest piece is 5 MB
 TAKEOVER_SECONDS = 2.5 * protocol.HEARTBEAT_SECONDS
 STOCK_SILENCE = 60  # Flower's own SuperNode sends a heartbeat every 20 s
+HEARD = SendNodeHeartbeatResponse(success=True).SerializeToString()
 
 
 @dataclass
@@ -115,6 +118,9 @@ class Gate:
                 await self._hold(presence)
         except RefusalError as refusal:
             return await refusal.response(scope, receive, send)
+        if route == "send-node-heartbeat" and presence.instance:  # most of all requests, and slow through Flower
+            self.state.acknowledge_node_heartbeat(presence.node, protocol.FLOWER_HEARTBEAT_SECONDS)
+            return await Response(HEARD, media_type=PROTOBUF_MEDIA_TYPE)(scope, receive, send)
         pending: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
