@@ -39,7 +39,7 @@ NAME = "crowd"
 NUDGE = 2.0**-12
 WAVES = 10  # in each, another tenth of the devices is away for half of the wave's steps
 SETTINGS = ["partition.scheme=iid", "partition.min_samples=1", "aggregation.momentum=0", "aggregation.lr=1"]
-SETTINGS += ["evaluation.every=0", "evaluation.settle_samples=0", "runtime.device=cpu", "network.silence=10"]
+SETTINGS += ["evaluation.every=0", "evaluation.settle_samples=0", "runtime.device=cpu"]
 USUAL_FILE_LIMIT = "import resource as r; r.setrlimit(r.RLIMIT_NOFILE, (1024, r.getrlimit(r.RLIMIT_NOFILE)[1]))"
 
 

@@ -29,6 +29,7 @@ from fedspike.common.wire import protocol
 from fedspike.server.credentials.roster import ROSTER_FILE, Entry, read_roster
 from fedspike.server.flower.held_polls import HeldPolls
 from fedspike.server.flower.tls import Certificate
+from fedspike.server.flower.turns import Turns
 
 PREFIX = "/v1/fleet/"
 ROUTES = {
@@ -71,6 +72,7 @@ class Gate:
         self.notes: deque[str] = deque(maxlen=100)  # for the server's log; the fleet takes them
         self.refusals: deque[tuple[int, str, str]] = deque(maxlen=1000)  # client, kind and text; it takes these too
         self.polls, self.certificate = HeldPolls(state), Certificate(credentials)
+        self._in_turn = Turns(app)
         self._presences: dict[int, Presence] = {}
         self._noted: dict[str, float] = {}
         self._stamp: tuple[int, int] | None = None
@@ -126,7 +128,7 @@ class Gate:
         async def replay() -> Message:
             return pending.pop() if pending else await receive()
 
-        await self.app(scope, replay, send)
+        await self._in_turn(scope, replay, send)
 
     def _authenticate(self, headers: Headers, peer: str) -> Entry:
         try:

@@ -16,7 +16,7 @@ COLOURS = {
     "training and aggregating": BLUE,
     "transfer": "#8fc1e9",
     "waiting for the slowest": ORANGE,
-    "aggregating": "#1d2330",
+    "aggregating and settling": "#1d2330",
     "scoring": "#4f9d69",
     "waiting for devices": GREY,
 }
@@ -34,7 +34,7 @@ def parts_of(line: dict[str, Any]) -> dict[str, float]:
         "training": training,
         "transfer": typical - training,
         "waiting for the slowest": max(took) - typical,
-        "aggregating": max(0, line["seconds"] - waiting - max(took) - scoring),
+        "aggregating and settling": max(0, line["seconds"] - waiting - max(took) - scoring),
         "scoring": scoring,
         "waiting for devices": waiting,
     }

@@ -207,7 +207,7 @@ def test_a_rounds_time_is_split_without_a_remainder():
         "training": 2,
         "transfer": 1,
         "waiting for the slowest": 12,
-        "aggregating": 0.5,
+        "aggregating and settling": 0.5,
         "scoring": 1.5,
         "waiting for devices": 7,
     }
@@ -304,7 +304,10 @@ def test_only_what_a_gpu_needs_counts_as_waste(tmp_path, monkeypatch):
 def test_devices_stay_for_three_runs_and_a_ledger_binds_across_them(cli, small_npz, tmp_path):
     private = "privacy.epsilon=4", "privacy.noise_by=client"
     with Lab(tmp_path, settings(small_npz, *PAIR, "federation.rounds=2", "network.wait_for=1")) as lab:
-        careful, other = lab.join("device-1", "--stay", "--epsilon", "5"), lab.join("device-2", "--stay", "--wait", "0")
+        careful, other = (
+            lab.join("device-1", "--stay", "--epsilon", "5.5", "--ledger", "ledger.json"),
+            lab.join("device-2", "--stay", "--wait", "0"),
+        )
         for name in ("first", "second"):
             lab.run = tmp_path / name
             assert lab.serve(*private, "network.wait_for=2").status() == 0
@@ -313,7 +316,7 @@ def test_devices_stay_for_three_runs_and_a_ledger_binds_across_them(cli, small_n
         assert (careful.popen.poll(), other.popen.poll()) == (None, None)
     cohorts = [[line["clients"] for line in records(tmp_path / name)] for name in ("first", "second")]
     assert cohorts == [[[0, 1], [0, 1]], [[0, 1], [1]]]  # ε 4 twice would be 6
-    assert json.loads((tmp_path / "state/fedspike/ledger.json").read_text())["releases"] == 3
+    assert json.loads((tmp_path / "ledger.json").read_text())["releases"] == 3
     assert len(list((tmp_path / "device-2").glob("model*"))) == 3
     assert not [key for line in records(tmp_path / "second") for key in line if "seconds" in key and "eval" not in key]
     assert {device["pace"] for device in status_of(cli, tmp_path / "second")["devices"]} == {None}
@@ -325,5 +328,5 @@ def test_devices_stay_for_three_runs_and_a_ledger_binds_across_them(cli, small_n
 @pytest.mark.full
 @pytest.mark.slow
 def test_the_crowd_in_its_short_form(tmp_path):
-    found = run_crowd(tmp_path, size=Size(devices=30, per_step=3, steps=40))
+    found = run_crowd(tmp_path, ["network.silence=6"], Size(devices=30, per_step=3, steps=40))
     assert (found["steps_in_model"], found["sockets"] >= 30, found["returns"] > 0) == (40, True, True)
