@@ -1,5 +1,6 @@
 """Devices that stay, grow and fail, and what an operator sees of them."""
 
+import asyncio
 import json
 import shutil
 import sys
@@ -32,6 +33,7 @@ from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.messaging import to_node, to_wire
 from fedspike.server.fleet.pace import Pace
 from fedspike.server.fleet.stopwatch import Stopwatch
+from fedspike.server.flower.turns import Turns
 from fedspike.server.report.round_times import parts_of
 from fedspike.server.run.opening import first_model
 from fedspike.server.schedule.tasks import make_task
@@ -184,6 +186,30 @@ def test_a_held_poll_gets_the_next_message_unless_its_process_was_replaced(link,
         wait_for(lambda: len(link.gate.polls._held[node]) == 2)
         (sent,) = link.grid.push_messages([to_node(node, "train", {})])
     assert (stale.result()[0], fresh.result()[1].object_id) == ("not-joined", sent)
+
+
+def test_flower_gets_four_requests_at_a_time_and_a_slow_link_holds_no_turn():
+    entered, decided, read = [], asyncio.Event(), asyncio.Event()
+
+    async def app(scope, receive, send):
+        entered.append(scope)
+        await decided.wait()
+        await send({})
+
+    async def counts():
+        turns = Turns(app)
+        requests = asyncio.gather(*(turns({}, None, lambda message: read.wait()) for _ in range(9)))
+        for event in (decided, read):
+            for _ in range(20):
+                await asyncio.sleep(0)
+            yield len(entered)
+            event.set()
+        await requests
+
+    async def collect():
+        return [count async for count in counts()]
+
+    assert asyncio.run(collect()) == [4, 9]
 
 
 def test_the_pace_forgets_a_slow_start_and_follows_a_lasting_change():
