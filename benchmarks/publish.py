@@ -13,7 +13,6 @@ from typing import Any
 import matplotlib.style
 import recipe
 import reproduction
-from crowd import crowd
 from device_memory import device_memory
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -133,7 +132,6 @@ def gpu() -> Table:
 TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
-    "crowd": crowd,
     "device-memory": device_memory,
     "methods": methods,
     "methods-search": methods_search,
