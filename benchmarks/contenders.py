@@ -33,6 +33,7 @@ def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = F
     """A client's real step, with the SDFIL loss, which costs a little more than the peers' cross-entropy."""
     hardware = replace(Hardware.of(config), low_memory=low_memory)
     trainer = Trainer(make_task(config, model.spec, 1), model.state, batch, 0, hardware)
+    trainer.replay = None  # the peers have no CUDA graphs either
     network = model.network().to(trainer.device)
     return Work(
         lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.images).to(trainer.device)))

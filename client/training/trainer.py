@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedspike.client.training.augment import augmented
 from fedspike.client.training.epochs import balanced_batches, batches, exactly, showings
 from fedspike.client.training.optimiser import Muon, Sparing
+from fedspike.client.training.replay import Replay, is_replayable
 from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
@@ -55,6 +56,8 @@ class Trainer:
         self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
+        replays = self.device.type == "cuda" and hardware.engine == "auto" and is_replayable(task)
+        self.replay = Replay(task.train.batch_size, self.draws) if replays else None
         self.logit_shift = None
         if task.loss.label_shift:
             labels, shown = torch.tensor(shard.labels), None if self.shown is None else torch.tensor(self.shown).float()
@@ -74,6 +77,11 @@ class Trainer:
         changed = augmented(np.asarray(batch.images), self.task.train, self.task.spec.signal, self.augmenting)
         images = normalise(changed).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
+        if self.replay and not self.learner.network.watcher:
+            return self.replay(self._learn, images, labels)
+        return self._learn(images, labels)
+
+    def _learn(self, images: Tensor, labels: Tensor) -> Loss:
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
             loss = self.method.with_term(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
         self.optimiser.step(self.method.gradients(loss.total))
