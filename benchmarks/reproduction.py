@@ -1,6 +1,8 @@
 """The tables and the plot of the runs at the SDFIL paper's own settings."""
 
 import statistics
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from matplotlib.ticker import MultipleLocator, PercentFormatter
@@ -11,7 +13,14 @@ from fedspike.server.report.canvas import BLUE, GREY, ORANGE
 
 def paper() -> Table:
     rows = read("paper")
-    return [["Round", *by(rows, "round")], ["Accuracy (%)", *(spread([row]) for row in rows)]]
+    rounds = list(by(rows, "round"))
+    table = [["Setting", "Loss", "Weight decay", f"Round {rounds[0]}", *rounds[1:], "Stopped after", "Published"]]
+    for (setting, loss, rate), run in groupby(rows, itemgetter("setting", "loss", "decay")):
+        scores = {row["round"]: row for row in run}
+        cells, first = (spread([scores[at]]) if at in scores else "" for at in rounds), next(iter(scores.values()))
+        published = f"{100 * float(first['published_accuracy']):.2f}"
+        table.append([setting, f"`{loss}`", rate, *cells, first["last_round"], published])
+    return table
 
 
 def width() -> Table:
