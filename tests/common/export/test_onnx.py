@@ -16,7 +16,7 @@ from fedspike import plugin
 from fedspike.common import plugins
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.fitting import fit_images
-from fedspike.common.export import to_onnx
+from fedspike.common.export import checking, to_onnx
 from fedspike.common.export.checking import Trial
 from fedspike.common.export.draws import Need, draws
 from fedspike.common.export.graph import Graph
@@ -64,7 +64,7 @@ def test_a_model_of_the_first_release_keeps_its_poisson_input(cli):
     assert b".py" not in Path("new/model.onnx").read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_thousand_steps_are_one_loop():
     path = saved(((1000, 3), SERIES[1]), name="recurrent")
     file, model = fedspike.export(path, "long.onnx"), fedspike.load_model(path)
@@ -204,6 +204,19 @@ def test_the_check_tells_rounding_from_another_model():
     assert "off by" in trial.problem_with(answer_of(model.drawing(seed=1).network()))
     assert "off by" in trial.problem_with(answer_of(model.shortened(3).network()))
     assert "off by" in trial.problem_with(lambda x: np.full((len(x), 4), np.nan))
+
+
+def test_the_check_allows_what_the_model_itself_is_unsure_of(monkeypatch):
+    model = read_model(saved(timesteps=4))
+    network = model.network("reference")
+    network.conv1.weight.detach().mul_(1.02)
+
+    def problem():
+        return Trial(model).problem_with(lambda x: network(torch.from_numpy(x)).numpy(force=True))
+
+    assert "off by" in problem()
+    monkeypatch.setattr(checking, "SHAKE", 0.05)
+    assert problem() is None
 
 
 @pytest.mark.parametrize(("operator", "message"), [("Relu", "its logits have the shape"), ("Unheard", "Unheard")])
