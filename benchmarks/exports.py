@@ -25,9 +25,9 @@ from fedspike.common.events import ignore
 ROOT = Path(__file__).resolve().parent.parent
 BATCH = 100
 
-# In a process of its own: the example's peak memory, then the median time to read and classify the file on one thread.
+# In a process of its own: the example's peak memory, then the processor time to read and classify a file on one thread.
 COSTS = """
-import json, re, runpy, statistics, sys, timeit
+import json, re, runpy, statistics, sys, time, timeit
 example, (model, file) = runpy.run_path(sys.argv[1]), sys.argv[2:]
 example["main"](model, file)
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
@@ -36,7 +36,8 @@ options.intra_op_num_threads = 1
 session = example["onnxruntime"].InferenceSession(model, options)
 settings = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
 read = example["read_image" if settings["kind"] == "image" else "read_sound"]
-times = timeit.repeat(lambda: session.run(None, {"input": read(file, settings)[None]}), number=1, repeat=200)
+classify = lambda: session.run(None, {"input": read(file, settings)[None]})
+times = timeit.repeat(classify, timer=time.process_time, number=1, repeat=200)
 print(json.dumps({"peak_mib": round(peak), "ms": round(1000 * statistics.median(times), 1)}))
 """
 
