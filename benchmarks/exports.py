@@ -65,7 +65,9 @@ def measure(run: str, folder: Path) -> dict[str, Any]:
     if model.spec.kind in ("image", "audio"):
         sample = ROOT / "common/data/sample/yes.wav"
         if model.spec.kind == "image":
-            Image.fromarray(np.asarray(test.images[0]).transpose(1, 2, 0).squeeze()).save(sample := folder / "a.png")
+            Image.fromarray(np.asarray(test.images[:1])[0].transpose(1, 2, 0).squeeze()).save(
+                sample := folder / "a.png"
+            )
         words = [sys.executable, "-c", COSTS, str(ROOT / "examples/classify.py"), str(file), str(sample)]
         found |= json.loads(subprocess.check_output(words).splitlines()[-1])
     return found
