@@ -43,5 +43,9 @@ def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> s
     if hardware.device == "auto" and torch.cuda.is_available() and (problem := gpu_problem()):
         line += f"; {problem}"
     if hardware.precision == "mixed":
-        line += ", mixed precision" if has_mixed_precision(device) else ", float32 (mixed needs a GPU with bfloat16)"
+        line += (
+            ", mixed precision"
+            if has_mixed_precision(device)
+            else ", float32 (mixed needs a GPU with bfloat16, or AMX)"
+        )
     return line + (", low memory" if hardware.low_memory and name == "fused" else "")

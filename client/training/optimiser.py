@@ -65,10 +65,12 @@ class Muon:
         lr: float,
         decaying: Sequence[Tensor],
         temporal: Set[Tensor] = frozenset(),
+        mixed: bool = False,
     ) -> None:
         self.parameters, self.config, self.lr, self.decaying = parameters, config, lr, decaying
         turned = (index for index, weight in enumerate(parameters) if weight.dim() == 4 or weight in temporal)
         self.momenta = {index: torch.zeros_like(parameters[index]) for index in turned}
+        self.dtype = torch.bfloat16 if mixed and parameters[0].is_cpu else torch.float32
         plain = TrainConfig(optimiser="adam", weight_decay=0)
         self.adam = Optimiser(self._others(parameters), plain, lr * config.adam_share)
 
@@ -77,7 +79,9 @@ class Muon:
         self.adam.step(self._others(gradients))
         for index, momentum in self.momenta.items():
             momentum.mul_(self.config.momentum).add_(gradients[index])
-            direction = orthogonalised(gradients[index].add(momentum, alpha=self.config.momentum).flatten(1))
+            direction = orthogonalised(
+                gradients[index].add(momentum, alpha=self.config.momentum).flatten(1).to(self.dtype)
+            )
             self.parameters[index].sub_(direction.view_as(momentum), alpha=self.lr)
         for weight in self.decaying:
             weight.mul_(1 - self.lr * self.config.weight_decay)

@@ -21,6 +21,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
+from fedspike.common.snn import mixed
 from fedspike.common.snn.engines import choose_device, has_mixed_precision
 from fedspike.common.snn.layers import BNTT, Spikes, Temporal, spike_rate
 from fedspike.common.snn.networks import global_draws
@@ -71,7 +72,7 @@ class Trainer:
         hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
         decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
         temporal = [own for m in network.modules() if isinstance(m, Temporal) for own in m.parameters()]
-        return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal))
+        return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal), self.mixed)
 
     def step(self, batch: Samples) -> Loss:
         changed = augmented(np.asarray(batch.images), self.task.train, self.task.spec.signal, self.augmenting)
@@ -82,7 +83,7 @@ class Trainer:
         return self._learn(images, labels)
 
     def _learn(self, images: Tensor, labels: Tensor) -> Loss:
-        with torch.autocast(self.device.type, torch.bfloat16, self.mixed):
+        with mixed.precision(self.device, self.mixed):
             loss = self.method.with_term(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
         self.optimiser.step(self.method.gradients(loss.total))
         return Loss(*(part.detach() for part in loss))

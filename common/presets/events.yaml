@@ -10,7 +10,7 @@ partition:
 federation:
   clients: 10
   per_round: 5
-  rounds: 60
+  rounds: 100
 model:
   width: 0.125
   init_filters: random
@@ -19,3 +19,7 @@ train:
   batch_size: 16
   flip: false
   max_shift: 2
+evaluation:
+  every: 5
+runtime:
+  precision: mixed

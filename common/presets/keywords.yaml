@@ -9,11 +9,11 @@ partition:
 federation:
   clients: 10
   per_round: 10
-  rounds: 150
+  rounds: 300
 model:
   name: conv1d
-  width: 0.25
-  leak: 0.2
+  width: 0.375
+  leak: 0.1
   surrogate_height: 1
   init_gain: 1
   init_scale: 0.5
@@ -25,10 +25,10 @@ train:
   steps: 3
   batch_size: 16
   optimiser: muon
-  lr: 0.03
+  lr: 0.08
   momentum: 0.6
   weight_decay: 0.02
-  adam_share: 0.1
+  adam_share: 0.05
   schedule: cosine
   max_shift: 4
   mask: 0.2
@@ -36,4 +36,6 @@ train:
 aggregation:
   momentum: 0.7
 evaluation:
-  every: 10
+  every: 20
+runtime:
+  precision: mixed

@@ -3,3 +3,13 @@ extends: keywords
 data:
   source: your-own-data
   kind: series
+federation:
+  rounds: 100
+model:
+  width: 0.25
+  leak: 0.5
+train:
+  lr: 0.04
+  max_shift: 16
+evaluation:
+  every: 10

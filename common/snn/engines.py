@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
-from fedspike.common.snn import reference, sequence
+from fedspike.common.snn import mixed, reference, sequence
 from fedspike.common.snn.carry import Carry, carried
 from fedspike.common.snn.gpu.variants import checked
 from fedspike.common.snn.layers import (
@@ -158,4 +158,4 @@ def gpu_problem() -> str | None:
 
 
 def has_mixed_precision(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return mixed.is_available() if device.type == "cpu" else torch.cuda.is_bf16_supported(including_emulation=False)

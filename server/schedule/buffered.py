@@ -1,8 +1,13 @@
 """Asynchronous rounds (FedBuff, Nguyen et al. 2022): the server steps when enough updates are in, however old.
 
 An update that missed τ steps counts with a = min(1, √((1 + τ̄)/(1 + τ))), where τ̄ is the usual staleness, the
-concurrency over the buffer. Its Δ is also scaled by (m̄ + 1)/(m + 1), where its client has had m updates accepted and
-the others m̄ on average, to at most 2 in all. Its running statistics move the server's only by the share a.
+concurrency over the buffer. Its running statistics move the server's only by the share a.
+
+A client that has had m updates accepted, where the mean is m̄, has the rarity r = (m̄ + 3)/(m + 3). Up to a factor of 2
+that is chance. Beyond it, Δ is also scaled by 2r or r/2, to at most 2 in all, so that fast devices drown nobody out.
+
+The server's momentum would overshoot with such a delay. So clients get the weights where the momentum alone will have
+carried them after τ̄ steps, as in DANA (Hakimi et al. 2019).
 """
 
 import math
@@ -14,12 +19,12 @@ import numpy as np
 
 from fedspike.common.errors import RejectedError
 from fedspike.common.seeds import generator
-from fedspike.common.tensors import Arrays
-from fedspike.common.wire.update import Update
+from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.wire.update import Task, Update
 from fedspike.server.schedule.plain import Draw, Paces, Schedule
 from fedspike.server.state import ServerState
 
-MOST_WEIGHT = 2
+MOST_WEIGHT, BY_CHANCE, CUSHION = 2, 2, 3
 
 
 class Buffered(Schedule):
@@ -27,7 +32,21 @@ class Buffered(Schedule):
 
     def __init__(self, state: ServerState, paces: Paces = dict) -> None:
         super().__init__(state, paces)
+        self._usual_staleness = self.config.federation.at_once / self.config.federation.buffer_size
         self._counts = Counter(client for record in state.history for client in record["clients"])
+
+    def begin(self, state: ServerState) -> None:
+        super().begin(state)
+        server = self.config.aggregation
+        missed = server.momentum * (1 - server.momentum**self._usual_staleness) / (1 - server.momentum)
+        moving = state.velocity.items() if server.optimiser == "sgd" else ()
+        self._ahead = {name: np.float32(server.lr * missed) * velocity for name, velocity in moving}
+
+    def order(self, client: int, task: Task, model: ModelState) -> tuple[Task, ModelState]:
+        return super().order(client, task, self._looking_ahead(model))
+
+    def _looking_ahead(self, model: ModelState) -> ModelState:
+        return model.like(model.arrays | {name: model.weights[name] + own for name, own in self._ahead.items()})
 
     def cohort(self, state: ServerState, available: list[int], draw: Draw, attempt: int) -> list[int]:
         return generator(self.config.seed, "dispatch", state.round + 1, attempt).permutation(available).tolist()
@@ -44,10 +63,10 @@ class Buffered(Schedule):
             raise RejectedError(why)
 
     def weighed(self, state: ServerState, update: Update) -> Update:
-        update, federation = super().weighed(state, update), self.config.federation
-        usual = federation.at_once / federation.buffer_size
-        fresh = min(1, math.sqrt((1 + usual) / (1 + self.staleness(state, update.client))))
-        fair = (self._counts.total() / (len(self._counts) or 1) + 1) / (self._counts[update.client] + 1)
+        update = super().weighed(state, update)
+        fresh = min(1, math.sqrt((1 + self._usual_staleness) / (1 + self.staleness(state, update.client))))
+        rarity = (self._counts.total() / (len(self._counts) or 1) + CUSHION) / (self._counts[update.client] + CUSHION)
+        fair = min(rarity * BY_CHANCE, max(1, rarity / BY_CHANCE))
         weight, now = min(MOST_WEIGHT, fresh * fair), state.model.statistics
         delta = {name: np.multiply(own, weight, dtype=float) for name, own in update.delta.items()}
         statistics = {name: (1 - fresh) * now[name] + fresh * own for name, own in update.statistics.items()}

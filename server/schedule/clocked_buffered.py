@@ -56,6 +56,7 @@ class ClockedBuffered(Buffered):
 
     def order(self, client: int, task: Task, model: ModelState) -> tuple[Task, ModelState]:
         began, share = self.given[client]
+        model = self._looking_ahead(model)
         if began < task.round:
             task = task.model_copy(update={"round": began, "lr": learning_rate(self.config, began)})
             model = model.like(part(self._state.kept, f"{MODELS}.{began}."))
@@ -65,7 +66,8 @@ class ClockedBuffered(Buffered):
         kept = {JOBS: np.array(self._jobs, float).reshape(-1, 4)}
         for began in {job.round for job in self._jobs}:
             name = f"{MODELS}.{began}."
-            kept |= prefixed(name, state.model.arrays if began > state.round else part(state.kept, name))
+            sent = self._looking_ahead(state.model).arrays if began > state.round else part(state.kept, name)
+            kept |= prefixed(name, sent)
         return kept, super().close(state, accepted)[1] | {"clock": self._clock}
 
 

@@ -93,11 +93,11 @@ def test_a_stale_job_starts_from_the_model_of_its_own_round_and_few_models_are_k
 
 def test_an_old_update_counts_less_and_a_rare_client_more(server_of):
     state = server_of(ASYNC, "federation.concurrency=3", "federation.buffer=1").state
-    state = replace(state, history=({"clients": [0]},) * 15 + ({"clients": [1]},) * 3)
+    state = replace(state, history=({"clients": [0]},) * 47 + ({"clients": [1, 2, 3, 4]},) * 2)
     schedule = Buffered(state)
-    schedule.given = {0: Given(19), 1: Given(4)}
+    schedule.given = {0: Given(50), 1: Given(35)}
     fast, slow = (schedule.weighed(state, answer_of(client, state.model, 5)) for client in (0, 1))
-    assert (fast.delta["fc2.weight"].max(), slow.delta["fc2.weight"].max()) == (5 * 10 / 16, 5 * 0.5 * 10 / 4)
+    assert (fast.delta["fc2.weight"].max(), slow.delta["fc2.weight"].max()) == pytest.approx((5 * 0.56, 5 * 0.5 * 1.4))
     assert (fast.statistics["bntt1.running_var"].max(), slow.statistics["bntt1.running_var"].max()) == (5, 3)
 
 
@@ -192,3 +192,11 @@ def test_devices_with_different_classes_each_end_with_their_own_model(launcher, 
         assert status == 0, err
     assert [fedspike.load_model(f"runs/{name}").classes for name in tasks] == [sorted(own) for own in tasks.values()]
     assert "boot" not in json.dumps(records(tmp_path / "run"))
+
+
+def test_a_client_gets_the_weights_to_which_the_servers_momentum_is_carrying_them(server_of):
+    server = server_of(ASYNC, "aggregation.momentum=0.5", "federation.concurrency=1", "federation.buffer=1")
+    first = server.state.model.weights["fc2.weight"]
+    play(server)
+    ((_, model),) = play(server).values()
+    assert model.weights["fc2.weight"] - first == pytest.approx(np.full(first.shape, 1.5))

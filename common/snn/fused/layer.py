@@ -8,10 +8,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
-from fedspike.common.snn import reference
+from fedspike.common.snn import mixed, reference
 from fedspike.common.snn.carry import Carry
 from fedspike.common.snn.fused import forward, gradient
 from fedspike.common.snn.fused.convolution import Convolution
+from fedspike.common.snn.fused.direct import Direct
 from fedspike.common.snn.fused.gradient import Fired
 from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.norm import Normaliser
@@ -39,10 +40,10 @@ def spiking_layer(
         x = x if isinstance(x, Input) else Input.of_tensor(dense(x))
         if x.channels != synapse.weight.shape[1]:  # the kernels check nothing
             raise ValueError(f"This convolution takes {synapse.weight.shape[1]} channels, but got {x.channels}.")
-        synapses = Convolution(x, synapse.weight, norm.training)
+        synapses = (Direct if mixed.in_use.get() else Convolution)(x, synapse.weight, norm.training)
         return _fire(synapses, synapse.weight, norm, neuron, pool, low_memory, carry)
-    with torch.autocast("cpu", enabled=False):
-        currents = reference.currents_of(dense(x), synapse)
+    with torch.autocast("cpu", enabled=mixed.in_use.get()):
+        currents = reference.currents_of(dense(x), synapse).float()
     if isinstance(synapse, Conv):
         return _fire(Given(Input.of_tensor(currents)), None, norm, neuron, pool, False, carry)
     given = Given(Input.of_tensor(currents[..., None, None]))

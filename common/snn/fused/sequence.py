@@ -32,7 +32,7 @@ def sequence_layer(x: Tensor, synapse: Temporal, norm: NormView, neuron: Neuron,
     """`norm` has a single row, and the threshold is 1."""
     channels = len(synapse.weight)
     spare = LANES * groups_of(channels) - channels
-    currents = convolved(x.transpose(0, 1), synapse, spare)
+    currents = convolved(x.transpose(0, 1), synapse)
     if loop:
         rates, feedback = F.pad(torch.stack(loop[1:]), (0, spare)), F.pad(loop.feedback, (0, spare, 0, spare))
     else:

@@ -1,0 +1,34 @@
+"""Mixed precision on a CPU: products of bfloat16 on Intel's matrix units (AMX), and all else in float32."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import torch
+
+ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA = 158, 0x1023, 18  # from Linux's asm/prctl.h and its notes on XSTATE
+
+in_use: ContextVar[bool] = ContextVar("mixed", default=False)
+
+
+@functools.cache
+def is_available() -> bool:
+    """Linux lets a process use them once it has asked."""
+    if sys.platform != "linux" or " amx_bf16" not in Path("/proc/cpuinfo").read_text():
+        return False
+    return ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA))) == 0
+
+
+@contextmanager
+def precision(device: torch.device, mixed: bool) -> Iterator[None]:
+    """On a GPU it is torch's autocast."""
+    token = in_use.set(mixed and device.type == "cpu")
+    try:
+        with torch.autocast(device.type, torch.bfloat16, mixed and device.type == "cuda"):
+            yield
+    finally:
+        in_use.reset(token)

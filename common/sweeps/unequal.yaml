@@ -1,0 +1,15 @@
+# Ways to cope with devices of which the slowest is ten times slower than the fastest, on a simulated clock.
+extends: quickstart
+seeds: [0, 1, 2]
+fleet.spread: 10
+grid:
+  way:
+    sync: {}
+    drop the late: {fleet.wait_share: 0.7}
+    timesteps: {fleet.fit: timesteps}
+    epochs: {fleet.fit: epochs}
+    async: {federation.mode: async}
+    async and timesteps: {federation.mode: async, fleet.fit: timesteps}
+    async and epochs: {federation.mode: async, fleet.fit: epochs}
+baseline:
+  way: sync
