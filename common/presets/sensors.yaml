@@ -4,12 +4,12 @@ data:
   source: your-own-data
   kind: series
 federation:
-  rounds: 100
+  rounds: 60
 model:
   width: 0.25
   leak: 0.5
 train:
-  lr: 0.04
-  max_shift: 16
+  lr: 0.03
+  adam_share: 0.1
 evaluation:
   every: 10

@@ -1,16 +1,14 @@
 """Asynchronous rounds (FedBuff, Nguyen et al. 2022): the server steps when enough updates are in, however old.
 
-An update that missed τ steps counts with a = min(1, √((1 + τ̄)/(1 + τ))), where τ̄ is the usual staleness, the
-concurrency over the buffer. Its running statistics move the server's only by the share a.
+An update that missed τ steps counts with a = 1/√(1 + τ). Its running statistics move the server's only by the share a.
 
 A client that has had m updates accepted, where the mean is m̄, has the rarity r = (m̄ + 3)/(m + 3). Up to a factor of 2
 that is chance. Beyond it, Δ is also scaled by 2r or r/2, to at most 2 in all, so that fast devices drown nobody out.
 
 The server's momentum would overshoot with such a delay. So clients get the weights where the momentum alone will have
-carried them after τ̄ steps, as in DANA (Hakimi et al. 2019).
+carried them after the usual delay, the concurrency over the buffer, as in DANA (Hakimi et al. 2019).
 """
 
-import math
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -64,7 +62,7 @@ class Buffered(Schedule):
 
     def weighed(self, state: ServerState, update: Update) -> Update:
         update = super().weighed(state, update)
-        fresh = min(1, math.sqrt((1 + self._usual_staleness) / (1 + self.staleness(state, update.client))))
+        fresh = (1 + self.staleness(state, update.client)) ** -0.5
         rarity = (self._counts.total() / (len(self._counts) or 1) + CUSHION) / (self._counts[update.client] + CUSHION)
         fair = min(rarity * BY_CHANCE, max(1, rarity / BY_CHANCE))
         weight, now = min(MOST_WEIGHT, fresh * fair), state.model.statistics

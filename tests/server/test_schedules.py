@@ -97,8 +97,8 @@ def test_an_old_update_counts_less_and_a_rare_client_more(server_of):
     schedule = Buffered(state)
     schedule.given = {0: Given(50), 1: Given(35)}
     fast, slow = (schedule.weighed(state, answer_of(client, state.model, 5)) for client in (0, 1))
-    assert (fast.delta["fc2.weight"].max(), slow.delta["fc2.weight"].max()) == pytest.approx((5 * 0.56, 5 * 0.5 * 1.4))
-    assert (fast.statistics["bntt1.running_var"].max(), slow.statistics["bntt1.running_var"].max()) == (5, 3)
+    assert (fast.delta["fc2.weight"].max(), slow.delta["fc2.weight"].max()) == pytest.approx((5 * 0.56, 5 * 0.25 * 1.4))
+    assert (fast.statistics["bntt1.running_var"].max(), slow.statistics["bntt1.running_var"].max()) == (5, 2)
 
 
 def test_each_steps_row_is_averaged_over_those_who_trained_it(server_of):
