@@ -7,12 +7,15 @@ The CIFAR runs' are those that recipe.py keeps.
 import re
 import statistics
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import matplotlib.style
 import recipe
 import reproduction
+import signal_presets
+import unequal
 from device_memory import device_memory
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -133,6 +136,11 @@ TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
     "device-memory": device_memory,
+    "signals": signal_presets.table,
+    "sequences": signal_presets.sequences,
+    "early-exit": signal_presets.early_exit,
+    **{f"unequal-{name}": partial(unequal.unequal, name) for name in ("quickstart", "cifar10")},
+    "own-tasks": unequal.own_tasks,
     "methods": methods,
     "methods-search": methods_search,
     "uncertainty": uncertainty,

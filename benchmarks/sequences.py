@@ -8,7 +8,7 @@ import csv
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,9 +22,12 @@ import fedspike
 from fedspike.common import machine
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.start import PRESET_OF
 from fedspike.common.formats.model_file import read_model
+from fedspike.common.snn import mixed
+from fedspike.common.snn.network import Network
 
-TURNS = 60
+TURNS = 9
 PEERS = {
     "snnTorch": sequences.of_snntorch,
     "SpikingJelly": sequences.of_spikingjelly,
@@ -32,20 +35,23 @@ PEERS = {
 }
 
 
-def stepper(network: nn.Module, x: Tensor, labels: Tensor) -> Callable[[], float]:
+def stepper(network: nn.Module, x: Tensor, labels: Tensor, halved: bool) -> Callable[[], float]:
+    ours = isinstance(network, Network)
     optimiser = torch.optim.SGD(network.train().parameters(), 1e-6, 0.9, fused=True)
 
     def step() -> float:
         began = time.thread_time()
         optimiser.zero_grad()
-        F.cross_entropy(network(x), labels).backward()
+        with mixed.precision(x.device, halved) if ours else torch.autocast("cpu", enabled=halved):
+            loss = F.cross_entropy(network(x), labels)
+        loss.backward()
         optimiser.step()
         return time.thread_time() - began
 
     return step
 
 
-def measure(run: Path, steps: int) -> dict[str, float]:
+def measure(run: Path, steps: int) -> Iterator[dict[str, object]]:
     config, saved = fedspike.load_run(run).config, read_model(run)
     batch = load_dataset(config.data).train.spread(config.train.batch_size)
     x, labels = normalise(batch.images), torch.tensor(batch.labels)
@@ -56,15 +62,22 @@ def measure(run: Path, steps: int) -> dict[str, float]:
     networks = {"fedspike": ours} | {name: sequences.Peer(ours, neurons) for name, neurons in PEERS.items()}
     for name in ("SpikingJelly", "torch.compile"):
         torch.testing.assert_close(networks[name].train()(x), ours.train()(x), atol=0.05, rtol=0.05)
-    contenders = {name: stepper(network, x, labels) for name, network in networks.items()}
-    turns = [{name: step() for name, step in contenders.items()} for _ in range(TURNS)]
-    return {name: round(1000 * statistics.median(turn[name] for turn in turns), 2) for name in contenders}
+    precisions = ["float32", "mixed"][: 1 + mixed.is_available()]
+    contenders = {
+        (own, name): stepper(networks[name], x, labels, own == "mixed") for own in precisions for name in networks
+    }
+    turns = [
+        {key: statistics.median(step() for _ in range(3)) for key, step in contenders.items()} for _ in range(TURNS)
+    ]
+    for own in precisions:
+        times = {name: round(1000 * statistics.median(turn[own, name] for turn in turns), 2) for name in networks}
+        yield {"preset": PRESET_OF[saved.spec.kind], "steps": steps, "precision": own, **times}
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     machine.keep_freed_memory()
-    writer = csv.DictWriter(sys.stdout, ["steps", "fedspike", *PEERS], lineterminator="\n")
+    writer = csv.DictWriter(sys.stdout, ["preset", "steps", "precision", "fedspike", *PEERS], lineterminator="\n")
     writer.writeheader()
     for length in map(int, sys.argv[2:] or ["128", "512"]):
-        writer.writerow({"steps": length, **measure(Path(sys.argv[1]), length)})
+        writer.writerows(measure(Path(sys.argv[1]), length))

@@ -9,7 +9,7 @@ from fedspike.sim.sweep.intervals import mean_and_margin
 
 RESULTS = Path(__file__).parent / "results"
 FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
-OTHER_FORMS = {"spike_rate": (100, ".1f"), "gamma": (1, ".2f")}
+OTHER_FORMS = {"slow_accuracy": (100, ".1f"), "spike_rate": (100, ".1f"), "gamma": (1, ".2f")}
 
 Rows = list[dict[str, Any]]
 Table = list[list[str]]

@@ -44,7 +44,7 @@ def train(config: Config, spec: ModelSpec, path: Path) -> None:
         for step in range(steps):
             trainer.task = task.model_copy(update={"lr": task.lr * min(1, (steps - step) / 200)})
             batch = data[rng.choice(len(data), BATCH)]
-            images = fit_images(batch.images, spec.image_shape[0], spec.image_shape[1:])
+            images = fit_images(batch.images, spec.frame[0], spec.frame[1:])
             losses.append(trainer.step(Samples(images, batch.labels)).cross_entropy.item())
         arrays = trainer.learner.export().arrays
         print(f"{path}: cross-entropy {np.mean(losses[-40:]):.2f} after {steps} steps", file=sys.stderr)

@@ -4,12 +4,13 @@ data:
   source: your-own-data
   kind: series
 federation:
-  rounds: 60
+  per_round: 5
+  rounds: 200
 model:
   width: 0.25
   leak: 0.5
 train:
-  lr: 0.03
+  steps: 2
+  batch_size: 64
+  lr: 0.06
   adam_share: 0.1
-evaluation:
-  every: 10

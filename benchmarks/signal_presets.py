@@ -1,0 +1,67 @@
+"""The presets for signals on public data: python benchmarks/signal_presets.py NAME PATH [SEED ...]
+
+speech-commands  The ten words of Speech Commands' test list, as train/WORD/ and test/WORD/.
+                 Test: crc32(speaker) % 5 = 0
+spoken-digits    The Free Spoken Digit Dataset, as train/DIGIT/SPEAKER/ and test/DIGIT/SPEAKER/. Test: takes 0 to 4
+hapt             Activities 1 to 6 of HAPT (Reyes-Ortiz et al. 2015), both sensors in windows of 128 with a stride of
+                 64, as an .npz file with owner_train. Test: users 2, 4, 9, 10, 12, 13, 18, 20 and 24
+n-mnist          The 1,100 recordings of N-MNIST (Orchard et al. 2015) that come with SLAYER, as train/DIGIT/ and
+                 test/DIGIT/. Test: N.bs2 with N % 5 = 0
+"""
+
+import csv
+import os
+import statistics
+import subprocess
+import sys
+
+from stored import RESULTS, Table, by, read, spread, values
+
+import fedspike
+
+PRESETS = {"speech-commands": "keywords", "spoken-digits": "keywords", "hapt": "sensors", "n-mnist": "events"}
+PEERS = "snnTorch", "SpikingJelly", "torch.compile"
+
+
+def table() -> Table:
+    found = [["Data", "Preset", "Clients", "Accuracy (%)", "Processor seconds"]]
+    for name, rows in by(read("signals"), "data").items():
+        seconds = f"{statistics.mean(values(rows, 'seconds')):.0f}"
+        found.append([name, f"`{PRESETS[name]}`", rows[0]["clients"], spread(rows), seconds])
+    return found
+
+
+def sequences() -> Table:
+    found = [["Preset", "Steps", "Precision", "fedspike", *PEERS, "Against the fastest"]]
+    rows = read("sequences")
+    for row in rows:
+        alike = [own for own in rows if (own["preset"], own["steps"]) == (row["preset"], row["steps"])]
+        ratio = min(float(own[peer]) for own in alike for peer in PEERS) / float(row["fedspike"])
+        times = (f"{float(row[name]):.1f}" for name in ("fedspike", *PEERS))
+        found.append([f"`{row['preset']}`", row["steps"], row["precision"], *times, f"{ratio:.1f}×"])
+    return found
+
+
+def early_exit() -> Table:
+    found = [["Model", "T", "Exit above", "Mean steps", "Accuracy (%)", "With all steps (%)", "Time saved (%)"]]
+    return found + [list(row.values()) for row in read("early-exit")]
+
+
+def measure(name: str, path: str, seed: str) -> dict[str, object]:
+    """Inline, so its processor time is what the command would take on one free core."""
+    out, before = f"runs/{name}-{seed}", sum(os.times()[2:4])
+    words = ["run", PRESETS[name], f"data.source={path}", f"seed={seed}", "--inline", "--out", out]
+    subprocess.run([sys.executable, "-m", "fedspike", *words], check=True)
+    seconds, run = round(sum(os.times()[2:4]) - before), fedspike.load_run(out)
+    scores = {"clients": run.config.federation.clients, "accuracy": (run.summary or {})["accuracy"]}
+    return {"data": name, "seed": seed, **scores, "seconds": seconds}
+
+
+if __name__ == "__main__":
+    for seed in sys.argv[3:] or "012":
+        row = measure(sys.argv[1], sys.argv[2], seed)
+        with (RESULTS / "signals.csv").open("a") as file:
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerow(row)
