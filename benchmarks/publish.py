@@ -16,6 +16,7 @@ import recipe
 import reproduction
 import signal_presets
 import unequal
+from crowd import crowd
 from device_memory import device_memory
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -135,6 +136,7 @@ def gpu() -> Table:
 TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
+    "crowd": crowd,
     "device-memory": device_memory,
     "signals": signal_presets.table,
     "sequences": signal_presets.sequences,
