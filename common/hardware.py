@@ -46,6 +46,6 @@ def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> s
         line += (
             ", mixed precision"
             if has_mixed_precision(device)
-            else ", float32 (mixed needs a GPU with bfloat16, or AMX)"
+            else ", float32 (mixed needs a GPU or processor with bfloat16)"
         )
     return line + (", low memory" if hardware.low_memory and name == "fused" else "")

@@ -37,7 +37,7 @@ class Bottleneck(nn.Module):
 
     def forward(self, spikes: Tensor, eta: Tensor) -> tuple[Tensor, Tensor]:
         """Spikes [T, B, F, ...] and η [B, F, ...] give z like the spikes, and each neuron's KL like η."""
-        rate = spikes.mean(0)
+        rate = spikes.sum(0) / len(spikes)
         shape = -1, *[1] * (rate.dim() - 2)
         h = self.a.view(shape) * rate + self.b.view(shape)
         if self.config.prior == "gaussian":

@@ -37,5 +37,3 @@ aggregation:
   momentum: 0.7
 evaluation:
   every: 20
-runtime:
-  precision: mixed

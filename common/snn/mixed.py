@@ -1,4 +1,7 @@
-"""Mixed precision on a CPU: products of bfloat16 on Intel's matrix units (AMX), and all else in float32."""
+"""Mixed precision on a CPU: products of bfloat16, and all else in float32.
+
+AVX-512's bfloat16 doubles a product's pace. Only Intel's matrix units (AMX) also beat Winograd at a 3×3 convolution.
+"""
 
 import ctypes
 import functools
@@ -16,9 +19,18 @@ in_use: ContextVar[bool] = ContextVar("mixed", default=False)
 
 
 @functools.cache
+def _has(flag: str) -> bool:
+    return sys.platform == "linux" and flag in Path("/proc/cpuinfo").read_text().split()
+
+
 def is_available() -> bool:
-    """Linux lets a process use them once it has asked."""
-    if sys.platform != "linux" or " amx_bf16" not in Path("/proc/cpuinfo").read_text():
+    return _has("avx512_bf16") or has_tiles()
+
+
+@functools.cache
+def has_tiles() -> bool:
+    """Linux lets a process use the matrix units once it has asked."""
+    if not _has("amx_bf16"):
         return False
     return ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA))) == 0
 

@@ -137,7 +137,7 @@ class Network(nn.Module):
         if self.watcher:
             self.watcher(arriving, self.fc2, False, z[..., :0])
         if mean and synapse is self.fc2:
-            return synapse(dense(scaled).mean(0, keepdim=True))
+            return synapse(dense(scaled).sum(0, keepdim=True) / len(z))  # a mean's gradient would fill all steps
         return synapse(scaled).mean(0, keepdim=True) if mean else synapse(scaled)
 
     def _logits(self, images: Tensor) -> Tensor:

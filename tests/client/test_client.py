@@ -99,9 +99,10 @@ def test_flips_and_shifts():
     assert np.array_equal(moved[:, 1], 2 * moved[:, 0])
 
 
-def test_mixed_precision_on_a_cpu_says_that_it_is_float32():
+def test_mixed_precision_on_a_cpu_without_bfloat16_says_that_it_is_float32(monkeypatch):
+    monkeypatch.setattr("fedspike.common.snn.mixed.is_available", lambda: False)
     line = describe_hardware(Hardware("cpu", low_memory=True, precision="mixed"), True, print)
-    assert line == "Device: cpu, engine: fused, float32 (mixed needs a GPU with bfloat16), low memory"
+    assert line == "Device: cpu, engine: fused, float32 (mixed needs a GPU or processor with bfloat16), low memory"
 
 
 @pytest.mark.parametrize("optimiser", ["sgd", "adam"])

@@ -40,8 +40,8 @@ def spiking_layer(
         x = x if isinstance(x, Input) else Input.of_tensor(dense(x))
         if x.channels != synapse.weight.shape[1]:  # the kernels check nothing
             raise ValueError(f"This convolution takes {synapse.weight.shape[1]} channels, but got {x.channels}.")
-        synapses = (Direct if mixed.in_use.get() else Convolution)(x, synapse.weight, norm.training)
-        return _fire(synapses, synapse.weight, norm, neuron, pool, low_memory, carry)
+        way = Direct if mixed.in_use.get() and mixed.has_tiles() else Convolution
+        return _fire(way(x, synapse.weight, norm.training), synapse.weight, norm, neuron, pool, low_memory, carry)
     with torch.autocast("cpu", enabled=mixed.in_use.get()):
         currents = reference.currents_of(dense(x), synapse).float()
     if isinstance(synapse, Conv):

@@ -18,14 +18,27 @@ from fedspike.common.snn.fused.backward import _add, _surrogate
 from fedspike.common.snn.fused.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE, entry, kept_share, potential
 from fedspike.common.snn.fused.moments import add_moments
 from fedspike.common.snn.fused.norm import Normaliser
-from fedspike.common.snn.fused.simd import LANES, above, full, load, multiply_add, read, store, where
+from fedspike.common.snn.fused.simd import (
+    LANES,
+    above,
+    full,
+    load,
+    magnitude,
+    multiply_add,
+    prefetch,
+    read,
+    store,
+    where,
+)
 from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, zeros
 from fedspike.common.snn.fused.temporal import convolved
 from fedspike.common.snn.layers import NormView, Temporal
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.sequence import Recurrence
 
+AHEAD = 1024  # values that are prefetched
 LEAK, DECAY, GAIN = range(3)  # the rows of `rates`, and of the sums after the norm's two
+NEGLIGIBLE = 1e-30  # a gradient that leaks on would become denormal, which is slow
 
 
 def sequence_layer(x: Tensor, synapse: Temporal, norm: NormView, neuron: Neuron, loop: Recurrence | None) -> Tensor:
@@ -122,6 +135,8 @@ def _fire(
         for t in range(steps):
             start = (b * steps + t) * channels
             for c in range(0, channels, LANES):
+                for array in (x, u, spikes):
+                    prefetch(array, start + c + AHEAD)
                 centred, shift = load(x, start + c) - entry(table, first, MEAN, c), entry(table, first, SHIFT, c)
                 shift = shift + load(now, 2 * channels + c)
                 z = charged = potential(load(now, c), centred, entry(table, first, SCALE, c), shift, load(rates, c))
@@ -161,11 +176,15 @@ def _through_neurons(
         for t in range(steps - 1, -1, -1):
             start = (b * steps + t) * channels
             for c in range(0, channels, LANES):
+                soon = ((b + 2) * steps - 1 - t) * channels + c  # the processor does not foresee a walk backwards
+                for array in (x, u, grad, du):
+                    prefetch(array, soon)
                 charged, leak, gain = load(u, start + c), load(rates, c), load(rates, GAIN * channels + c)
                 own = load(a, start + c) if len(feedback) else full(0.0)
                 z, next_u, next_a = charged - gain * own, load(later, c), load(later, channels + c)
                 dz = (load(grad, start + c) + load(later, 2 * channels + c) + next_a) * _surrogate(z, arctan) * height
                 found = multiply_add(where(above(z, 1.0), leak * kept, leak), next_u, dz)
+                found = where(above(NEGLIGIBLE, magnitude(found)), 0.0, found)
                 store(du, start + c, found)
                 store(later, c, found)
                 _add(sums, c, found)

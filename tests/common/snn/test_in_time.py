@@ -11,6 +11,8 @@ from fedspike import InputError
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.scoring.early_exit import exiting, so_far
 from fedspike.common.scoring.energy import EnergyMeter
+from fedspike.common.snn.fused.temporal import convolved
+from fedspike.common.snn.layers import Temporal
 from fedspike.common.snn.state import state_of
 
 SERIES, FRAMES, IMAGE = ((21, 3), "series"), ((4, 2, 6, 7), "events"), ((1, 8, 8), None)
@@ -37,6 +39,23 @@ def test_the_fast_engine_trains_as_the_reference_does(name, shape, kind, setting
         assert all(gradient.any() for gradient in gradients)
         found.append([logits, *(own / own.abs().max() for own in gradients), *network.buffers()])
     torch.testing.assert_close(*found, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("batch", "steps", "inputs", "outputs", "kernel", "gap"),
+    [(1, 1, 1, 1, 3, 1), (3, 5, 17, 33, 3, 8), (9, 50, 40, 96, 3, 3), (40, 128, 64, 64, 3, 4), (2, 9, 3, 20, 5, 2)],
+)
+def test_the_convolution_over_time_and_its_gradients_are_torchs(batch, steps, inputs, outputs, kernel, gap):
+    draws, synapse = torch.Generator().manual_seed(0), Temporal(inputs, outputs, kernel, gap, False)
+    torch.nn.init.normal_(synapse.weight, generator=draws)
+    x = torch.randn(batch, steps, inputs, generator=draws, requires_grad=True)
+    grad = torch.randn(batch, steps, outputs, generator=draws)
+    plain = torch.conv1d(torch.nn.functional.pad(x.mT, (synapse.reach, 0)), synapse.weight, dilation=gap).mT
+    found = [
+        (y, *torch.autograd.grad(y, (x, synapse.weight), grad)) for y in (convolved(x, synapse)[..., :outputs], plain)
+    ]
+    for ours, theirs in zip(*found, strict=True):
+        torch.testing.assert_close(ours, theirs, atol=1e-5 * theirs.abs().max().item(), rtol=0)
 
 
 @each_network

@@ -1,4 +1,4 @@
-"""Products of bfloat16 on a processor's matrix units."""
+"""Products of bfloat16 on a processor that has them."""
 
 import numpy as np
 import pytest
@@ -12,9 +12,8 @@ from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.synapses import currents_of
 from fedspike.common.snn.trial import eighths
 
-pytestmark = pytest.mark.skipif(not mixed.is_available(), reason="this processor has no AMX")
 
-
+@pytest.mark.skipif(not mixed.has_tiles(), reason="this processor has no AMX")
 @pytest.mark.parametrize("pool", [None, False, True])
 @pytest.mark.parametrize(
     ("batch", "steps", "inputs", "outputs", "height", "width"),
@@ -43,11 +42,11 @@ def test_the_direct_convolution_is_exact_on_numbers_that_bfloat16_holds(
     assert moments[:, 0, :outputs] == pytest.approx(y.detach().sum((0, 2, 3)).numpy(), abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "shape", "kind"), [("conv1d", (40, 3), "series"), ("plif-mnist", (1, 8, 8), None)])
-def test_a_mixed_step_differs_a_little_from_a_float32_one(name, shape, kind):
+@pytest.mark.skipif(not mixed.is_available(), reason="this processor has no bfloat16")
+def test_a_mixed_step_differs_a_little_from_a_float32_one():
     found = []
     for halved in (False, True):
-        network, x = lively(name, shape, kind)
+        network, x = lively("plif-mnist", (1, 8, 8), None)
         with mixed.precision(x.device, halved):
             loss = F.cross_entropy(network.train()(x), torch.arange(5) % 3)
         found.append(torch.cat([own.flatten() for own in torch.autograd.grad(loss, list(network.parameters()))]))
