@@ -8,6 +8,7 @@ import csv
 import statistics
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -111,7 +112,7 @@ def run_crowd(folder: Path, overrides: Sequence[str] = (), size: Size = Size()) 
         records, end = lab.records(), read_checkpoint(lab.run / CHECKPOINT_FILE).model
     assert [record["round"] for record in records] == list(range(1, size.steps + 1)), "a step was lost"
     assert all(len(set(record["clients"])) == len(record["clients"]) > 0 for record in records)
-    moved = np.median(end.weights["fc2.weight"] - start.weights["fc2.weight"]) / NUDGE
+    moved = np.median(end.weights["fc2.weight"] - start.weights["fc2.weight"]) / NUDGE / _mean_weight(records)
     quarters = (round(statistics.median(part) / 2**20) for part in np.array_split(memory, 4))
     return {
         "settings": " ".join(overrides),
@@ -124,6 +125,20 @@ def run_crowd(folder: Path, overrides: Sequence[str] = (), size: Size = Size()) 
         "step_seconds": round(statistics.median(record["seconds"] for record in records), 2),
         "memory": " ".join(map(str, quarters)),
     }
+
+
+def _mean_weight(records: list[dict[str, Any]]) -> float:
+    """Of a step: 1 if it is synchronous, and otherwise by the formulas of docs/unequal.md."""
+    counts, steps = Counter[int](), []
+    for record in records:
+        weights = np.ones(1)
+        if "staleness" in record:
+            rarity = (counts.total() / (len(counts) or 1) + 3) / (np.array([counts[c] for c in record["clients"]]) + 3)
+            fair = np.where(rarity > 2, rarity / 2, np.minimum(1, 2 * rarity))
+            weights = np.minimum(2, fair / np.sqrt(1 + np.array(record["staleness"])))
+        steps.append(weights.mean())
+        counts.update(record["clients"])
+    return float(np.mean(steps))
 
 
 def _churn(lab: Lab, server: Process, size: Size, model: ModelState) -> tuple[list[int], list[int]]:

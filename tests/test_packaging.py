@@ -84,7 +84,8 @@ def test_every_import_is_a_declared_dependency():
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = project["dependencies"] + project["optional-dependencies"]["data"]
+    extras = project["optional-dependencies"]
+    declared = project["dependencies"] + extras["data"] + extras["export"] + extras["metrics"]
     brought_by_those = {"llvmlite", "pydantic_core", "ray"}  # Ray comes with the sim extra
     brought_by_those |= {"triton"}  # with torch's builds for CUDA; without it, a GPU gets the reference engine
     owners = importlib.metadata.packages_distributions() | {"google": ["protobuf"]}
@@ -92,4 +93,5 @@ def test_every_import_is_a_declared_dependency():
         owners[name][0].lower().replace("_", "-")
         for name in imported - sys.stdlib_module_names - brought_by_those - {"fedspike"}
     }
+    needed |= {"onnxscript"}  # which torch's exporter imports
     assert needed == {re.match(r"[\w-]+", requirement)[0] for requirement in declared}

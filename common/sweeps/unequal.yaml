@@ -11,5 +11,9 @@ grid:
     async: {federation.mode: async}
     async and timesteps: {federation.mode: async, fleet.fit: timesteps}
     async and epochs: {federation.mode: async, fleet.fit: epochs}
+    sync, 10 at once: {federation.per_round: 10}
+    async, 10 at once: {federation.mode: async, federation.concurrency: 10, federation.rounds: 100}
+    async and epochs, 10 at once:
+      {federation.mode: async, federation.concurrency: 10, federation.rounds: 120, fleet.fit: epochs}
 baseline:
   way: sync

@@ -52,9 +52,7 @@ def join(
     device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
     engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
     low_memory: Annotated[bool, typer.Option("--low-memory", help="Train slower, in less memory.")] = False,
-    precision: Annotated[
-        Precision, typer.Option(help="mixed uses bfloat16 where it can.")
-    ] = Precision.float32,
+    precision: Annotated[Precision, typer.Option(help="mixed uses bfloat16 where it can.")] = Precision.float32,
     seeded_noise: Annotated[
         bool,
         typer.Option("--seeded-noise", help="For trials: draw update noise from the seed, which the server knows."),

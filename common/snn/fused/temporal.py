@@ -81,7 +81,7 @@ def _tiles(x: ndarray, gap: int) -> int:
 
 
 @helper
-def _place(x: ndarray, gap: int, tile: int) -> tuple[int, int]:
+def _place(x: ndarray, gap: int, tile: int) -> tuple[Any, Any]:
     """A tile's sample, and its first step."""
     sample, own = divmod(np.uint32(tile), np.uint32(_tiles(x, gap) // len(x)))
     return np.intp(sample), np.intp(4 * own - 3 * (own % np.uint32(gap)))

@@ -232,7 +232,7 @@ def test_a_private_run_takes_its_scaling_from_the_test_set():
     [
         (["sensors"], ("owner", 3, 3)),
         (["sensors", "federation.per_round=50"], ("owner", 3, 3)),
-        (["sensors", "federation.clients=12"], ("dirichlet", 12, 10)),
+        (["sensors", "federation.clients=12"], ("dirichlet", 12, 5)),
         (["quickstart", "partition.scheme=iid"], ("iid", 20, 4)),
         (["quickstart", "partition.scheme=owner"], ("owner", 3, 3)),
         (["quickstart", "partition.scheme=owner", "federation.clients=7"], ("owner", 7, 4)),
