@@ -63,6 +63,6 @@ def lively(name, shape, kind, engine="auto", **settings):
     network.initialise(6, draws)
     for key, weight in network.named_parameters():
         if key.endswith("feedback"):
-            weight.data.normal_(0, 0.2, generator=draws)
+            weight.data.normal_(0, 0.7, generator=draws)
     x = torch.rand(5, *shape, generator=draws) * 2 - 1
     return network.eval(), (x > 0).float() if kind == "events" else x

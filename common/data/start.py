@@ -3,6 +3,7 @@
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset
+from fedspike.common.data.partition import held_for_validation
 from fedspike.common.data.signals.scaling import scaled
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec, architecture_of
@@ -28,10 +29,10 @@ def spec_of(config: Config, data: Dataset) -> ModelSpec:
 
 
 def following_owners(config: Config, data: Dataset) -> Config:
-    """With partition.follow_owners, one client for each owner. The result says so in plain settings."""
+    """With partition.follow_owners, one client for each owner who has something to train on, in plain settings."""
     if not config.partition.follow_owners or data.train.owners is None:
         return config
-    count = len(set(data.train.owners.tolist()))
+    count = len(set(data.train.owners[~held_for_validation(len(data.train), config)].tolist()))
     sizes = {"federation.clients": count, "federation.per_round": min(count, config.federation.per_round)}
     return with_settings(config, sizes | {"partition.scheme": "owner", "partition.follow_owners": False})
 

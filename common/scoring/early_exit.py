@@ -18,6 +18,14 @@ def check_threshold(above: float | None) -> None:
         raise InputError(f"The confidence to exit above is {above}, but it must be from 0 to 1, such as 0.9.")
 
 
+def sureness(network: Network, logits: Tensor, steps: int) -> Tensor:
+    """The confidence after so many steps. Those of a signal that are still to come count as logits of zero.
+
+    A network over time is otherwise sure, and wrong, before it has heard enough to fill its filters.
+    """
+    return (logits * (steps / network.timesteps) if network.spec.signal else logits).softmax(1).amax(1)
+
+
 def exiting(network: Network, x: Tensor, above: float) -> tuple[Tensor, Tensor]:
     """Each sample's logits, and how many steps it took. One that has stopped is computed no further."""
     logits, steps = x.new_zeros(len(x), len(network.classes)), torch.zeros(len(x), dtype=torch.int64)
@@ -25,7 +33,7 @@ def exiting(network: Network, x: Tensor, above: float) -> tuple[Tensor, Tensor]:
     for step in range(network.timesteps):
         found, state = streaming.step(network, x[going, step] if network.spec.signal else x[going], state)
         logits[going], steps[going] = found, step + 1
-        unsure = (found.softmax(1).amax(1) <= above).cpu()
+        unsure = (sureness(network, found, step + 1) <= above).cpu()
         if not unsure.any():
             break
         if not unsure.all():
@@ -39,7 +47,7 @@ def until_sure(network: Network, sample: Tensor, above: float) -> Tensor:
     for step in range(network.timesteps):
         own, logits, state = streaming.advance(network, sample[:, step] if network.spec.signal else sample, state)
         opinions.append(own)
-        if logits.softmax(1).max() > above:
+        if sureness(network, logits, step + 1) > above:
             break
     return torch.stack(opinions[-1:] if network.spec.architecture.prediction == "last-step" else opinions)[None]
 
@@ -49,10 +57,12 @@ def so_far(network: Network, opinions: Tensor) -> Tensor:
     return torch.stack([network.combine_opinions(opinions[:, :end]) for end in range(1, opinions.shape[1] + 1)])
 
 
-def exit_curve(logits: Tensor, labels: np.ndarray, energy: dict[str, Any] | None, once: float) -> list[dict[str, Any]]:
+def exit_curve(
+    network: Network, logits: Tensor, labels: np.ndarray, energy: dict[str, Any] | None, once: float
+) -> list[dict[str, Any]]:
     """What each threshold would give, from `so_far`. Each step costs the same, but for what is paid `once`."""
-    confidence, guess = (own.numpy() for own in logits.softmax(2).max(2))
-    rows = []
+    confidence = torch.stack([sureness(network, own, steps) for steps, own in enumerate(logits, start=1)]).numpy()
+    guess, rows = logits.argmax(2).numpy(), []
     for above in THRESHOLDS:
         sure = confidence > above
         sure[-1] = True

@@ -17,7 +17,8 @@ from fedspike.common.snn.carry import carry_or_rest
 from fedspike.common.snn.layers import Temporal, TimeNorm
 from fedspike.common.snn.neuron import Neuron, lif_step
 
-LEAKS, DECAYS, FIRST_GAIN = (0.5, 0.95), (0.98, 0.8), 0.1  # at the start, from a layer's first neuron to its last
+LEAKS, DECAYS, FIRST_GAIN = (0.1, 0.8), (0.98, 0.8), 0.1  # at the start, from a layer's first neuron to its last
+DAMPING = 0.3  # R over its stored weights. No norm follows R, so at the others' rate it would soon drown the input
 
 
 class Recurrence(NamedTuple):
@@ -34,7 +35,7 @@ class Adaptation(nn.Module):
         self.gain = nn.Parameter(torch.full((neurons,), FIRST_GAIN))
 
     def of(self, feedback: Tensor) -> Recurrence:
-        return Recurrence(feedback, self.leak.sigmoid(), self.decay.sigmoid(), self.gain)
+        return Recurrence(DAMPING * feedback, self.leak.sigmoid(), self.decay.sigmoid(), self.gain)
 
 
 def sequence_layer(x: Tensor, synapse: Temporal, norm: TimeNorm, neuron: Neuron, loop: Recurrence | None) -> Tensor:

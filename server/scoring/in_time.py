@@ -33,7 +33,7 @@ def _exits(network: Network, samples: Samples, energy: dict[str, Any] | None) ->
     logits = torch.cat([so_far(network, network.opinions_on(x)).cpu() for x in batches_of(network, samples)], 1)
     is_constant = not network.spec.signal and network.spec.architecture.encoding == "direct"
     once = energy["layers"][0]["microjoules"] if energy and is_constant else 0
-    return {"samples": len(samples), "curve": exit_curve(logits, samples.labels, energy, once)}
+    return {"samples": len(samples), "curve": exit_curve(network, logits, samples.labels, energy, once)}
 
 
 def _raster(network: Network, sample: Samples) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -14,6 +15,7 @@ import fedspike
 from fedspike import InputError, plugin
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data import disk
+from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals import recordings
 from fedspike.common.data.signals.reader import reader_of
@@ -241,3 +243,11 @@ def test_a_private_run_takes_its_scaling_from_the_test_set():
 def test_the_clients_follow_the_owners_unless_the_user_says_otherwise(words, expected):
     config = following_owners(fedspike.load_config(*words), read(lay_out("series", "d", each=2)))
     assert (config.partition.scheme, config.federation.clients, config.federation.per_round) == expected
+
+
+def test_an_owner_whose_samples_all_went_to_validation_is_no_client():
+    data = read(lay_out("series", "d", each=2))
+    names = np.arange(len(data.train)).astype(str)
+    data = replace(data, train=replace(data.train, owners=names))
+    config = following_owners(fedspike.load_config("sensors", "data.validation=0.5"), data)
+    assert config.federation.clients == (assign_owners(data.train.labels, config, names) >= 0).sum() < len(names)

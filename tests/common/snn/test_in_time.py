@@ -76,7 +76,7 @@ def test_step_by_step_gives_the_whole_sequences_result(name, shape, kind, settin
 def test_a_sample_that_exits_is_computed_no_further():
     network, x = lively("conv1d", *SERIES)
     logits = so_far(network, network.opinions_on(x)).detach()
-    confidence = logits.softmax(2).amax(2)
+    confidence = (logits * torch.arange(1, 22)[:, None, None] / 21).softmax(2).amax(2)  # the rest is not yet heard
     above = confidence.amax(0).median().item() - 1e-3
     expected = [next((step for step, own in enumerate(column) if own > above), 20) for column in confidence.T]
     sizes = []
