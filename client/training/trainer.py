@@ -71,9 +71,8 @@ class Trainer:
             return Sparing(self.parameters, train, self.task.lr, {p for norm in norms for p in norm.parameters()})
         hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
         decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
-        temporal = [
-            m.weight for m in network.modules() if isinstance(m, Temporal)
-        ]  # Muon's steps would unsettle feedback
+        # Recurrent feedback is left out, since Muon's steps would unsettle it.
+        temporal = [m.weight for m in network.modules() if isinstance(m, Temporal)]
         return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal), self.mixed)
 
     def step(self, batch: Samples) -> Loss:
