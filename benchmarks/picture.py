@@ -34,7 +34,7 @@ def draw(above: Any, below: Any, run: str) -> None:
         above.imshow(sample[0, 1] - sample[0, 0], cmap="RdBu", vmin=-3, vmax=3)
     spikes = list(fedspike.record(model, x).values())[-1].spikes[:, 0, :NEURONS].numpy()
     steps, neurons = np.nonzero(spikes)
-    below.hlines(neurons, steps + 0.1, steps + 0.9, color=BLUE, linewidth=1)
+    below.hlines(neurons, steps + 0.1, steps + 0.9, color=BLUE, linewidth=1, snap=False)
     answer = fedspike.predict(model, x)[0]
     above.set(title=f"{TITLES[data.kind]}\nfedspike run {COMMANDS[data.kind]}", xticks=[], yticks=[], frame_on=False)
     below.set(xlim=(0, len(spikes)), xticks=[], yticks=[])
