@@ -243,7 +243,7 @@ class Device:
         except InputError as error:
             raise _OwnDataError(error) from None
         if "train" not in source.parts:
-            raise InputError("The device has no training images (x_train, or a train folder).")
+            raise InputError("The device has no training samples (x_train, or a train folder).")
         return source
 
 

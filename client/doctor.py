@@ -149,7 +149,7 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     except InputError as error:
         return Finding("data", False, str(error)), None
     if "train" not in source.parts:
-        return Finding("data", False, f"{path} has no training images (x_train, or a train folder)."), None
+        return Finding("data", False, f"{path} has no training samples (x_train, or a train folder)."), None
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
     skipped = ". Warning: " + " ".join(damage.report()[:4]) if damage.found else ""

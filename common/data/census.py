@@ -74,7 +74,7 @@ def remarks(found: dict[str, Any]) -> list[str]:
     tested = [name for name, count in zip(classes, counts["test"], strict=True) if count]
     if len(tested) == 1:
         only = tested[0]
-        lines.append(f"Every test image is of the class {only}. If that is a placeholder, the scores mean nothing.")
+        lines.append(f"Every test sample is of the class {only}. If that is a placeholder, the scores mean nothing.")
     return lines
 
 

@@ -28,7 +28,7 @@ def setting(key: str, names: Iterable[str]) -> str:
 
 def report_skipped(counts: Mapping[str, int], request: Request) -> None:
     if counts:
-        request.skip(f"Skipped {sum(counts.values()):,} images of data.skip_classes: {some(map(repr, counts))}.")
+        request.skip(f"Skipped {sum(counts.values()):,} samples of data.skip_classes: {some(map(repr, counts))}.")
 
 
 def check_classes(source: Source, request: Request, training: bool) -> None:
@@ -41,7 +41,7 @@ def check_classes(source: Source, request: Request, training: bool) -> None:
     listed = f": {setting('data.classes', classes)}" if len(classes) <= MOST_LISTED else " in data.classes"
     if marker := _marker(classes):
         raise InputError(
-            f"{origin} has the class {marker!r}, which looks like a marker for images without a label. To leave them "
+            f"{origin} has the class {marker!r}, which looks like a marker for samples without a label. To leave them "
             f"out, add {setting('data.skip_classes', [marker])}. If it is a class, list the classes{listed}."
         )
     if spellings := _spelt_twice(classes):
@@ -51,7 +51,7 @@ def check_classes(source: Source, request: Request, training: bool) -> None:
         )
     if training and (untrained := _only_tested(source)):
         raise InputError(
-            f"{origin} has no training images of {some(untrained)}, but has them among its test or validation images. "
+            f"{origin} has no training samples of {some(untrained)}, but has some in its test or validation set. "
             f"Add some, or leave those out with {setting('data.skip_classes', untrained[:MOST_LISTED])}. "
             f"To count them as errors, list the classes{listed}."
         )

@@ -130,7 +130,7 @@ def _check_agrees(table: Table, part: str | None, items: list[Item], request: Re
     pairs = {(item.label, line.item.label) for item, line in listed if line}
     if any(len({pair[side] for pair in pairs}) < len(pairs) for side in (0, 1)) and not table.guessed:
         raise InputError(
-            f"{table.path} gives its images other classes than their folders do. Set data.labels to table or folders."
+            f"{table.path} gives its samples other classes than their folders do. Set data.labels to table or folders."
         )
     of_another_split = part_in(table.path.stem) not in (None, part)
     has_splits = of_another_split or any(line.part for line in table.lines.values())

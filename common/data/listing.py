@@ -54,7 +54,7 @@ def _read_all(origin: Path | str, listing: Listing, request: Request) -> Source:
     report_skipped(Counter(label for label in found if label in unwanted), request)
     kept = {part: [item for item in listing.get(part, ()) if item.label not in unwanted] for part in PART_NAMES}
     if not (everything := [item for items in kept.values() for item in items]):
-        raise InputError(f"{origin} has no images but those of data.skip_classes.")
+        raise InputError(f"{origin} has no samples but those of data.skip_classes.")
     classes = tuple(sorted({item.label for item in everything}, key=natural))
     index = {name: number for number, name in enumerate(classes)}
     pixels = _pixels(origin, [item.file for item in everything], request)

@@ -76,10 +76,10 @@ def from_arrays(arrays: dict[str, np.ndarray], path: Path | str, request: Reques
     parts = {part: _part(arrays, suffix, path, request) for part, suffix in SUFFIXES.items()}
     found = without_skipped({part: own for part, own in parts.items() if own}, names, request)
     if not found:
-        raise InputError(f"{path} has no images but those of data.skip_classes.")
+        raise InputError(f"{path} has no samples but those of data.skip_classes.")
     if len({own.images.shape[1:] for own in found.values()}) > 1:
         shapes = ", ".join(f"x_{SUFFIXES[part]} {own.images.shape[1:]}" for part, own in found.items())
-        raise InputError(f"The images in {path} differ in shape: {shapes}.")
+        raise InputError(f"The samples in {path} differ in shape: {shapes}.")
     classes, indices = classes_of({part: own.labels for part, own in found.items()}, names, path)
     ranges = _ranges({part: np.asarray(own.images) for part, own in found.items()}, path, request.config.value_range)
     kept = [name for name in classes if name not in request.config.skip_classes]
@@ -164,12 +164,12 @@ def _labels(y: np.ndarray, name: str) -> np.ndarray:
     elif y.ndim == 2 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y = y.argmax(1)
     if y.ndim != 1:
-        raise InputError(f"{name} has shape {y.shape}, but must hold exactly one label for each image.")
+        raise InputError(f"{name} has shape {y.shape}, but must hold exactly one label for each sample.")
     if y.dtype.kind in "SU":
         return _text(y)
     finite = y.dtype.kind in "buif" and np.isfinite(y).all()
     if not finite or (y != np.round(y.astype(np.float64))).any():
-        raise InputError(f"{name} must hold whole numbers or class names. Remove images whose label is NaN.")
+        raise InputError(f"{name} must hold whole numbers or class names. Remove samples whose label is NaN.")
     return y.astype(np.int64)
 
 

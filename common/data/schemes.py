@@ -21,13 +21,13 @@ def by_owner(split: plugin.Split) -> np.ndarray:
     names, config = split.owners, split.config
     if names is None:
         raise InputError(
-            f"partition.scheme is owner, but {config.data.source} does not give every training image an owner. Use "
+            f"partition.scheme is owner, but {config.data.source} does not give every training sample an owner. Use "
             f"folders CLASS/OWNER/, a CSV column called {config.data.owner_column} (data.owner_column), or owner_train."
         )
     index = {name: client for client, name in enumerate(sorted(set(names.tolist()), key=natural))}
     if len(index) != config.federation.clients:
         raise InputError(
-            f"The training images have {len(index):,} owners, but federation.clients is {config.federation.clients:,}. "
+            f"The training set has {len(index):,} owners, but federation.clients is {config.federation.clients:,}. "
             f"Set federation.clients={len(index)}."
         )
     return np.array([index[name] for name in names.tolist()])

@@ -247,5 +247,5 @@ def _what_it_is(path: Path) -> str:
 def hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
     held = every_fifth(samples.labels)
     if not held.any():
-        raise InputError(f"{origin} has no test set, and no class has the {HELD_OUT_EVERY} images needed to spare one.")
+        raise InputError(f"{origin} has no test set, and no class can spare one: that takes {HELD_OUT_EVERY} samples.")
     return samples[~held], samples[held]

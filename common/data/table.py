@@ -88,10 +88,10 @@ def _line(cells: list[str], columns: Columns, finder: Finder, config: DataConfig
     if columns.one_hot:
         marked = [name for index, name in columns.one_hot.items() if clean(cells[index]) == "1"]
         if marked[1:]:
-            raise InputError(f"{where} has the classes {' and '.join(marked[:5])}, but an image may have only one.")
+            raise InputError(f"{where} has the classes {' and '.join(marked[:5])}, but a sample may have only one.")
         row["label"] = "".join(marked)
     if re.fullmatch(r"\[.*,.*\]", row["label"]):
-        raise InputError(f"{where} has the classes {row['label'][:80]}, but an image may have only one.")
+        raise InputError(f"{where} has the classes {row['label'][:80]}, but a sample may have only one.")
     if not row["label"] and "" not in config.skip_classes:
         raise InputError(
             f"""{where} has no label. Fill it in, or leave such lines out with 'data.skip_classes=[""]'."""

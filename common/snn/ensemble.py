@@ -20,7 +20,7 @@ class Ensemble(nn.Module):
         first = members[0]
         for number, member in enumerate(members, start=1):
             if (member.classes, member.image_shape) != (first.classes, first.image_shape):
-                what = "classes" if member.classes != first.classes else "an image shape"
+                what = "classes" if member.classes != first.classes else "a sample shape"
                 raise InputError(f"Model {number} of the ensemble has {what} unlike the first's.")
             if _preparation(member) != _preparation(first):
                 raise InputError(f"Model {number} of the ensemble reads its recordings otherwise than the first.")

@@ -15,7 +15,7 @@ from fedspike.common.data.damage import MOST_DAMAGED, Damage
 from fedspike.common.errors import InputError
 
 Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
-DATA_HELP = "This device's own image folder, .zip, .csv, .npz or .parquet file."
+DATA_HELP = "This device's own data: a folder, .zip, .csv, .npz or .parquet file."
 
 
 class Where(StrEnum):

@@ -155,7 +155,7 @@ class Membership:
         member.status, member.fingerprint, page.verdict = "online", str(about["fingerprint"]), None
         again = " again" if client in self.samples else ""
         self.claim(client, int(about["samples"]))  # type: ignore[arg-type]
-        size = "" if "noise-by" in self.greeting else f", with {self.samples[client]:,} images"
+        size = "" if "noise-by" in self.greeting else f", with {self.samples[client]:,} samples"
         self.observe(Note(f"{member.name} joined{again}{size}."))
 
     def _problem(self, about: dict[str, Any]) -> str | None:
@@ -165,6 +165,6 @@ class Membership:
         if "problem" in about:
             return one_line(about["problem"])
         if not isinstance(about.get("samples"), int) or about["samples"] < 1 or "fingerprint" not in about:
-            return "it reports no training images."
+            return "it reports no training samples."
         twins = [member.name for member in self.members.values() if member.fingerprint == about["fingerprint"]]
         return f"it holds the very same data as {twins[0]}. Give each device its own." if twins else None

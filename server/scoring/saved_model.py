@@ -51,7 +51,7 @@ def score_saved(paths: Sequence[Path], choice: Choice, passes: int | None, obser
     model.to(choose_device("auto"))
     source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
     if choice.data is not None and not isinstance(source, str):
-        raise InputError("--data must name an image folder, an .npz file or a known dataset.")
+        raise InputError("--data must name a folder, an .npz file or a known dataset.")
     if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
         ended = "stopped at its privacy budget" if run.spending and not budget.charged(run) else "is unfinished"
         observe(Note(f"This run {ended}: scoring round {run.round} of {run.config.federation.rounds}."))

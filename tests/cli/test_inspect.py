@@ -39,7 +39,7 @@ def test_faint_images_and_a_test_set_of_one_class_are_pointed_out(cli):
     np.savez("d.npz", x_train=np.arange(160.0).reshape(10, 4, 4) % 17, y_train=np.arange(10) % 2)
     assert "from 0 to 16 of 255" in cli("inspect", "d.npz").out
     np.savez("e.npz", **np.load("d.npz"), x_test=np.ones((2, 4, 4)) * 9, y_test=[0, 0])
-    assert "Every test image is of the class 0" in cli("inspect", "e.npz").out
+    assert "Every test sample is of the class 0" in cli("inspect", "e.npz").out
     assert "faint" not in cli("inspect", "d.npz", "data.value_range=[0,16]").out
 
 

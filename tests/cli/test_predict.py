@@ -96,7 +96,7 @@ def test_an_ensemble_averages_probabilities(cli, train, photos):
     assert confidences == pytest.approx(mean.amax(1).tolist(), abs=1e-5)
     found = json.loads(cli("evaluate", folders[0], "--with", folders[1], "--json").out)
     assert found == pytest.approx(evaluate(fedspike.load_model(folders), TEST) | {"samples": 100, "passes": 2})
-    with pytest.raises(fedspike.InputError, match="Model 2 of the ensemble has an image shape"):
+    with pytest.raises(fedspike.InputError, match="Model 2 of the ensemble has a sample shape"):
         fedspike.load_model([train(), train("data.image_size=8")])
 
 

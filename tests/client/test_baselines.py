@@ -96,7 +96,7 @@ def test_natural_owners_are_the_clients():
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["partition.scheme=owner"], "does not give every training image an owner"),
+        (["partition.scheme=owner"], "does not give every training sample an owner"),
         (["partition.scheme=classes", "federation.clients=4"], "must be from 3 to 10"),
         (["partition.scheme=classes", "partition.classes_per_client=11"], "must be from 1 to 10"),
     ],

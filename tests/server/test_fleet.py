@@ -146,7 +146,7 @@ def test_a_device_grows_fails_and_recovers_in_one_run(cli, link, served, node_in
 
     draw(photos, range(3))
     assert not served.play()[0].has_error()
-    assert (node.errors, link.notes[-1]) == ([], "device-1 joined again, with 14 images.")
+    assert (node.errors, link.notes[-1]) == ([], "device-1 joined again, with 14 samples.")
 
 
 def test_a_refused_device_stays_listed_after_it_has_left_and_the_server_has_restarted(

@@ -212,7 +212,7 @@ def test_a_node_refuses_any_bundle_but_the_shim(link, tmp_path):
 
 def test_a_device_that_lacks_a_class_keeps_the_right_labels_and_its_twin_is_refused(link, tmp_path):
     node = handshake(link, tmp_path)
-    assert (node.error, link.notes) == (None, ["device-1 joined, with 2 images."])
+    assert (node.error, link.notes) == (None, ["device-1 joined, with 2 samples."])
     assert node.device.training_data(0, SPEC, hold_out=False).labels.tolist() == [1, 2]
     twin = handshake(link, tmp_path, "device-2")
     assert "same data as device-1" in twin.error

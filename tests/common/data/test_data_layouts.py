@@ -87,7 +87,7 @@ def test_a_name_that_fits_two_files_is_refused():
 def test_where_a_table_and_the_folders_disagree_the_user_chooses():
     lay_out("d/day{half}/{n}.png", "train")
     list_in("d/metadata.csv", "file_name,label", "day{half}/{n}.png,{label}", "train")
-    with pytest.raises(InputError, match=r"metadata.csv gives its images other classes.*data.labels"):
+    with pytest.raises(InputError, match=r"metadata.csv gives its samples other classes.*data.labels"):
         load("d")
     assert sorted(sample[1:] for sample in found(load("d", "data.labels=table"))) == [own[1:] for own in SAMPLES[:10]]
     assert load("d", "data.labels=folders").classes == ("day1", "day2")
