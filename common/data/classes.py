@@ -39,7 +39,7 @@ def check_classes(source: Source, request: Request, training: bool) -> None:
     if request.known:
         return
     listed = f": {setting('data.classes', classes)}" if len(classes) <= MOST_LISTED else " in data.classes"
-    if marker := _marker(classes):
+    if (marker := _marker(classes)) is not None:
         raise InputError(
             f"{origin} has the class {marker!r}, which looks like a marker for samples without a label. To leave them "
             f"out, add {setting('data.skip_classes', [marker])}. If it is a class, list the classes{listed}."

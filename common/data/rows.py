@@ -12,7 +12,7 @@ import charset_normalizer
 
 from fedspike.common.data import kinds
 from fedspike.common.data.names import PARTS
-from fedspike.common.errors import InputError
+from fedspike.common.errors import DamagedFileError, InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the library's own ranking garbles short labels
@@ -46,7 +46,7 @@ def read_rows(path: Path) -> list[Row]:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
         return _rows(_decoded(path.read_bytes(), path), path)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _rows(text: str, path: Path) -> list[Row]:
@@ -58,7 +58,7 @@ def _decoded(content: bytes, path: Path) -> str:
     fitting = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
     found = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if found is None or "\0" in str(found):
-        raise InputError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
+        raise DamagedFileError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
     return str(found)
 
 
@@ -72,7 +72,7 @@ def _separated_rows(text: str, path: Path) -> list[Row]:
     try:
         return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader][bool(stated) :]
     except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+        raise DamagedFileError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
 def _spaced_rows(text: str) -> list[Row]:
@@ -95,7 +95,7 @@ def _json_rows(text: str, path: Path) -> list[Row]:
         try:
             records[number] = {**json.loads(line.strip() or "{}")}
         except (ValueError, TypeError, RecursionError):
-            raise InputError(f"{path}, line {number} is not a JSON object.") from None
+            raise DamagedFileError(f"{path}, line {number} is not a JSON object.") from None
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
 
     def cells(record: dict[str, object]) -> list[str]:

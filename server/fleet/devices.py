@@ -18,7 +18,7 @@ from fedspike.common.wire.update import Parcel
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.membership import Member, Membership
 from fedspike.server.fleet.messaging import cause, is_round, to_node, to_wire
-from fedspike.server.fleet.pace import Pace
+from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.simulated import Fleet, Progress
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.link_grid import failure
@@ -52,7 +52,7 @@ class DeviceFleet(Fleet):
         self._started = time.monotonic()
         self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
-        self.pace, self._stopwatch = Pace(), Stopwatch()
+        self.pace, self._stopwatch, self._train = Pace(), Stopwatch(), config.train
         self.share_of: Callable[[int], float] = lambda client: 1.0  # of the full work, that it was last given
         self.waiting_for = 0  # so many devices, while too few are online
         self._waited = 0.0
@@ -175,7 +175,8 @@ class DeviceFleet(Fleet):
         if isinstance(samples := metrics.get("num-examples"), int) and 0 < samples <= self._cap():
             membership.claim(client, samples)  # so that the cap follows devices whose data grows
         if not problem or "network.deadline" in problem:  # of a late one, the least that it would have taken
-            self.pace.record(client, seconds, membership.samples[client] * self.share_of(client))
+            shown = samples_shown(self._train, membership.samples[client])
+            self.pace.record(client, seconds, shown, self.share_of(client))
 
     def _cap(self) -> int:
         claims = self.membership.samples.values()

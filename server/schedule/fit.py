@@ -1,6 +1,5 @@
 """What a slow device leaves out to keep up: some of its samples, or the last time steps of the model."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -44,10 +43,21 @@ class FewerSamples(Fit):
         return max(LEAST_SHARE, round(share, 2))
 
     def order(self, task: Task, model: ModelState, share: float) -> tuple[Task, ModelState]:
-        if steps := task.train.steps:
-            train = task.train.model_copy(update={"steps": math.ceil(steps * share)})
-            return task.model_copy(update={"train": train}), model
         return task.model_copy(update={"share": share}), model
+
+
+class FewerBatches(Fit):
+    """For train.steps."""
+
+    def __init__(self, batches: int) -> None:
+        self._batches = batches
+
+    def nearest(self, share: float) -> float:
+        return max(1, round(share * self._batches)) / self._batches
+
+    def order(self, task: Task, model: ModelState, share: float) -> tuple[Task, ModelState]:
+        train = task.train.model_copy(update={"steps": round(share * self._batches)})
+        return task.model_copy(update={"train": train}), model
 
 
 class FewerSteps(Fit):
@@ -104,5 +114,7 @@ class FewerSteps(Fit):
 
 
 def fit_of(state: ServerState) -> Fit:
-    way = state.config.fleet.fit
-    return FewerSteps(state) if way == "timesteps" else FewerSamples() if way == "epochs" else Fit()
+    way, batches = state.config.fleet.fit, state.config.train.steps
+    if way == "epochs":
+        return FewerBatches(batches) if batches else FewerSamples()
+    return FewerSteps(state) if way == "timesteps" else Fit()

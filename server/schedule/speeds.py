@@ -3,6 +3,7 @@
 import numpy as np
 
 from fedspike.common.seeds import generator
+from fedspike.server.fleet.pace import samples_shown
 from fedspike.server.state import ServerState
 
 
@@ -14,9 +15,9 @@ def slowness(seed: int, clients: int, spread: float) -> np.ndarray:
 class Speeds:
     def __init__(self, state: ServerState) -> None:
         config, sizes = state.config, state.shard_sizes
-        self.fleet, train = config.fleet, config.train
+        self.fleet = config.fleet
         self.pace = slowness(config.seed, len(sizes), self.fleet.spread or 1) / self.fleet.samples_per_second
-        self._shown = train.steps * np.minimum(sizes, train.batch_size) if train.steps else train.epochs * sizes
+        self._shown = [samples_shown(config.train, size) for size in sizes.tolist()]
         self._phase = generator(config.seed, "absence").random(len(sizes)) * self.fleet.period
         self._here = (1 - self.fleet.away) * self.fleet.period  # of each period, the first so many seconds
         megabits = 8e-6 * sum(array.nbytes for array in state.model.arrays.values())

@@ -62,8 +62,8 @@ class Board:
                 verdict = old.state if old.state in ("refused", "failing") else None
                 page = Page(verdict, old.version, old.samples, old.last_contact, old.problem, old.problem_at)
                 self._fleet.membership.logbook[old.client] = page
-                if old.round_seconds and old.samples:
-                    self._fleet.pace.record(old.client, old.round_seconds, old.samples)
+                if old.round_seconds and old.pace:
+                    self._fleet.pace.record(old.client, old.round_seconds, old.round_seconds / old.pace)
 
     def _snapshot(self) -> Snapshot:
         membership = self._fleet.membership

@@ -17,6 +17,7 @@ from lab import Lab, free_port
 from links import SPEC, joined, refusal
 from PIL import Image
 
+import fedspike
 from fedspike import load_config
 from fedspike.client import doctor, torch_build
 from fedspike.client.device import Device
@@ -31,7 +32,7 @@ from fedspike.server.credentials import certificates, rotation
 from fedspike.server.credentials.provisioning import provision
 from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.messaging import to_node, to_wire
-from fedspike.server.fleet.pace import Pace
+from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.turns import Turns
 from fedspike.server.report.round_times import parts_of
@@ -220,6 +221,15 @@ def test_the_pace_forgets_a_slow_start_and_follows_a_lasting_change():
     for _ in range(3):
         pace.record(0, 20, 100)
     assert pace.per_sample(0) == 0.2
+
+
+@pytest.mark.parametrize(("words", "seconds"), [(["train.steps=6"], (1, 1, 4)), ([], (0.6, 1, 20))])
+def test_only_the_slow_device_looks_slow_whatever_the_devices_hold(words, seconds):
+    pace, train = Pace(), fedspike.load_config("quickstart", *words).train
+    for client, held in enumerate((20, 300, 1500)):
+        pace.record(client, seconds[client], samples_shown(train, held))
+    small, usual, slow = pace.of_all().values()
+    assert small <= usual == pytest.approx(slow / 4)
 
 
 def test_a_rounds_time_is_split_without_a_remainder():

@@ -200,3 +200,10 @@ def test_a_client_gets_the_weights_to_which_the_servers_momentum_is_carrying_the
     play(server)
     ((_, model),) = play(server).values()
     assert model.weights["fc2.weight"] - first == pytest.approx(np.full(first.shape, 1.5))
+
+
+def test_the_clock_bills_the_batches_that_are_trained(server_of):
+    server = server_of(*PLAIN, "fleet.fit=epochs", "fleet.keep_up_with=0", "train.steps=2", "federation.per_round=5")
+    batches = {client: task.train.steps for client, (task, _) in play(server).items()}
+    assert sorted(batches.values()) == [1, 1, 1, 1, 2]
+    assert {client: 2 * server.schedule.share_of(client) for client in batches} == batches

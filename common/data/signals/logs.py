@@ -1,6 +1,7 @@
 """A sensor's table: a row for each reading, a column for each channel, and perhaps labels, owners, splits and times."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,16 +15,17 @@ from fedspike.common.data.kinds import kind_named
 from fedspike.common.data.names import PARTS, words
 from fedspike.common.data.rows import Row, first_rows, read_rows
 from fedspike.common.data.signals.reader import LARGEST
-from fedspike.common.errors import InputError, some
+from fedspike.common.errors import DamagedFileError, InputError, some
 
 FURTHER_HEADINGS = {
     "label": ("activity", "activityid", "gesture"),
     "owner": ("subject", "subjectid", "user", "userid", "participant", "participantid"),
     "recording": ("recording", "recordingid", "session", "experiment", "trial", "seriesid"),
 }
-CLOCKS = {"t", "time", "timestamp", "timestamps", "datetime", "date", "seconds", "millis", "elapsed"}
+CLOCKS = {"t", "ts", "time", "timestamp", "timestamps", "datetime", "date", "seconds", "millis", "elapsed"}
 COUNTERS = {"", "id", "index", "row", "rowid", "sample", "step", "unnamed:0"}
 GAP = 5  # usual intervals
+TIME_OF_DAY = re.compile(r"(?:(\d{1,2}):)?(\d\d):(\d\d(?:[.,]\d{1,9})?)")
 
 
 class Run(NamedTuple):
@@ -40,6 +42,7 @@ class Log(NamedTuple):
     columns: tuple[str, ...]  # none without headings
     runs: list[Run]
     gaps: int = 0
+    unread_clock: bool = False
 
 
 def has_labels(file: Path, config: DataConfig) -> bool:
@@ -60,10 +63,10 @@ def read_log(file: Path, wanted: tuple[str, ...], config: DataConfig) -> Log:
     rows = read_rows(file)
     headings = _headings(rows)
     if not (body := rows[bool(headings) :]):
-        raise InputError(f"{file} has no readings.")
+        raise DamagedFileError(f"{file} has no readings.")
     width = len(rows[0][1])
     if uneven := next((number for number, cells in body if len(cells) < width or any(cells[width:])), None):
-        raise InputError(f"{file}, line {uneven} does not have the {width} cells of the first line.")
+        raise DamagedFileError(f"{file}, line {uneven} does not have the {width} cells of the first line.")
     numbers, table = [number for number, _ in body], list(zip(*(cells[:width] for _, cells in body), strict=True))
     places = _places(headings, config, file)
     chosen = _channels(headings, wanted, places, table, file)
@@ -74,11 +77,14 @@ def read_log(file: Path, wanted: tuple[str, ...], config: DataConfig) -> Log:
     for key, cells in marks.items():
         marks[key] = cells = _cleaned(cells)
         changes |= cells[1:] != cells[:-1]
-    clock = next((table[place] for place, name in enumerate(headings) if _is_clock(name) and place not in chosen), ())
-    gaps = _gaps(clock) & ~changes if clock else changes & False
+    clocks = [place for place, name in enumerate(headings) if _is_clock(name) and place not in chosen]
+    clock = min(clocks, key=lambda place: bare(headings[place]) == "date", default=None)  # a date alone is too coarse
+    times = np.zeros(len(body)) if clock is None else _times(table[clock])
+    gaps = _gaps(times) & ~changes
     ends = [0, *(np.flatnonzero(changes | gaps) + 1).tolist(), len(body)]
     runs = [_run(slice(*pair), marks, f"{file}, line {numbers[pair[0]]}") for pair in itertools.pairwise(ends)]
-    return Log(values, wanted or tuple(headings[place] for place in chosen if headings), runs, int(gaps.sum()))
+    columns = wanted or tuple(headings[place] for place in chosen if headings)
+    return Log(values, columns, runs, int(gaps.sum()), bool(np.isnan(times).any()))
 
 
 def _headings(rows: Sequence[Row]) -> list[str]:
@@ -97,7 +103,7 @@ def _places(headings: Sequence[str], config: DataConfig, file: Path) -> dict[str
 
 
 def _is_clock(heading: str) -> bool:
-    return bool(CLOCKS.intersection(words(heading))) and heading != "T"  # which is a temperature
+    return bool(CLOCKS.intersection(words(heading))) and heading not in ("T", "Ts")  # which are temperatures
 
 
 def _channels(
@@ -130,7 +136,7 @@ def _numbers(cells: Sequence[str], lines: Sequence[int], file: Path, name: str) 
     if len(bad := np.flatnonzero(~(np.abs(values) <= LARGEST))):
         cell = cells[bad[0]]
         found = f"{cell[:40]!r}, which is no reading" if cell else "a gap"
-        raise InputError(
+        raise DamagedFileError(
             f"{file}, line {lines[bad[0]]}: the column {name} has {found}. Fill it in, or name the channels to read "
             "in data.columns."
         )
@@ -142,12 +148,23 @@ def _cleaned(cells: np.ndarray) -> np.ndarray:
     return np.array([clean(cell) for cell in distinct.tolist()])[places]
 
 
-def _gaps(cells: Sequence[str]) -> np.ndarray:
-    """Where the time leaps ahead or starts again. A clock that cannot be read shows none."""
-    times = np.array([_number(cell) for cell in cells], float)
-    if np.isnan(times).all():
-        with suppress(ValueError):
-            times = np.array([cell.removesuffix("Z") for cell in cells], "datetime64[us]").astype(float)
+def _times(cells: Sequence[str]) -> np.ndarray:
+    """Numbers, ISO 8601, or else the time of day, since a date may have its day or its month first. NaN if unread."""
+    if not np.isnan(times := np.array([_number(cell) for cell in cells], float)).all():
+        return times
+    with suppress(ValueError):
+        moments = np.array([cell.removesuffix("Z") for cell in cells], "datetime64[us]")
+        return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    found = map(TIME_OF_DAY.search, cells)
+    return np.array([list(map(_number, own.groups("0"))) if own else [None] * 3 for own in found], float) @ [
+        3600,
+        60,
+        1,
+    ]
+
+
+def _gaps(times: np.ndarray) -> np.ndarray:
+    """Where the time leaps ahead or starts again."""
     intervals = np.diff(times)
     usual = np.median(intervals[intervals > 0]) if (intervals > 0).any() else np.inf
     return np.abs(intervals) > GAP * usual

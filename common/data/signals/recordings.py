@@ -22,7 +22,7 @@ from fedspike.common.data.signals.reader import Reader, reader_of, stamp
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import Signal
 
-CACHE_VERSION = 1  # of the decoding
+CACHE_VERSION = 2  # of the decoding
 SPEAKER = re.compile(r"([^/\\]+)_nohash_\d+\.\w+$")  # as Speech Commands names its files
 
 Tag = tuple[str, str | None, str]  # a sample's label, owner and part
@@ -39,6 +39,9 @@ def read_recordings(origin: Path | str, listing: Listing, request: Request, name
     for remark in facts["remarks"]:
         request.skip(remark)
     labels, owners, parts = (np.array(own) for own in zip(*facts["tags"], strict=True))
+    known = owners[parts == "train"].astype(bool)
+    if known.any() and not known.all():
+        request.note(f"{(~known).sum():,} of {len(known):,} training samples have no owner, so no owners are used.")
     classes = names or tuple(sorted(set(labels.tolist()), key=natural))
     index = {name: number for number, name in enumerate(classes)}
     everything, found = Samples(values, np.array([index[label] for label in labels.tolist()], np.int64)), {}

@@ -20,7 +20,7 @@ def scaled(data: Dataset, config: Config) -> Signal | None:
         if len(given.mean) != channels:
             raise InputError(f"data.mean has {len(given.mean)} numbers, but the data has {channels} channels.")
         return signal.model_copy(update={"mean": given.mean, "std": given.std})
-    if signal.mean and not (config.privacy.epsilon and data.train):
+    if signal.mean and not config.privacy.epsilon:  # as `fedspike partition` measured them
         return signal
     if not (samples := data.test if config.privacy.epsilon else data.train or data.test):
         if signal.kind == "series":

@@ -41,6 +41,7 @@ class Series(Reader):
         if log.values.shape[1] != channels:
             raise InputError(f"{file} has {log.values.shape[1]} channels, where {channels} are needed.")
         self.remarks["{} gaps in the time column break the recordings. No window crosses one."] += log.gaps
+        self.remarks["{} recordings have times that cannot be read, so a gap there is not seen."] += log.unread_clock
         for run in log.runs:
             values = log.values[run.rows]
             if len(values) < window and len(log.runs) > 1:

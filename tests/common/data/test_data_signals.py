@@ -15,10 +15,12 @@ import fedspike
 from fedspike import InputError, plugin
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data import disk
+from fedspike.common.data.damage import Damage
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals import recordings
 from fedspike.common.data.signals.reader import reader_of
+from fedspike.common.data.sources import load_dataset, read_source
 from fedspike.common.data.start import following_owners, spec_of
 
 
@@ -92,6 +94,48 @@ def test_no_window_crosses_a_label_an_owner_a_split_or_a_gap_in_time():
     assert len(read("log.csv", window=4, stride=2).train) == 16
     with pytest.raises(InputError, match="windows overlap"):
         read("log.csv", window=4, stride=2, validation=0.2)
+
+
+@pytest.mark.parametrize(
+    ("heading", "clock"),
+    [
+        ("ts", "{minute}{second:02}"),
+        ("time", "2024-01-31T12:0{minute}:{second:02}Z"),
+        ("time", "12:0{minute}:{second:02}.020"),
+        ("time", "0{minute}:{second:02},5"),
+        ("time", "31/01/2024 1:0{minute}:{second:02} PM"),
+        ("date;time", "2024-01-31;12:0{minute}:{second:02}"),
+    ],
+)
+def test_a_gap_is_seen_however_the_time_is_written(heading, clock):
+    lines = [f"{clock.format(minute=minute, second=second)};{minute}" for minute, second in np.ndindex(2, 6)]
+    Path("a.csv").write_text("\n".join([f"{heading};x", *lines]))
+    found, (said,) = samples_in("a.csv", "series", window=4)
+    assert (found[..., 0].tolist(), found.shape[2], said[:6]) == ([[0] * 4, [1] * 4], 1, "1 gaps")
+
+
+def test_times_that_cannot_be_read_are_said():
+    Path("a.csv").write_text("time,x\nnoon,1\nlater,2\n")
+    assert "times that cannot be read" in samples_in("a.csv", "series")[1][0]
+
+
+def test_blank_labels_are_refused_and_blank_owners_are_said():
+    stretches = [("sit", "ann"), ("run", "bob"), ("", "bob"), ("sit", "")]
+    Path("a.csv").write_text("label,subject,x\n" + "".join(f"{label},{owner},0.5\n" * 20 for label, owner in stretches))
+    with pytest.raises(InputError, match="marker for samples without a label"):
+        read("a.csv", kind="series", window=4)
+    said = []
+    load_dataset(DataConfig(source="a.csv", kind="series", window=4, skip_classes=("",)), said.append)
+    assert "5 of 15 training samples have no owner" in str(said)
+
+
+@pytest.mark.parametrize("name", ["a/x/0.csv", "b/y/3.csv"])
+@pytest.mark.parametrize("spoil", [lambda old: old[:-30], lambda old: b"", lambda old: old[:13], lambda old: bytes(99)])
+def test_a_device_skips_a_damaged_table(name, spoil):
+    file = (root := lay_out("series", "d", each=4)) / name
+    file.write_bytes(spoil(file.read_bytes()))
+    source = read_source(replace(Request.of(DataConfig(source=str(root))), damage=(damage := Damage())))
+    assert (len(source.parts["train"]), list(damage.found)) == (23, [file])
 
 
 def test_columns_go_by_their_headings():
@@ -227,6 +271,8 @@ def test_a_private_run_takes_its_scaling_from_the_test_set():
         spec_of(fedspike.load_config("sensors", *own), data).signal for own in ([], ["privacy.epsilon=4"])
     )
     assert (plain.mean, plain.std, private.mean, private.std) == ((2, 600), (1, 100), (4, 1200), (2, 200))
+    served = replace(data, train=data.train[:0], signal=plain)  # the test.npz of `fedspike partition`
+    assert spec_of(fedspike.load_config("sensors", "privacy.epsilon=4"), served).signal == private
 
 
 @pytest.mark.parametrize(
