@@ -1,5 +1,6 @@
 """Stopping each sample at the first step at which the model is sure enough."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fedspike.common.snn import streaming
 from fedspike.common.snn.network import Network
 
 THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
+STRETCH = 16  # steps of a network over time between looks at its confidence. Single steps are five times slower
 
 
 def check_threshold(above: float | None) -> None:
@@ -18,38 +20,50 @@ def check_threshold(above: float | None) -> None:
         raise InputError(f"The confidence to exit above is {above}, but it must be from 0 to 1, such as 0.9.")
 
 
-def sureness(network: Network, logits: Tensor, steps: int) -> Tensor:
-    """The confidence after so many steps. Those of a signal that are still to come count as logits of zero.
+def sureness(network: Network, logits: Tensor, done: int = 0) -> Tensor:
+    """The confidence after each step, from [steps, B, classes] that follow `done` others.
 
-    A network over time is otherwise sure, and wrong, before it has heard enough to fill its filters.
+    The steps of a signal that are still to come count as logits of zero. A network over time is otherwise sure, and
+    wrong, before it has heard enough to fill its filters.
     """
-    return (logits * (steps / network.timesteps) if network.spec.signal else logits).softmax(1).amax(1)
+    steps = torch.arange(done + 1, done + len(logits) + 1, device=logits.device)[:, None, None]
+    return (logits * (steps / network.timesteps) if network.spec.signal else logits).softmax(2).amax(2)
+
+
+def steps_at_once(network: Network) -> int:
+    return STRETCH if streaming.takes_stretches(network) else 1
+
+
+def _turns(network: Network, x: Tensor, above: float) -> Iterator[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """For each turn: the samples still going, each step's own logits, the answers so far, and the steps taken."""
+    length = steps_at_once(streaming.check_steppable(network))
+    going, state = torch.arange(len(x), device=x.device), None
+    for done in range(0, network.timesteps, length):
+        given = x[:, done : min(done + length, network.timesteps)] if network.spec.signal else x
+        own, found, state = streaming.advance(network, given[going], state, length > 1)
+        sure = sureness(network, found, done) > above
+        last = (sure.cumsum(0) == 0).sum(0).clamp(max=len(found) - 1)
+        yield going, own, found[last, torch.arange(len(going))], done + last + 1
+        unsure = ~sure.any(0)
+        if not unsure.any() or done + length >= network.timesteps:
+            return
+        if not unsure.all():
+            going, state = going[unsure], tuple(own[unsure] for own in state)
 
 
 def exiting(network: Network, x: Tensor, above: float) -> tuple[Tensor, Tensor]:
-    """Each sample's logits, and how many steps it took. One that has stopped is computed no further."""
-    logits, steps = x.new_zeros(len(x), len(network.classes)), torch.zeros(len(x), dtype=torch.int64)
-    going, state = torch.arange(len(x)), None
-    for step in range(network.timesteps):
-        found, state = streaming.step(network, x[going, step] if network.spec.signal else x[going], state)
-        logits[going], steps[going] = found, step + 1
-        unsure = (sureness(network, found, step + 1) <= above).cpu()
-        if not unsure.any():
-            break
-        if not unsure.all():
-            going, state = going[unsure], tuple(own[unsure] for own in state)
+    """Each sample's logits, and how many steps it took. One that has stopped takes no further turn."""
+    logits, steps = x.new_zeros(len(x), len(network.classes)), x.new_zeros(len(x), dtype=torch.int64)
+    for going, _, found, taken in _turns(network, x, above):
+        logits[going], steps[going] = found, taken
     return logits, steps
 
 
 def until_sure(network: Network, sample: Tensor, above: float) -> Tensor:
     """As `Network.opinions_on` for a batch of one, up to the step at which it exits."""
-    opinions, state = [], None
-    for step in range(network.timesteps):
-        own, logits, state = streaming.advance(network, sample[:, step] if network.spec.signal else sample, state)
-        opinions.append(own)
-        if sureness(network, logits, step + 1) > above:
-            break
-    return torch.stack(opinions[-1:] if network.spec.architecture.prediction == "last-step" else opinions)[None]
+    _, own, _, taken = zip(*_turns(network, sample, above), strict=True)
+    opinions = torch.cat(own)[: int(taken[-1])]
+    return (opinions[-1:] if network.spec.architecture.prediction == "last-step" else opinions)[None]
 
 
 def so_far(network: Network, opinions: Tensor) -> Tensor:
@@ -61,7 +75,7 @@ def exit_curve(
     network: Network, logits: Tensor, labels: np.ndarray, energy: dict[str, Any] | None, once: float
 ) -> list[dict[str, Any]]:
     """What each threshold would give, from `so_far`. Each step costs the same, but for what is paid `once`."""
-    confidence = torch.stack([sureness(network, own, steps) for steps, own in enumerate(logits, start=1)]).numpy()
+    confidence = sureness(network, logits).numpy()
     guess, rows = logits.argmax(2).numpy(), []
     for above in THRESHOLDS:
         sure = confidence > above

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.calibration import BINS, bin_of, curves
-from fedspike.common.scoring.early_exit import exiting
+from fedspike.common.scoring.early_exit import exiting, steps_at_once
 from fedspike.common.scoring.energy import EnergyMeter
 from fedspike.common.snn.ensemble import Model, members_of
 from fedspike.common.snn.network import Network, device_of
@@ -65,7 +65,10 @@ def evaluate_exiting(network: Model, samples: Samples, above: float | None) -> d
         steps = [member.timesteps for member in members_of(network)]
         return evaluate(network, samples) | {"mean_steps": sum(steps) / len(steps)}
     single = check_steppable(network)
-    parts = [exiting(single, batch, above) for batch in batches_of(single, samples, single.timesteps)]
+    parts = [
+        exiting(single, batch, above)
+        for batch in batches_of(single, samples, -(-single.timesteps // steps_at_once(single)))
+    ]
     logits, taken = (torch.cat(own).cpu() for own in zip(*parts, strict=True))
     return scores(means(logits, samples.labels)) | {"mean_steps": taken.double().mean().item()}
 

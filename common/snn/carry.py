@@ -14,6 +14,7 @@ class Carry:
 
     step: Tensor  # from 0
     held: Iterator[Tensor]  # nothing at the first step
+    stretch: int = 0  # so many steps at once, for a network whose layers are all over time. 0 is a single step
     kept: list[Tensor] = field(default_factory=list)
 
     def take(self, like: Tensor, shape: Sequence[int] | None = None) -> Tensor:

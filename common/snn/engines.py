@@ -74,13 +74,13 @@ def _one_step(x: Spikes, synapse: Any, norm: BNTT, neuron: Neuron, pool: bool, e
 def sequence_layer(
     x: Tensor, synapse: Temporal, norm: TimeNorm, neuron: Neuron, loop: sequence.Recurrence | None, engine: str
 ) -> Tensor:
-    """As `sequence.sequence_layer`. Only the CPU has a fast engine for it, and only for whole sequences."""
-    if carried.get() or not x.numel() or not _is_fused(synapse, engine):
+    """As `sequence.sequence_layer`. Only the CPU has a fast engine for it, and not for single steps."""
+    if ((carry := carried.get()) and not carry.stretch) or not x.numel() or not _is_fused(synapse, engine):
         return sequence.sequence_layer(x, synapse, norm, neuron, loop)
     from fedspike.common.snn.fused import sequence as fused
 
     with torch.autocast("cpu", enabled=False):
-        return fused.sequence_layer(x, synapse, NormView.of(norm, 1, neuron.threshold), neuron, loop)
+        return fused.sequence_layer(x, synapse, NormView.of(norm, 1, neuron.threshold), neuron, loop, carry)
 
 
 def _is_fused(synapse: Synapse, engine: str) -> bool:

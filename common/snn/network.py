@@ -51,7 +51,7 @@ class Network(nn.Module):
 
     @property
     def _steps_at_hand(self) -> int:
-        return 1 if carried.get() else self.spec.architecture.steps
+        return (carry.stretch or 1) if (carry := carried.get()) else self.spec.architecture.steps
 
     def build(self) -> int:
         """Make the layers, and return how many features the last one has."""
@@ -117,7 +117,7 @@ class Network(nn.Module):
     def hidden(self, images: Tensor, generator: torch.Generator | None = None, turn: int = 0) -> Tensor:
         """The last hidden layer's spikes, [T, B, features]. `generator` feeds Poisson input in training."""
         signal = self.spec.signal
-        shape = (1, *self.image_shape[1:]) if signal and carried.get() else self.image_shape
+        shape = (self._steps_at_hand, *self.image_shape[1:]) if signal and carried.get() else self.image_shape
         if images.shape[1:] != shape or not images.is_floating_point():
             what, scaled = (signal.kind, "") if signal else ("images", ", scaled to [-1, 1]")
             raise InputError(
@@ -146,11 +146,13 @@ class Network(nn.Module):
         return self.combine_opinions(torch.stack([self._pass(images, turn, mean) for turn in range(arch.passes)]))
 
     def _pass(self, images: Tensor, turn: int, mean: bool) -> Tensor:
+        logits = self._each_step(images, turn, mean)
+        return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
+
+    def _each_step(self, images: Tensor, turn: int = 0, mean: bool = False) -> Tensor:
         with self.masks_of_pass(images, turn=turn):
             logits = self.read_out_steps(self.hidden(images, turn=turn), mean)
-        if self.spec.label_shift:
-            logits = logits + logits.new_tensor(self.spec.label_shift)
-        return logits[-1:] if self.spec.architecture.prediction == "last-step" else logits
+        return logits + logits.new_tensor(self.spec.label_shift) if self.spec.label_shift else logits
 
     def _make_fc2(self, features: int) -> Dense:
         return Dense(features, len(self.classes))

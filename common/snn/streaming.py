@@ -9,6 +9,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.snn.carry import Carry, carried
 from fedspike.common.snn.encoders import supplied
 from fedspike.common.snn.foreign import Foreign
+from fedspike.common.snn.layers import Temporal
 from fedspike.common.snn.network import Network
 
 # The number of steps so far, [B]; the sum of their votes; and what the layers hold. All zeros is the start.
@@ -35,29 +36,40 @@ def check_steppable(network: object) -> Network:
 
 def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, State]:
     """The logits that the steps so far give, and the next state. x is one step of a signal, or the image again."""
-    return advance(network, x, state)[1:]
-
-
-@torch.no_grad()
-def advance(network: Network, x: Tensor, state: Sequence[Tensor] | None) -> tuple[Tensor, Tensor, State]:
-    """As `step`, after this step's own logits."""
-    check_steppable(network)
-    spec, prediction = network.spec, network.spec.architecture.prediction
+    spec = check_steppable(network).spec
     if spec.signal and x.shape[1:] != spec.image_shape[1:]:
         raise InputError(f"One step of this model is {['B', *spec.image_shape[1:]]}, but this is {list(x.shape)}.")
     if state and state[0].shape[0] != x.shape[0]:
         raise InputError(f"The state is of {len(state[0])} samples, but the input has {len(x)}.")
+    _, logits, state = advance(network, x[:, None] if spec.signal else x, state)
+    return logits[0], state
+
+
+def takes_stretches(network: Network) -> bool:
+    return bool(network.spec.signal) and all(isinstance(own, Temporal) for own in network.hidden_synapses())
+
+
+@torch.no_grad()
+def advance(
+    network: Network, x: Tensor, state: Sequence[Tensor] | None, stretch: bool = False
+) -> tuple[Tensor, Tensor, State]:
+    """Each step's own logits and those so far, both [steps, B, classes], and the next state.
+
+    A signal has its axis of time here: one step, or with `stretch` several, whose state fits no single step.
+    """
+    prediction, steps = network.spec.architecture.prediction, x.shape[1] if stretch else 1
     count, votes, *held = state or (x.new_zeros(x.shape[:1], dtype=torch.int64), x.new_zeros(()))
-    token = carried.set(carry := Carry(count[0], iter(held)))
+    token = carried.set(carry := Carry(count[0], iter(held), steps if stretch else 0))
     try:
-        logits = network.opinions_on(x[:, None] if spec.signal else x)[0, 0]
+        logits = network._each_step(x)
     finally:
         carried.reset(token)
     if prediction == "last-step":
         votes = mean = logits
     else:
-        votes = votes + (logits.softmax(1) if prediction == "mean-probabilities" else logits)
-        mean = votes / (count[:, None] + 1)
+        votes = votes + (logits.softmax(2) if prediction == "mean-probabilities" else logits).cumsum(0)
+        mean = votes / (count[:, None] + torch.arange(1, steps + 1, device=x.device)[:, None, None])
     if prediction == "mean-probabilities":
         mean = mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
-    return logits, network.combine_opinions(mean[None, None]), (count + 1, votes, *carry.kept)
+    so_far = network.combine_opinions(mean.flatten(0, 1)[None, None]).reshape(steps, -1, len(network.classes))
+    return logits, so_far, (count + steps, votes[-1], *carry.kept)

@@ -14,6 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedspike.common.snn.carry import Carry
 from fedspike.common.snn.fused.backward import _add, _surrogate
 from fedspike.common.snn.fused.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE, entry, kept_share, potential
 from fedspike.common.snn.fused.moments import add_moments
@@ -41,16 +42,23 @@ LEAK, DECAY, GAIN = range(3)  # the rows of `rates`, and of the sums after the n
 NEGLIGIBLE = 1e-30  # a gradient that leaks on would become denormal, which is slow
 
 
-def sequence_layer(x: Tensor, synapse: Temporal, norm: NormView, neuron: Neuron, loop: Recurrence | None) -> Tensor:
+def sequence_layer(
+    x: Tensor, synapse: Temporal, norm: NormView, neuron: Neuron, loop: Recurrence | None, carry: Carry | None
+) -> Tensor:
     """`norm` has a single row, and the threshold is 1."""
     channels = len(synapse.weight)
     spare = LANES * groups_of(channels) - channels
-    currents = convolved(x.transpose(0, 1), synapse)
+    x, now = x.transpose(0, 1), x.new_zeros(x.shape[1], 3, channels + spare)
+    past = synapse.reach if carry else 0
+    if carry:
+        x = torch.cat([carry.take(x, (len(x), past, x.shape[2])), x], 1)
+        carry.keep(x[:, x.shape[1] - past :], now := carry.take(now).clone())
+    currents = convolved(x, synapse, past)
     if loop:
         rates, feedback = F.pad(torch.stack(loop[1:]), (0, spare)), F.pad(loop.feedback, (0, spare, 0, spare))
     else:
         rates, feedback = currents.new_full((3, channels + spare), neuron.leak_value), currents.new_empty(0, 0)
-    spikes = _Fire.apply(currents, norm.weight, norm.bias, rates, feedback, norm, neuron)
+    spikes = _Fire.apply(currents, norm.weight, norm.bias, rates, feedback, norm, neuron, now)
     return (spikes[..., :channels] if spare else spikes).transpose(0, 1)
 
 
@@ -60,14 +68,14 @@ class _Fire(torch.autograd.Function):
     def forward(
         ctx: Any, currents: Tensor, gamma: Tensor, shift: Tensor | None, rates: Tensor, feedback: Tensor, *others: Any
     ) -> Tensor:
-        norm, ctx.neuron = others
+        norm, ctx.neuron, now = others
         x, moments = currents.numpy(), None
         if norm.uses_batch(count := x.size // x.shape[2]):
             _moments(x, moments := np.zeros((1, 2, x.shape[2])), empty(2 * LANES))
         ctx.normaliser, spikes = Normaliser(norm, moments, count), torch.empty_like(currents)
         ctx.u, ctx.a = empty(*x.shape), empty(*x.shape) if len(feedback) else empty(0, 0, 0)
         given = ctx.normaliser.table, rates.numpy(), feedback.T.contiguous().numpy(), ctx.neuron.reset_to_zero
-        _fire(x, *given, ctx.u, ctx.a, spikes.numpy(), empty(3, x.shape[2]))
+        _fire(x, *given, ctx.u, ctx.a, spikes.numpy(), now.numpy())
         ctx.save_for_backward(currents, rates, feedback, spikes)
         return spikes
 
@@ -84,7 +92,7 @@ class _Fire(torch.autograd.Function):
         of_gamma, of_shift = map(torch.from_numpy, ctx.normaliser.gradients(sums[None]))
         _through_norm(x.numpy(), table, du.numpy())
         of_rates = torch.from_numpy(sums[2:])
-        return du, of_gamma, of_shift if ctx.needs_input_grad[2] else None, of_rates, of_feedback, None, None
+        return du, of_gamma, of_shift if ctx.needs_input_grad[2] else None, of_rates, of_feedback, None, None, None
 
 
 @kernel
@@ -125,13 +133,13 @@ def _fire(
     u: ndarray,
     a: ndarray,
     spikes: ndarray,
-    now: ndarray,
+    states: ndarray,
 ) -> None:
-    """`heard` is Rᵀ, or empty. The rows of `now` hold v, a and what is fed back."""
+    """`heard` is Rᵀ, or empty. The rows of a sample's state hold v, a and what is fed back."""
     batch, steps, channels = x.shape
     kept, first = kept_share(to_zero), np.intp(0)
     for b in range(batch):
-        _clear(now, first)
+        now = states[b]
         for t in range(steps):
             start = (b * steps + t) * channels
             for c in range(0, channels, LANES):

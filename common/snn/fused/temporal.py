@@ -22,32 +22,32 @@ BLOCK = 4 * ROWS  # tiles at a time
 _G = G.astype(np.float32)
 
 
-def convolved(x: Tensor, synapse: Temporal) -> Tensor:
-    """From [B, T, inputs] to [B, T, outputs], with the outputs in whole vectors."""
+def convolved(x: Tensor, synapse: Temporal, past: int = 0) -> Tensor:
+    """From [B, past + T, inputs] to [B, T, outputs], with the outputs in whole vectors. A past has no gradient."""
     inputs, outputs = (-size % LANES for size in (x.shape[2], len(synapse.weight)))
     weight = F.pad(synapse.weight, (0, 0, 0, 0, 0, outputs)) if outputs else synapse.weight
     if x.shape[2] != weight.shape[1]:  # the kernels check nothing
         raise ValueError(f"This convolution takes {weight.shape[1]} channels, but got {x.shape[2]}.")
     if weight.shape[2] != 3:
-        return F.conv1d(F.pad(x.mT, (synapse.reach, 0)), weight, dilation=synapse.dilation).mT.contiguous()
-    return _Taps.apply(F.pad(x, (0, inputs)) if inputs else x, weight, synapse.dilation[0])
+        return F.conv1d(F.pad(x.mT, (synapse.reach - past, 0)), weight, dilation=synapse.dilation).mT.contiguous()
+    return _Taps.apply(F.pad(x, (0, inputs)) if inputs else x, weight, synapse.dilation[0], past)
 
 
 class _Taps(torch.autograd.Function):
     @staticmethod
     @np.errstate(all="ignore")
-    def forward(ctx: Any, given: Tensor, weight: Tensor, gap: int) -> Tensor:
+    def forward(ctx: Any, given: Tensor, weight: Tensor, gap: int, past: int) -> Tensor:
         ctx.save_for_backward(given := given.contiguous(), weight)
         x, (outputs, inputs, _) = given.numpy(), weight.shape
         ctx.gap, ctx.planes = gap, (_G @ weight.numpy().reshape(-1, 3).T).reshape(6, outputs, inputs)
-        u, y = _in_groups(ctx.planes, outputs), empty(*x.shape[:2], outputs)
+        u, y = _in_groups(ctx.planes, outputs), empty(len(x), x.shape[1] - past, outputs)
         in_threads(lambda a, b: _forward(x[a:b], gap, u, y[a:b], *_buffers(x, y)), len(x), y.size * inputs // 8)
         return torch.from_numpy(y)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     @np.errstate(all="ignore")
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
         x, dy, (_, outputs, inputs) = ctx.saved_tensors[0].detach().numpy(), grad.contiguous().numpy(), ctx.planes.shape
         u, dx = _in_groups(ctx.planes.swapaxes(1, 2), x.shape[2]), empty(len(x) * ctx.needs_input_grad[0], *x.shape[1:])
 
@@ -58,7 +58,7 @@ class _Taps(torch.autograd.Function):
 
         du = summed(share, len(x), dy.size * inputs // 4)[:, :, :inputs]
         dw = (du.swapaxes(2, 3).reshape(6, -1).T @ _G).reshape(outputs, inputs, 3)
-        return torch.from_numpy(dx) if len(dx) else None, torch.from_numpy(dw), None
+        return torch.from_numpy(dx) if len(dx) else None, torch.from_numpy(dw), None, None
 
 
 def _in_groups(planes: ndarray, columns: int) -> ndarray:
@@ -120,13 +120,14 @@ def _soon(x: ndarray, gap: int, first: int) -> tuple[ndarray, int, int]:
 @kernel
 def _forward(x: ndarray, gap: int, u: ndarray, y: ndarray, v: ndarray, m: ndarray) -> None:
     _, steps, outputs = y.shape
-    for first in range(0, _tiles(x, gap), BLOCK):
-        count = min(BLOCK, _tiles(x, gap) - first)
+    for first in range(0, _tiles(y, gap), BLOCK):
+        count = min(BLOCK, _tiles(y, gap) - first)
         for tile in range(count):
-            _transform_input(x, *_place(x, gap, first + tile), gap, v, tile)
+            b, t = _place(y, gap, first + tile)
+            _transform_input(x, b, t + x.shape[1] - steps, gap, v, tile)
         products(v, u, m, count, u.shape[2], m.shape[1], np.bool_(False), _soon(y, gap, first))
         for tile in range(count):
-            b, t = _place(x, gap, first + tile)
+            b, t = _place(y, gap, first + tile)
             for c in range(0, outputs, LANES):
                 found = _a_transposed(*_six(m, *_in_planes(m, tile, c)))
                 for j in range(4):

@@ -73,17 +73,23 @@ def test_step_by_step_gives_the_whole_sequences_result(name, shape, kind, settin
     torch.testing.assert_close(shorter(x), expected[1], atol=1e-4, rtol=1e-4)
 
 
-def test_a_sample_that_exits_is_computed_no_further():
-    network, x = lively("conv1d", *SERIES)
+@pytest.mark.parametrize(
+    ("name", "engine", "stretch"),
+    [("conv1d", "auto", 1), ("conv1d", "auto", 4), ("recurrent", "auto", 16), ("recurrent", "reference", 4)],
+)
+def test_a_sample_that_exits_is_computed_no_further_than_its_stretch(monkeypatch, name, engine, stretch):
+    monkeypatch.setattr("fedspike.common.scoring.early_exit.STRETCH", stretch)
+    network, x = lively(name, *SERIES, engine, threshold=0.8)
     logits = so_far(network, network.opinions_on(x)).detach()
     confidence = (logits * torch.arange(1, 22)[:, None, None] / 21).softmax(2).amax(2)  # the rest is not yet heard
     above = confidence.amax(0).median().item() - 1e-3
     expected = [next((step for step, own in enumerate(column) if own > above), 20) for column in confidence.T]
     sizes = []
-    network.layer1.register_forward_hook(lambda layer, given, out: sizes.append(out.shape[1]))
+    network.layer1.register_forward_hook(lambda layer, given, out: sizes.append(len(out) * out.shape[1]))
     found, steps = exiting(network, x, above)
     assert (steps - 1).tolist() == expected
-    assert sum(sizes) == steps.sum() < 5 * 21
+    assert sum(sizes) == (stretch * (steps / stretch).ceil()).clamp(max=21).sum()
+    assert steps.min() < steps.max() == 21
     torch.testing.assert_close(found, logits[expected, range(5)], atol=1e-4, rtol=1e-4)
 
 
