@@ -19,10 +19,11 @@ NEURONS = 48
 
 
 def draw(above: Any, below: Any, run: str) -> None:
-    """The first test sample of one class, and the last hidden layer's answer to it."""
+    """The first test sample of one class that the model gets right, and the last hidden layer's answer to it."""
     data = load_dataset(fedspike.load_run(run).config.data)
-    index = np.flatnonzero(data.test.labels == {"image": 9, "audio": 9, "series": 0, "events": 3}[data.kind])[:1]
-    x, model = normalise(data.test.images[index]), fedspike.load_model(run)
+    label, model = {"image": 9, "audio": 9, "series": 0, "events": 3}[data.kind], fedspike.load_model(run)
+    x = normalise(data.test.images[np.flatnonzero(data.test.labels == label)])
+    x = x[model(x).argmax(1) == label][:1]
     sample = x[0].numpy()
     if data.kind == "image":
         above.imshow(sample[0], cmap="gray_r")

@@ -15,6 +15,7 @@ import matplotlib.style
 import recipe
 import reproduction
 import signal_presets
+import slowed
 import unequal
 from crowd import crowd
 from device_memory import device_memory
@@ -142,6 +143,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "sequences": signal_presets.sequences,
     "early-exit": signal_presets.early_exit,
     **{f"unequal-{name}": partial(unequal.unequal, name) for name in ("quickstart", "cifar10")},
+    "slowed": slowed.table,
     "own-tasks": unequal.own_tasks,
     "methods": methods,
     "methods-search": methods_search,

@@ -28,16 +28,19 @@ def row_of(run: Run, sync: Run) -> dict[str, object]:
     }
 
 
+def sooner(rows: Rows, syncs: Rows) -> tuple[str, str]:
+    """By seed, and their mean."""
+    gains = [float(sync["reached"]) / float(row["reached"] or "inf") for row, sync in zip(rows, syncs, strict=True)]
+    each = ", ".join(f"{gain:.1f}×" if gain else "never" for gain in gains)
+    return each, f"{statistics.geometric_mean(gains):.2f}×" if all(gains) else ""
+
+
 def unequal(name: str) -> Table:
     cells = by(read(f"unequal-{name}"), "way")
     table = [["Way", "Accuracy (%)", "On the slowest third's classes (%)", "Whole run (s)", "Sooner, by seed", "Mean"]]
     for way, rows in cells.items():
-        pairs = zip(rows, cells["sync"], strict=True)
-        gains = [float(sync["reached"]) / float(row["reached"] or "inf") for row, sync in pairs]
-        each = ", ".join(f"{gain:.1f}×" if gain else "never" for gain in gains)
-        mean = f"{statistics.geometric_mean(gains):.2f}×" if all(gains) else ""
         clock = f"{statistics.mean(float(row['clock']) for row in rows):.0f}"
-        table.append([way, spread(rows), spread(rows, "slow_accuracy"), clock, each, mean])
+        table.append([way, spread(rows), spread(rows, "slow_accuracy"), clock, *sooner(rows, cells["sync"])])
     return table
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedspike.common import machine
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.calibration import BINS, bin_of, curves
 from fedspike.common.scoring.early_exit import exiting, steps_at_once
@@ -65,6 +66,7 @@ def evaluate_exiting(network: Model, samples: Samples, above: float | None) -> d
         steps = [member.timesteps for member in members_of(network)]
         return evaluate(network, samples) | {"mean_steps": sum(steps) / len(steps)}
     single = check_steppable(network)
+    machine.keep_freed_memory()  # each turn makes its state anew
     parts = [
         exiting(single, batch, above)
         for batch in batches_of(single, samples, -(-single.timesteps // steps_at_once(single)))
