@@ -10,9 +10,7 @@ grid:
     sync: {}
     drop the late: {fleet.wait_share: 0.7}
     timesteps: {fleet.fit: timesteps}
-    epochs: {fleet.fit: epochs}
     async: {federation.mode: async}
     async and timesteps: {federation.mode: async, fleet.fit: timesteps}
-    async and epochs: {federation.mode: async, fleet.fit: epochs}
 baseline:
   way: sync
