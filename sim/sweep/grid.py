@@ -48,6 +48,20 @@ def described(metric: str) -> Metric:
     return METRICS.get(metric, Metric(metric, ".4g"))
 
 
+def usual_metric(runs: Sequence[Run]) -> str:
+    """Validation accuracy if every run has it, so that a choice never saw the test set.
+
+    Personal accuracy that nobody asked for comes from a method with local tensors, whose global model is not whole.
+    """
+
+    def all_have(metric: str) -> bool:
+        return bool(runs) and all(final_value(run, metric) is not None for run in runs)
+
+    if all_have("personal_accuracy") and not all(run.config.evaluation.personal for run in runs):
+        return "personal_accuracy"
+    return "validation_accuracy" if all_have("validation_accuracy") else "accuracy"
+
+
 def final_value(run: Run, metric: str) -> float | None:
     """The summary's, or else the last round's. The spike rate is the layers' mean, on the test set."""
     if not run.summary:
@@ -164,10 +178,8 @@ class Grid:
         return replace(self, cells=kept)
 
     def metric(self, asked: str | None = None) -> str:
-        """Unless one is asked for: validation accuracy if every run has it, so that a choice never saw the test set."""
         if asked is None:
-            held_out = [final_value(run, "validation_accuracy") is not None for run in self.runs]
-            return "validation_accuracy" if held_out and all(held_out) else "accuracy"
+            return usual_metric(self.runs)
         known = [key for key in (*METRICS, *self.logged) if any(cell.values(key) for cell in self.cells)]
         if asked not in known:
             raise InputError(f"No finished run of this sweep has the metric {asked}. They have: {', '.join(known)}.")

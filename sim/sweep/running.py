@@ -21,7 +21,7 @@ from fedspike.sim.guard import Guard
 from fedspike.sim.job import Job, NewRun, Resume
 from fedspike.sim.ray.workers import MOST_ON_A_GPU, Host, workers_that_fit
 from fedspike.sim.sweep.costs import Costs
-from fedspike.sim.sweep.grid import stored
+from fedspike.sim.sweep.grid import stored, usual_metric
 from fedspike.sim.sweep.plan import Sweep
 
 
@@ -91,7 +91,7 @@ def run_all(runs: list[Pending], out: Path, sharing: Sharing, player: Player, ob
         for count, order in enumerate(ended, start=1):
             found, folder = stored(order.folder), order.folder
             if found and found.summary:
-                key = "validation_accuracy" if "validation_accuracy" in found.summary else "accuracy"
+                key = usual_metric([found])
                 outcome = f"{key.replace('_', ' ')} {found.summary[key]:.1%}"
             else:
                 outcome = f"failed: {why_not(folder)}"

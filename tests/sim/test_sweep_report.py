@@ -118,3 +118,13 @@ def test_a_sweep_of_the_first_release_is_compared_run_by_run(cli, swept):
     (swept / "sweep.json").unlink()
     assert cli("report", swept).status == 0
     assert "<h1>17 runs</h1>" in (swept / "report.html").read_text()
+
+
+def test_a_sweep_of_personal_models_shows_their_accuracy(swept):
+    assert Grid.read(swept).metric() == "accuracy"
+    for summary in swept.glob("runs/*/summary.json"):
+        summary.write_text(json.dumps(json.loads(summary.read_text()) | {"personal_accuracy": 0.9}))
+    assert Grid.read(swept).metric() == "personal_accuracy"
+    for config in swept.glob("runs/*/config.yaml"):
+        config.write_text(config.read_text().replace("personal: false", "personal: true"))
+    assert Grid.read(swept).metric() == "accuracy"
