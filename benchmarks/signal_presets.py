@@ -20,6 +20,7 @@ from stored import RESULTS, Table, by, read, spread, values
 import fedspike
 
 PRESETS = {"speech-commands": "keywords", "spoken-digits": "keywords", "hapt": "sensors", "n-mnist": "events"}
+TITLES = {"speech-commands": "Speech Commands", "spoken-digits": "Spoken digits", "hapt": "HAPT", "n-mnist": "N-MNIST"}
 PEERS = "snnTorch", "SpikingJelly", "torch.compile"
 
 
@@ -27,7 +28,7 @@ def table() -> Table:
     found = [["Data", "Preset", "Clients", "Accuracy (%)", "Processor seconds"]]
     for name, rows in by(read("signals"), "data").items():
         seconds = f"{statistics.mean(values(rows, 'seconds')):.0f}"
-        found.append([name, f"`{PRESETS[name]}`", rows[0]["clients"], spread(rows), seconds])
+        found.append([TITLES[name], f"`{PRESETS[name]}`", rows[0]["clients"], spread(rows), seconds])
     return found
 
 

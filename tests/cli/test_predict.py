@@ -95,6 +95,7 @@ def test_an_ensemble_averages_probabilities(cli, train, photos):
     confidences = [row["confidence"] for row in fedspike.predict(folders, "photos")]
     assert confidences == pytest.approx(mean.amax(1).tolist(), abs=1e-5)
     found = json.loads(cli("evaluate", folders[0], "--with", folders[1], "--json").out)
+    assert found.pop("mean_steps") == sum(fedspike.load_model(folder).timesteps for folder in folders) / 2
     assert found == pytest.approx(evaluate(fedspike.load_model(folders), TEST) | {"samples": 100, "passes": 2})
     with pytest.raises(fedspike.InputError, match="Model 2 of the ensemble has a sample shape"):
         fedspike.load_model([train(), train("data.image_size=8")])

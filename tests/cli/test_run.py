@@ -216,6 +216,7 @@ def test_a_run_starts_from_a_saved_model(cli, small_npz, train, tmp_path):
 def test_evaluate_and_load_model_agree_with_the_run(cli, train, small_npz, options):
     folder = train(*options)
     expected = {name: summary(folder)[name] for name in ("accuracy", "nll", "brier", "ece")} | {"samples": 100}
+    expected["mean_steps"] = fedspike.load_model(folder).timesteps
     shutil.copy(folder / "model.safetensors", "alone")
     for arguments in ([folder], [folder / "model.safetensors"], ["alone", "--data", small_npz]):
         assert json.loads(cli("evaluate", *arguments, "--json").out) == pytest.approx(expected)

@@ -20,6 +20,7 @@ FIGURES = {
     "client-accuracy",
 }
 FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round", "round-times"}
+FIGURES |= {"raster", "early-exit"}
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_a_folder_that_is_no_class_is_refused_with_a_way_to_leave_it_out(extra):
     lay_out("d/{part}/{label}/{n}.png")
     save(f"d/{extra}/1.png", 1)
     data = load("d", advice("d", "data.skip_classes"))
-    assert (found(data), "Skipped 1 images" in data.skipped[0]) == (SAMPLES, True)
+    assert (found(data), "Skipped 1 samples" in data.skipped[0]) == (SAMPLES, True)
 
 
 @pytest.mark.parametrize("labels", [[-1, 0, 1], [0, 1, 255], [-100, 1, 2], ["a", "b", "nan"], ["a", "b", "?"]])

@@ -93,7 +93,7 @@ def test_npz_labels_stay_class_indices_when_one_does_not_occur():
     [
         ({"pixels": GREY}, "holds pixels, but needs x_train"),
         ({"x_train": ARRAYS["x_train"]}, "only one of x_train and y_train"),
-        ({name: ARRAYS[name] for name in ("x_test", "y_test")}, "no training samples"),
+        ({name: ARRAYS[name] for name in ("x_test", "y_test")}, "no training images"),
         (ARRAYS | {"y_test": ARRAYS["y_test"][1:]}, "30 images in x_test but 29 labels"),
         (ARRAYS | {"x_test": ARRAYS["x_test"][:, 1:]}, "differ in shape"),
         (ARRAYS | {"classes": np.array(["a", "b"])}, "names 2 classes"),
