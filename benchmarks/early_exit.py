@@ -3,12 +3,11 @@
 The run must have data.validation. The threshold is the lowest that loses at most a quarter of a point there.
 """
 
-import csv
 import sys
 import time
 
 import torch
-from stored import RESULTS
+from stored import append
 
 import fedspike
 from fedspike.common.data.census import as_a_run_has_it
@@ -37,8 +36,4 @@ if __name__ == "__main__":
         "whole": f"{100 * scores[None]['accuracy']:.1f}",
         "saved": f"{100 * (1 - seconds[above] / seconds[None]):.0f}",
     }
-    with (RESULTS / "early-exit.csv").open("a") as file:
-        writer = csv.DictWriter(file, list(row), lineterminator="\n")
-        if not file.tell():
-            writer.writeheader()
-        writer.writerow(row)
+    append("early-exit", [row])

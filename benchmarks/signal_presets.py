@@ -9,13 +9,12 @@ n-mnist          The 1,100 recordings of N-MNIST (Orchard et al. 2015) that come
                  test/DIGIT/. Test: N.bs2 with N % 5 = 0
 """
 
-import csv
 import os
 import statistics
 import subprocess
 import sys
 
-from stored import RESULTS, Table, by, read, spread, values
+from stored import Table, append, by, read, spread, values
 
 import fedspike
 
@@ -61,8 +60,4 @@ def measure(name: str, path: str, seed: str) -> dict[str, object]:
 if __name__ == "__main__":
     for seed in sys.argv[3:] or "012":
         row = measure(sys.argv[1], sys.argv[2], seed)
-        with (RESULTS / "signals.csv").open("a") as file:
-            writer = csv.DictWriter(file, list(row), lineterminator="\n")
-            if not file.tell():
-                writer.writeheader()
-            writer.writerow(row)
+        append("signals", [row])

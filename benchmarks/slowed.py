@@ -1,13 +1,12 @@
 """Wall time on the testbed, with one of three devices ten times slower: python benchmarks/slowed.py [SEED ...]"""
 
-import csv
 import itertools
 import statistics
 import subprocess
 import sys
 import tempfile
 
-from stored import RESULTS, Rows, Table, by, read, spread, values
+from stored import Rows, Table, append, by, read, spread, values
 from unequal import MARGIN, sooner
 
 import fedspike
@@ -42,8 +41,4 @@ def table() -> Table:
 
 if __name__ == "__main__":
     for rows in map(measure, sys.argv[1:] or ["0", "1", "2"]):
-        with (RESULTS / "slowed.csv").open("a") as file:
-            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-            if not file.tell():
-                writer.writeheader()
-            writer.writerows(rows)
+        append("slowed", rows)

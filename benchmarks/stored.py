@@ -20,6 +20,14 @@ def read(name: str) -> Rows:
         return [row for row in csv.DictReader(file) if row.get("status", "done") == "done"]
 
 
+def append(name: str, rows: Rows) -> None:
+    with (RESULTS / f"{name}.csv").open("a") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        if not file.tell():
+            writer.writeheader()
+        writer.writerows(rows)
+
+
 def by(rows: Rows, key: str) -> dict[str, Rows]:
     return {label: [row for row in rows if row[key] == label] for label in dict.fromkeys(row[key] for row in rows)}
 

@@ -155,12 +155,8 @@ def _times(cells: Sequence[str]) -> np.ndarray:
     with suppress(ValueError):
         moments = np.array([cell.removesuffix("Z") for cell in cells], "datetime64[us]")
         return (moments - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-    found = map(TIME_OF_DAY.search, cells)
-    return np.array([list(map(_number, own.groups("0"))) if own else [None] * 3 for own in found], float) @ [
-        3600,
-        60,
-        1,
-    ]
+    found = [list(map(_number, own.groups("0"))) if own else [None] * 3 for own in map(TIME_OF_DAY.search, cells)]
+    return np.array(found, float) @ [3600, 60, 1]
 
 
 def _gaps(times: np.ndarray) -> np.ndarray:
