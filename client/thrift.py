@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fedspike.common.startup import loading
+
 # Numba and httpx load these if they can, for matrix products, C callbacks and a command line that we never use.
 UNUSED = ("scipy.linalg", "cffi", "httpx._main")
 ARENA_MAX = -8  # from malloc.h
@@ -24,7 +26,8 @@ def loading_little() -> Iterator[None]:
     hidden = [name for name in UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        yield
+        with loading():
+            yield
     finally:
         for name in hidden:
             del sys.modules[name]

@@ -14,7 +14,7 @@ import pytest
 from helpers import ROOT, summary
 
 PACKAGES = ("fedspike", "common", "client", "server", "sim")
-SHORT_RUN = ["run", "federation.rounds=1", "model.width=0.0625", "--out", "run"]
+SHORT_RUN = ["run", "federation.rounds=1", "model.width=0.0625", "evaluation.settle_samples=0", "--out", "run"]
 
 
 def call(*command, **options):
@@ -57,6 +57,7 @@ def install_and_run(requirement, source, launcher, tmp_path, *flags):
 
 @pytest.mark.full
 @pytest.mark.slow
+@pytest.mark.draws
 def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source)  # by way of the sdist
     (wheel,) = tmp_path.glob("dist/*.whl")
@@ -64,7 +65,8 @@ def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
     assert "fedspike/common/data/sample/LICENSE" in packed
     for path in (path for name in PACKAGES[1:] for path in (source / name).rglob("*.*")):
         assert f"fedspike/{path.relative_to(source)}" in packed
-    assert "Flower on Ray" in install_and_run(wheel, source, launcher, tmp_path)
+    said = install_and_run(wheel, source, launcher, tmp_path)
+    assert ("Flower on Ray" in said, "engine: fused" in said, (tmp_path / "run/report.html").exists()) == (True,) * 3
 
 
 @pytest.mark.full
@@ -72,7 +74,7 @@ def test_the_wheel_runs_on_ray(source, launcher, tmp_path):
 def test_an_install_from_a_git_url_runs(source, launcher, tmp_path):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.org commit -m test"):
         call("git", *command.split(), cwd=source)
-    assert "engine: fused" in install_and_run(f"git+{source.as_uri()}", source, launcher, tmp_path, "--inline")
+    install_and_run(f"git+{source.as_uri()}", source, launcher, tmp_path, "--inline", "model.engine=reference")
 
 
 def test_every_import_is_a_declared_dependency():

@@ -1,5 +1,7 @@
 """The `fedspike` command. Commands import what they need when they run, so --help answers at once."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -73,6 +75,7 @@ def main() -> None:
     prepare_streams()
     # Idle OpenMP threads would otherwise spin on the cores that the kernels' own threads need.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage, just before it ends
     try:
         with warnings_said():
             app(prog_name="fedspike")

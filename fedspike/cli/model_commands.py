@@ -10,6 +10,7 @@ import typer
 from fedspike.cli.arguments import Json, Plugins, Reading, reading
 from fedspike.cli.terminal import command, result, tell
 from fedspike.common.errors import InputError
+from fedspike.common.startup import loading
 
 SHOWN = ("accuracy", "accuracy", ".1%"), ("nll", "NLL", ".3f"), ("brier", "Brier", ".4f"), ("ece", "ECE", ".3f")
 
@@ -49,8 +50,9 @@ def evaluate(
     exit_above: ExitAbove = None,
 ) -> None:
     """Score a model on a test set, clean or corrupted."""
-    from fedspike.common import plugins
-    from fedspike.server.scoring.saved_model import Choice, score_saved
+    with loading():
+        from fedspike.common import plugins
+        from fedspike.server.scoring.saved_model import Choice, score_saved
 
     plugins.load(plugin or ())
     paths = [path.expanduser() for path in (model, *(others or ()))]
@@ -97,11 +99,12 @@ def predict(
     exit_above: ExitAbove = None,
 ) -> None:
     """Label images or recordings, and say how sure the model is."""
-    from fedspike.common import plugins
-    from fedspike.common.config.checking import reading_config
-    from fedspike.common.config.schema import DataConfig
-    from fedspike.common.formats.model_file import open_models
-    from fedspike.common.scoring import prediction
+    with loading():
+        from fedspike.common import plugins
+        from fedspike.common.config.checking import reading_config
+        from fedspike.common.config.schema import DataConfig
+        from fedspike.common.formats.model_file import open_models
+        from fedspike.common.scoring import prediction
 
     plugins.load(plugin or ())
     opened = open_models([model, *(others or ())], passes=passes, seed=seed, steps=timesteps)

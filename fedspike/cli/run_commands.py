@@ -14,6 +14,7 @@ from fedspike.cli.arguments import Words, absolute, source_and_overrides
 from fedspike.cli.terminal import command, result, say
 from fedspike.common.errors import InputError
 from fedspike.common.events import Observer
+from fedspike.common.startup import loading
 
 if TYPE_CHECKING:
     from fedspike.sim.job import Job
@@ -63,6 +64,9 @@ def execute(job: Job, workers: int | None, inline: bool, address: str | None) ->
 
     flags = ["--inline"] if inline else ["--ray-address", address] if address else []
     work = prepare(job, workers, inline, address)
+    if inline:
+        with loading():
+            importlib.import_module("fedspike.sim.inline")
     summary, folder = watch(work, way_on=lambda folder: command("resume", folder, *flags))
     _suggest(folder, summary)
 

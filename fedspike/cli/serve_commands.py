@@ -10,6 +10,7 @@ import typer
 from fedspike.cli.arguments import DEFAULT_CREDENTIALS, Credentials, EdgeWords, absolute, source_and_overrides
 from fedspike.cli.terminal import command, result, short, tell
 from fedspike.common.errors import InputError
+from fedspike.common.startup import loading
 
 
 def partition(
@@ -22,8 +23,9 @@ def partition(
     config, folder = load_config(*source_and_overrides(words, "edge")), absolute(out)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
-    from fedspike.common.data.census import counted
-    from fedspike.sim.testbed.shards import TEST_FILE, dealt, write_npz, write_shards
+    with loading():
+        from fedspike.common.data.census import counted
+        from fedspike.sim.testbed.shards import TEST_FILE, dealt, write_npz, write_shards
 
     config, data, owners = dealt(config, tell)
     for path, shard in write_shards(data, owners, folder).items():
@@ -55,7 +57,8 @@ def serve(
     from fedspike.server.status.prometheus import metrics_address
 
     scraped = None if metrics is None else metrics_address(metrics)
-    from fedspike.server.flower import serving
+    with loading():
+        from fedspike.server.flower import serving
 
     watch(
         lambda view: serving.serve(config, absolute(credentials), folder, listen, view, scraped),
@@ -77,7 +80,8 @@ def testbed(
 
     source, overrides = source_and_overrides(words, "edge")
     config = load_config(source, overrides)
-    from fedspike.sim.testbed import processes
+    with loading():
+        from fedspike.sim.testbed import processes
 
     job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
     watch(lambda view: processes.run_testbed(job, view, slow), way_on=lambda folder: command("resume", folder))

@@ -94,6 +94,9 @@ def _differing(runs: Sequence[Run]) -> dict[str, list[Any]]:
 
 def _shown(plot: Plot, prefix: str, export: Path | None, kind: str) -> dict[str, str]:
     svg = io.BytesIO()
+    if layout := plot.figure.get_layout_engine():  # left to `savefig`, this would cost a whole drawing more
+        layout.execute(plot.figure)
+        plot.figure.set_layout_engine(None)
     plot.figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
     if export:
         export.mkdir(parents=True, exist_ok=True)

@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import Mock, patch
 
 import ray
+from ray._private.node import Node
 
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.offline import SWITCHES
@@ -20,29 +22,32 @@ CONNECT_SECONDS = 5
 WATCH_SECONDS = 2
 MAC_STORE_BYTES = 2 * 2**30  # Ray refuses a larger store on macOS, and spills to disk beyond it
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+# The autoscaler, the dashboard's server and the forwarding of logs: a Python process each, which one machine can spare.
+IDLE_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
-def start_here(cores: int, gpus: int, store_bytes: int, scratch: Path) -> None:
+def start_here(workers: int, gpus: int, store_bytes: int, scratch: Path) -> None:
     # Even with usage statistics off, Ray asks the cloud metadata addresses where it is running, unless
-    # it finds this file in HOME. So Ray's own processes get a private HOME, and workers the real one.
+    # it finds this file in HOME. So Ray's processes get a private HOME, and `warming.py` gives workers the real one.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
     os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
-    os.environ["HOME"] = str(scratch)
+    os.environ.update(HOME=str(scratch), FEDSPIKE_USER_HOME=home)
     os.chdir(scratch)  # Ray puts the working folder on the workers' import path
     if sys.platform == "darwin":
         store_bytes = min(store_bytes, MAC_STORE_BYTES)
     try:
-        ray.init(
-            address="local",
-            num_cpus=cores,
-            num_gpus=gpus,
-            object_store_memory=store_bytes,
-            include_dashboard=False,
-            runtime_env={"env_vars": {"HOME": home}},
-            _temp_dir=str(scratch),
-            **QUIET,
-        )
+        with patch.multiple(Node, **dict.fromkeys(IDLE_SERVICES, Mock())):
+            ray.init(
+                address="local",
+                num_cpus=workers,
+                num_gpus=gpus,
+                object_store_memory=store_bytes,
+                include_dashboard=False,
+                _temp_dir=str(scratch),
+                _system_config={"preload_python_modules": ["fedspike.sim.ray.warming"]},
+                **QUIET,
+            )
     except Exception as error:  # Ray has no error type for a failed start
         raise RunError(f"Ray did not start: {_one_line(error)} With --inline, no Ray is needed.") from None
     finally:

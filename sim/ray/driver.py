@@ -7,6 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from fedspike.common.errors import InputError, RunError
+from fedspike.common.startup import loading
 
 
 def _stay_on_loopback(address: str | None) -> None:
@@ -40,7 +41,8 @@ def main() -> NoReturn:
 
     _stay_on_loopback(options.address)
     try:
-        from fedspike.sim.ray.simulation import simulate
+        with loading():
+            from fedspike.sim.ray.simulation import simulate
 
         send(simulate(job, options, scratch, observe=send, abort=send))
     except (InputError, RunError) as error:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,8 @@ from unittest.mock import patch
 
 import ray
 import torch
-from flwr.simulation import run_simulation
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
 
 from fedspike.client.app import build_app
 from fedspike.client.site import SimulatedSite
@@ -22,6 +24,7 @@ from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import choose_device
+from fedspike.common.startup import loading
 from fedspike.server.app import server_app
 from fedspike.server.fleet.pool import NODES_A_WORKER, PooledFleet
 from fedspike.server.state import ServerState
@@ -33,6 +36,7 @@ from fedspike.sim.ray.workers import Host, clients_on_a_gpu, worker_bytes, worke
 # Workers keep no state, so Ray may restart a dead worker and give it the same message: the result is the same.
 RECOVERY = {"max_restarts": 3, "max_task_retries": 2}
 RAY_BYTES = 2**30  # Ray's own processes
+POLL_SECONDS = 0.01
 
 
 class Pool(NamedTuple):
@@ -67,24 +71,43 @@ def simulate(
     del data
     nodes = min(NODES_A_WORKER * pool.workers, state.config.federation.per_round)
     strategy = SDFILStrategy(server, PooledFleet(state.config.federation.clients, nodes))
+    _run_flower(server_app(strategy), build_app(site.ready), nodes, pool)
+    if not strategy.run_summary:
+        raise RunError("Flower ended the simulation before its last round.")
+    return strategy.run_summary
+
+
+def _run_flower(server: ServerApp, client: ClientApp, nodes: int, pool: Pool) -> None:
+    with loading():
+        from flwr.server.superlink.fleet.vce import vce_api
+        from flwr.simulation import run_simulation
+
     resources = {"num_cpus": pool.cpus_each, "num_gpus": pool.gpus_each, **RECOVERY}
     logging.getLogger("flwr").setLevel(logging.ERROR)
     # Flower has no setting for the number of workers: it would take every core of a shared cluster, and then
     # feed at most 32 of them, the size of a default thread pool.
     feeders = functools.partial(ThreadPoolExecutor, pool.workers)
+    dispatch = vce_api.add_messages_to_queue
     with (
         patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers),
-        patch("flwr.server.superlink.fleet.vce.vce_api.ThreadPoolExecutor", feeders),
+        patch.object(vce_api, "ThreadPoolExecutor", feeders),
+        patch.object(vce_api, "add_messages_to_queue", lambda *given: dispatch(*given[:-1], _Impatient(given[-1]))),
     ):
-        run_simulation(
-            server_app(strategy),
-            build_app(site.ready),
-            num_supernodes=nodes,
-            backend_config={"client_resources": dict(resources)},
-        )
-    if not strategy.run_summary:
-        raise RunError("Flower ended the simulation before its last round.")
-    return strategy.run_summary
+        run_simulation(server, client, num_supernodes=nodes, backend_config={"client_resources": dict(resources)})
+
+
+class _Impatient(threading.Event):
+    """Flower's signal to stop, on which it sleeps for a tenth of a second while new messages wait."""
+
+    def __init__(self, stop: threading.Event) -> None:
+        super().__init__()
+        self._stop = stop
+
+    def is_set(self) -> bool:
+        return self._stop.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._stop.wait(POLL_SECONDS)
 
 
 def _shard(stored: "ray.ObjectRef[Any]", client: int) -> Samples:
@@ -109,8 +132,8 @@ def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: P
     here = Host(machine.cores(), machine.free_memory() - RAY_BYTES - in_server, torch.cuda.device_count())
     pool = _size([here], state, asked)
     store_bytes = 2**27 + 2 * bytes_in_memory(data.train.images) + 8 * pool.workers * model_bytes
-    cluster.start_here(pool.workers * pool.cpus_each, int(here.gpus), store_bytes, scratch)
-    return pool
+    cluster.start_here(pool.workers, int(here.gpus), store_bytes, scratch)
+    return pool._replace(cpus_each=1)  # Ray starts a process for each CPU that it is told of
 
 
 def _pool_on(hosts: list[Host], state: ServerState, asked: int | None, observe: Observer) -> Pool:

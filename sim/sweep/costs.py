@@ -14,6 +14,7 @@ from fedspike.common.events import Observer
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
+from fedspike.server.fleet.pace import samples_shown
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
 
 START_SECONDS = 4  # the data and the report
@@ -54,12 +55,11 @@ class Costs:
         training, scoring = self._pace(with_settings(alike, step))
         held = config.data.validation * data.train
         clients = (config.partition.follow_owners and data.owners) or federation.clients
-        shard = (data.train - held) / clients
-        each = config.train.steps * min(shard, config.train.batch_size) if config.train.steps else shard
+        each = samples_shown(config.train, math.ceil((data.train - held) / clients))
         samples = each * min(federation.per_round, clients) * (1 - config.faults.dropout)
         scored = data.test + (held or data.test) * (rounds // every if every else 0)
         scored += min(config.evaluation.shift_samples, data.test) * len(CORRUPTIONS) * len(SEVERITIES)
-        return START_SECONDS + training * samples * config.train.epochs * rounds + scoring * scored
+        return START_SECONDS + training * samples * rounds + scoring * scored
 
     def _read(self, config: DataConfig) -> Data:
         """Reads a user's data, so that a fault in it stops the sweep before it begins. Downloads nothing."""

@@ -35,15 +35,13 @@ def weights(folder):
 
 @pytest.mark.full
 @pytest.mark.slow
-def test_the_testbed_and_ray_give_the_same_weights(launcher, small_npz, tmp_path):
-    for command in ("testbed", "run"):
-        status, _, err = launcher.run(command, "quickstart", *settings(small_npz, *SMALL), "--out", command)
-        assert (status, launcher.alive()) == (0, []), err
-    assert "Flower on Ray" in err
-    testbed, ray = tmp_path / "testbed", tmp_path / "run"
-    assert model_bytes(testbed) == model_bytes(ray)
-    assert untimed(testbed) == untimed(ray)
-    assert sorted(os.listdir(testbed)) == sorted([*os.listdir(ray), "status.json"])
+def test_the_testbed_gives_the_inline_weights(launcher, small_npz, train, tmp_path):
+    status, _, err = launcher.run("testbed", "quickstart", *settings(small_npz, *SMALL), "--out", "testbed")
+    assert (status, launcher.alive()) == (0, []), err
+    testbed, inline = tmp_path / "testbed", train(*SMALL)
+    assert model_bytes(testbed) == model_bytes(inline)
+    assert untimed(testbed) == untimed(inline)
+    assert sorted(os.listdir(testbed)) == sorted([*os.listdir(inline), "status.json"])
 
 
 @pytest.mark.full
@@ -96,6 +94,7 @@ def test_every_stage_gives_the_inline_weights_on_nodes(launcher, small_npz, trai
 
 
 @pytest.mark.full
+@pytest.mark.draws
 def test_a_device_stops_at_its_own_budget_and_the_run_goes_on(small_npz, tmp_path):
     with Lab(tmp_path, settings(small_npz, *PAIR[:2], "privacy.epsilon=8", "privacy.noise_by=client")) as lab:
         server, careful = lab.serve(), lab.join("device-1", "--epsilon", "5", "--ledger", "ledger.json")
@@ -156,7 +155,8 @@ def test_a_device_of_the_first_release_joins_this_server(small_npz, train, tmp_p
     prelude = f"import sys; sys.path.insert(0, {str(tmp_path / 'old')!r}); import fedspike.client.training as old"
     prelude += "; assert hasattr(old, 'Trainer')"  # it is a package now
     with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
-        processes = lab.serve(), lab.join("device-1", prelude=prelude), lab.join("device-2")
+        old = lab.join("device-1", "--engine", "reference", prelude=prelude)  # it would compile its own kernels
+        processes = lab.serve(), old, lab.join("device-2")
         assert [process.status() for process in processes] == [0, 0, 0], processes[1].output
     assert [(line["clients"], line["dropped"]) for line in lab.records()] == [([0, 1], [])] * 2
     np.testing.assert_equal(weights(tmp_path / "device-1"), weights(lab.run))

@@ -358,6 +358,7 @@ def test_devices_stay_for_three_runs_and_a_ledger_binds_across_them(cli, small_n
     assert {device["pace"] for device in status_of(cli, tmp_path / "second")["devices"]} == {None}
     one, two = status_of(cli, lab.run)["devices"]
     assert (one["state"], "privacy budget of its own" in one["problem"], two["state"]) == ("refused", True, "done")
+    assert cli("report", lab.run).status == 0
     assert "waiting for the slowest" in figures(lab.run / "report.html")["round-times"]
 
 

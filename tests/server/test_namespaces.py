@@ -99,30 +99,30 @@ def test_a_two_node_cluster(cluster, two_hosts, launcher, small_npz, train, tmp_
         workers = {process.pid for process in launcher.named("ray::ClientAppActor")}
         return [len(workers & processes_in(namespace)) for namespace in two_hosts]
 
-    for out, flags, expected in (("both", ["--workers", "3"], 2), ("one", ["--workers", "1"], 1)):
-        process = start(out, *flags)
-        wait_for_rounds(process, tmp_path / out, 1)
-        assert (sum(workers_on_each_node()), max(workers_on_each_node())) == (expected, 1)
-        status, _, err = launcher.finish(process)
-        assert status == 0, err
-        assert ("free room for 2 of the 3 workers" in err) == (out == "both")
-        assert model_bytes(tmp_path / out) == model_bytes(train(LONG))
-        wait_for(lambda: workers_on_each_node() == [0, 0], seconds=60)
+    process = start("one", "--workers", "1")
+    wait_for_rounds(process, tmp_path / "one", 1)
+    assert sum(workers_on_each_node()) == 1
+    status, _, err = launcher.finish(process)
+    assert (status, "free room" in err) == (0, False), err
+    assert model_bytes(tmp_path / "one") == model_bytes(train(LONG))
+    wait_for(lambda: workers_on_each_node() == [0, 0], seconds=60)
 
     (tmp_path / "grid.yaml").write_text("grid: {loss.name: [sdfil]}")
     words = [*settings(small_npz), "--ray-address", f"{HEAD}:6390", "--out", "sweep"]
-    status, _, err = launcher.run("sweep", "grid.yaml", *words, prefix=cluster)
+    status, _, err = launcher.run("sweep", "grid.yaml", *words, prefix=cluster, PYTHONPATH="")  # it draws
     assert status == 0, err
     assert [model_bytes(folder) == model_bytes(train()) for folder in tmp_path.glob("sweep/runs/*/")] == [True]
     wait_for(lambda: workers_on_each_node() == [0, 0], seconds=60)
 
-    process = start("lost")
-    wait_for_rounds(process, tmp_path / "lost", 1)
+    process = start("lost", "--workers", "3")
+    wait_for_rounds(process, tmp_path / "lost", 3)
+    assert workers_on_each_node() == [1, 1]
     on_other_node = processes_in(two_hosts[1])
     for victim in [victim for victim in launcher.alive() if victim.pid in on_other_node]:
         victim.kill()
     status, _, err = launcher.finish(process)
     assert (status, bool(re.search("Ray (node|worker) died", err))) == (1, True), err
+    assert "free room for 2 of the 3 workers" in err
     status, _, err = launcher.run(*err.rpartition("fedspike ")[2].split(), prefix=cluster)
     assert status == 0, err
     assert model_bytes(tmp_path / "lost") == model_bytes(train(LONG))

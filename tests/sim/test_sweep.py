@@ -5,9 +5,10 @@ import os
 import pytest
 from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
 
+import fedspike
 from fedspike.common.config.loading import to_yaml, with_settings
 from fedspike.common.errors import InputError
-from fedspike.sim.sweep import published, running, tables
+from fedspike.sim.sweep import costs, published, running, tables
 from fedspike.sim.sweep.intervals import mean_and_margin
 from fedspike.sim.sweep.plan import SWEEPS, _stored_names, read_sweep
 
@@ -163,7 +164,14 @@ def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
+def test_an_estimate_counts_fixed_steps_once_whatever_the_epochs(small_npz, monkeypatch):
+    monkeypatch.setattr(costs.Costs, "_time", staticmethod(lambda config: (1.0, 0.0)))
+    config = fedspike.load_config("quickstart", *settings(small_npz, "train.steps=2", "train.epochs=5"))
+    assert costs.Costs(lambda event: None).seconds(config, rounds=4) == costs.START_SECONDS + 4 * 3 * 2 * 32
+
+
 @pytest.mark.processes
+@pytest.mark.draws
 def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli, small_npz, train, tmp_path):
     (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")
     status, _, err = cli("sweep", "sweep.yaml", *settings(small_npz), "--jobs", 2)
@@ -177,6 +185,7 @@ def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli, sma
 
 
 @pytest.mark.full
+@pytest.mark.draws
 def test_a_killed_sweep_leaves_no_process_and_goes_on(launcher, small_npz, train, tmp_path):
     (tmp_path / "sweep.yaml").write_text("seeds: [0]")
     words = "sweep", "sweep.yaml", *settings(small_npz, "federation.rounds=25")
