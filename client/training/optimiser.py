@@ -15,6 +15,7 @@ from fedspike.common.config.schema import TrainConfig
 
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
 QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Muon's (Jordan et al. 2024)
+WORTH_HALVING = 2**22  # multiplications; torch takes longer to start a smaller product in bfloat16 than it saves
 
 
 class Optimiser:
@@ -70,7 +71,7 @@ class Muon:
         self.parameters, self.config, self.lr, self.decaying = parameters, config, lr, decaying
         turned = (index for index, weight in enumerate(parameters) if weight.dim() == 4 or weight in temporal)
         self.momenta = {index: torch.zeros_like(parameters[index]) for index in turned}
-        self.dtype = torch.bfloat16 if mixed and parameters[0].is_cpu else torch.float32
+        self.mixed = mixed and parameters[0].is_cpu
         plain = TrainConfig(optimiser="adam", weight_decay=0)
         self.adam = Optimiser(self._others(parameters), plain, lr * config.adam_share)
 
@@ -79,9 +80,9 @@ class Muon:
         self.adam.step(self._others(gradients))
         for index, momentum in self.momenta.items():
             momentum.mul_(self.config.momentum).add_(gradients[index])
-            direction = orthogonalised(
-                gradients[index].add(momentum, alpha=self.config.momentum).flatten(1).to(self.dtype)
-            )
+            ahead = gradients[index].add(momentum, alpha=self.config.momentum).flatten(1)
+            halved = self.mixed and len(ahead) * ahead.numel() > WORTH_HALVING
+            direction = orthogonalised(ahead.bfloat16() if halved else ahead)
             self.parameters[index].sub_(direction.view_as(momentum), alpha=self.lr)
         for weight in self.decaying:
             weight.mul_(1 - self.lr * self.config.weight_decay)

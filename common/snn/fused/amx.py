@@ -2,7 +2,7 @@
 
     C[i, j] += Σ_k A[i, k].low·B[k, j].low + A[i, k].high·B[k, j].high
 
-where C is float32, and a word of A or B holds two bfloat16. All arrays here are float32, and count in such words.
+where C is float32, and a word of A or B holds two bfloat16. Indices and strides count an array's own items.
 """
 
 from typing import Any
@@ -15,14 +15,13 @@ from numba.extending import intrinsic
 from numpy import ndarray
 
 from fedspike.common.snn.fused import simd
-from fedspike.common.snn.fused.simd import LANES, VECTOR
+from fedspike.common.snn.fused.simd import LANES, LLVM_WORDS, VECTOR
 from fedspike.common.snn.fused.support import helper
 
 TILE = LANES * LANES
 SHAPES = np.array([1] + [0] * 15 + [64, 0] * 8 + [0] * 16 + [16] * 8 + [0] * 8, np.uint8)  # eight whole tiles
 
-_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-_WORDS, _HALVES = ir.VectorType(_INT32, LANES), ir.VectorType(ir.IntType(16), LANES)
+_BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
 
 
 def _emit(builder: Any, name: str, *args: Any) -> None:
@@ -47,9 +46,8 @@ def _on_memory(name: str, tile: int | None = None) -> Any:
     def instruction(typing: Any, array: Any, index: Any, stride: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             address = builder.bitcast(simd.emit_address(context, builder, array, *args[:2]), cgutils.voidptr_t)
-            _emit(
-                builder, name, *([address] if tile is None else [_BYTE(tile), address, builder.shl(args[2], _INT64(2))])
-            )
+            row_bytes = builder.mul(args[2], _INT64(array.dtype.bitwidth // 8))
+            _emit(builder, name, *([address] if tile is None else [_BYTE(tile), address, row_bytes]))
             return context.get_dummy_value()
 
         return types.void(array, types.intp, types.intp), emit
@@ -105,34 +103,15 @@ def end_block(c: ndarray, at: int, stride: int, wide: bool) -> None:
         _out11(c, at + LANES * stride + LANES, stride)
 
 
-def _rounded(builder: Any, vector: Any) -> Any:
-    """Words whose upper halves are the nearest bfloat16."""
-    return builder.add(builder.bitcast(vector, _WORDS), _WORDS([0x8000] * LANES))
-
-
 @intrinsic
 def paired(typing: Any, low: Any, high: Any) -> Any:
     """Two vectors as one, with a bfloat16 of each in every word."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        lower = builder.lshr(_rounded(builder, args[0]), _WORDS([16] * LANES))
-        upper = builder.and_(_rounded(builder, args[1]), _WORDS([-(2**16)] * LANES))
-        return builder.bitcast(builder.or_(lower, upper), simd.LLVM_VECTOR)
+        lower, upper = (simd.emit_rounded(builder, vector) for vector in args)
+        return builder.bitcast(builder.or_(lower, simd.emit_raised(builder, upper)), simd.LLVM_VECTOR)
 
     return VECTOR(VECTOR, VECTOR), emit
-
-
-@intrinsic
-def store_halved(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """The vector as bfloat16, in eight words from array.flat[index] on."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = builder.trunc(builder.lshr(_rounded(builder, args[2]), _WORDS([16] * LANES)), _HALVES)
-        address = simd.emit_address(context, builder, array, *args[:2])
-        builder.store(halves, builder.bitcast(address, _HALVES.as_pointer()), align=4)
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp, VECTOR), emit
 
 
 @intrinsic
@@ -142,7 +121,7 @@ def transpose(typing: Any, source: Any, start: Any, stride: Any, target: Any, to
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         first = simd.emit_address(context, builder, source, *args[:2])
         rows = [simd.emit_load(builder, builder.gep(first, [builder.mul(args[2], _INT64(i))])) for i in range(LANES)]
-        zips = [_WORDS([half + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for half in (0, 8)]
+        zips = [LLVM_WORDS([half + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for half in (0, 8)]
         for _ in range(4):
             rows = [builder.shuffle_vector(rows[i], rows[i + 8], order) for i in range(8) for order in zips]
         first = simd.emit_address(context, builder, target, *args[3:])

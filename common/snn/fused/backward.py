@@ -40,6 +40,8 @@ from fedspike.common.snn.fused.simd import (
 )
 from fedspike.common.snn.fused.support import helper, kernel
 
+AHEAD = 1024  # values
+
 
 @helper
 def _surrogate(u: Any, arctan: bool) -> Any:
@@ -51,8 +53,23 @@ def _surrogate(u: Any, arctan: bool) -> Any:
 
 
 @helper
-def _add(array: ndarray, at: int, value: Any) -> None:
-    store(array, at, load(array, at) + value)
+def _add_sums(partial: ndarray, step: int, channel: int, *values: Any) -> None:
+    for row in range(3):
+        at = (3 * step + row) * partial.shape[2] + channel
+        store(partial, at, load(partial, at) + values[row])
+
+
+@helper
+def _pour(partial: ndarray, sums: ndarray) -> None:
+    for at in range(sums.size):
+        write(sums, at, read(sums, at) + read(partial, at))
+        write(partial, at, 0.0)
+
+
+@helper
+def _entries(table: ndarray, t: int, c: int) -> tuple:
+    mean, scale, shift = entry(table, t, MEAN, c), entry(table, t, SCALE, c), entry(table, t, SHIFT, c)
+    return mean, scale, shift, entry(table, t, SLOPE, c), entry(table, t, CONSTANT, c)
 
 
 @helper
@@ -130,9 +147,67 @@ def through_neurons(
                     if len(sums):
                         for at in range(c, length if learns_leak else c, channels):
                             of_leak = of_leak + load(rows, carry + at) * after_reset(load(rows, t * length + at), kept)
-                        _add(partial, 3 * t * channels + c, of_shift)
-                        _add(partial, (3 * t + 1) * channels + c, of_scale)
-                        _add(partial, (3 * t + 2) * channels + c, of_leak)
-        for at in range(sums.size):
-            write(sums, at, read(sums, at) + read(partial, at))
-            write(partial, at, 0.0)
+                        _add_sums(partial, t, c, of_shift, of_scale, of_leak)
+        _pour(partial, sums)
+
+
+@kernel
+def through_two_steps(
+    x: ndarray,
+    table: ndarray,
+    leak: float,
+    to_zero: bool,
+    arctan: bool,
+    learns_leak: bool,
+    height: float,
+    pool: bool,
+    grad: ndarray,
+    sums: ndarray,
+    partial: ndarray,
+) -> None:
+    """The same for T of 1 or 2, where a neuron's whole history fits in registers."""
+    batch, given, _, width, channels = x.shape
+    last, side = len(table) - 1, 1 if pool else 0
+    weight, kept = full(height / 4 if pool else height), kept_share(to_zero)
+    for b in range(batch):
+        for h in range(x.shape[2]):
+            seen = grad.shape[3] << side if h >> side < grad.shape[2] else 0
+            for c in range(0, channels, LANES):
+                x0, x1 = row_of(x, b, 0, h) + c, row_of(x, b, 1, h) + c
+                g0, g1 = row_of(grad, b, 0, h >> side) + c, row_of(grad, b, 1, h >> side) + c
+                mean0, scale0, shift0, slope0, constant0 = _entries(table, 0, c)
+                mean1, scale1, shift1, slope1, constant1 = _entries(table, last, c)
+                of_shift0 = of_scale0 = of_shift1 = of_scale1 = of_leak = dx1 = full(0.0)
+                for w in range(width):
+                    at, source = w * channels, (w >> side) * channels
+                    ahead = AHEAD + c * (width - 1) + w * LANES
+                    prefetch(x, x0 + ahead)
+                    prefetch(grad, g0 + AHEAD + ((c * width + w * LANES) >> side))
+                    centred0 = load(x, x0 + at) - mean0
+                    u0 = potential(full(0.0), centred0, scale0, shift0, leak)
+                    dy0 = full(0.0)
+                    if last:
+                        prefetch(x, x1 + ahead)
+                        prefetch(grad, g1 + AHEAD + ((c * width + w * LANES) >> side))
+                        centred1, v0 = load(x, x1 + at) - mean1, after_reset(u0, kept)
+                        g = weight * load(grad, g1 + source) if w < seen else full(0.0)
+                        dy1 = g * _surrogate(potential(v0, centred1, scale1, shift1, leak), arctan)
+                        dy0 = where(above(u0, 1.0), leak * kept, leak) * dy1
+                        if len(sums):
+                            of_shift1, of_scale1 = of_shift1 + dy1, of_scale1 + dy1 * centred1
+                            of_leak = of_leak + dy1 * v0
+                        else:
+                            dx1 = scale1 * dy1 + (slope1 * centred1 + constant1)
+                    g = weight * load(grad, g0 + source) if w < seen else full(0.0)
+                    dy0 = multiply_add(g, _surrogate(u0, arctan), dy0)
+                    if len(sums):
+                        of_shift0, of_scale0 = of_shift0 + dy0, of_scale0 + dy0 * centred0
+                    else:
+                        dx0 = scale0 * dy0 + (slope0 * centred0 + constant0)
+                        store(x, x0 + at, dx0 if given > 1 else dx0 + dx1)
+                        if given > 1:
+                            store(x, x1 + at, dx1)
+                if len(sums):
+                    _add_sums(partial, 0, c, of_shift0, of_scale0, full(0.0))
+                    _add_sums(partial, last, c, of_shift1, of_scale1, of_leak)
+        _pour(partial, sums)

@@ -3,13 +3,14 @@
 import itertools
 from typing import NamedTuple
 
+import numpy as np
 from numpy import ndarray
 from torch import Tensor
 
 from fedspike.common.snn.fused import scatter, weights, winograd
 from fedspike.common.snn.fused.inputs import Input
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, groups_of, summed
+from fedspike.common.snn.fused.support import SINGLE, empty, groups_of, summed
 from fedspike.common.snn.fused.synapses import Writer
 
 
@@ -20,6 +21,8 @@ class Plan(NamedTuple):
 
 class Convolution:
     """Of one input with one weight; one of the `Synapses`."""
+
+    dtype: np.dtype = SINGLE
 
     def __init__(self, x: Input, weight: Tensor, training: bool) -> None:
         """The two ways round differently. So outside training, an image's way depends on that image alone."""

@@ -16,19 +16,21 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedspike.common.snn.fused import amx
-from fedspike.common.snn.fused.amx import SHAPES, TILE, add_term, begin_block, end_block, paired, store_halved
+from fedspike.common.snn.fused.amx import SHAPES, TILE, add_term, begin_block, end_block, paired
 from fedspike.common.snn.fused.convolution import Convolution
 from fedspike.common.snn.fused.inputs import Input, _two_bits
 from fedspike.common.snn.fused.moments import add_moments
 from fedspike.common.snn.fused.simd import LANES, full, load, read, store, where, write
-from fedspike.common.snn.fused.support import empty, groups_of, helper, kernel, subroutine, summed, zeros
+from fedspike.common.snn.fused.support import HALF, empty, groups_of, helper, kernel, subroutine, summed, zeros
 from fedspike.common.snn.fused.synapses import Writer
 
-PLACES = 512  # pairs on a sheet, at least
+PLACES = 256  # pairs on a sheet, at least
 CACHED_BYTES = 2**19  # of gradients that are used as soon as they are written
 
 
 class Direct(Convolution):
+    dtype = HALF  # the layer's other kernels wait for memory
+
     def __init__(self, x: Input, weight: Tensor, training: bool) -> None:
         super().__init__(x, weight, training)
         height, width, self.outputs = self.shape
@@ -41,11 +43,11 @@ class Direct(Convolution):
         return _packed(self.weight, False)
 
     def currents(self, prepared: Any, first: int, last: int, out: ndarray, sums: ndarray) -> None:
-        sheet, y = zeros(2 * self.places + self.margin, self.inputs // 2), out.reshape(-1, *self.shape)
+        sheet, y = zeros(2 * self.places + self.margin, self.inputs, dtype=HALF), out.reshape(-1, *self.shape)
         _forward(*self._images(first, last), self.x.pool, prepared, y, sums, 2 * self.pairs, sheet, _block(y), SHAPES)
 
     def gradients(self, grad: ndarray, part: slice, wants_input: bool, write: Writer) -> tuple[ndarray, ndarray]:
-        dx = empty(len(grad) * wants_input, *self.x.handle.shape[1:])
+        dx = empty(len(grad) * wants_input, *self.x.handle.shape[1:], dtype=HALF)
         mirrored = _packed(self.weight, True) if wants_input else empty(0, 0, 0)
         least = 2 * self.pairs // np.gcd(2 * self.pairs, self.steps)
         size, rows = least * max(1, CACHED_BYTES // (least * grad[0].nbytes)), self.places + self.margin
@@ -55,7 +57,7 @@ class Direct(Convolution):
             sheets = (
                 zeros(rows, self.inputs),
                 zeros(rows, self.outputs),
-                zeros(2 * rows * wants_input, self.outputs // 2),
+                zeros(2 * rows * wants_input, self.outputs, dtype=HALF),
             )
             room = 2 * self.pairs, *sheets, empty(rows, self.outputs), _block(dx), SHAPES
             for start in range(first, last, size):
@@ -118,7 +120,7 @@ def _lay_out(
 ) -> None:
     """So many images onto either sheet, unless it is empty. They are as high and wide as those of `like`."""
     _, height, width, _ = like.shape
-    each, channels = (height + 1) * (width + 1), pairs.shape[1] if len(pairs) else 2 * plain.shape[1]
+    each, channels = (height + 1) * (width + 1), pairs.shape[1] if len(pairs) else plain.shape[1]
     for image in range(0, count, 2):
         both = image + 1 < count
         for h in range(height):
@@ -129,8 +131,8 @@ def _lay_out(
                     other = _pixel(values, bits, pool, first + image + 1, h, w, group) if both else full(0.0)
                     at = (row + w) * channels + group * LANES
                     if len(plain):
-                        store_halved(plain, (image * each * channels + at) >> 1, one)
-                        store_halved(plain, ((image + 1) * each * channels + at) >> 1, other)
+                        store(plain, image * each * channels + at, one)
+                        store(plain, (image + 1) * each * channels + at, other)
                     if len(pairs):
                         store(pairs, image // 2 * each * channels + at, paired(one, other))
 
@@ -138,7 +140,7 @@ def _lay_out(
 @subroutine
 def _convolve(sheet: ndarray, weights: ndarray, y: ndarray, first: int, count: int, block: ndarray) -> None:
     _, height, width, outputs = y.shape
-    words, terms = sheet.shape[1], weights.shape[1] // 3
+    inputs, terms = sheet.shape[1], weights.shape[1] // 3
     end = (count * (height + 1) - 1) * (width + 1) - 1
     to, h, w = first * height * width * outputs, 0, 0
     for place in range(0, end, 2 * LANES):
@@ -146,11 +148,11 @@ def _convolve(sheet: ndarray, weights: ndarray, y: ndarray, first: int, count: i
             wide, b = group + 1 < len(weights), group * 3 * terms * TILE
             begin_block(block, 0, outputs, False)
             for row in range(3):
-                a = (place + row * (width + 1)) * words
+                a = (place + row * (width + 1)) * inputs
                 for _ in range(terms):
-                    left, right = (sheet, a, a + LANES * words, words), (weights, b, b + 3 * terms * TILE, LANES)
+                    left, right = (sheet, a, a + LANES * inputs, inputs), (weights, b, b + 3 * terms * TILE, LANES)
                     add_term(left, right, place + LANES < end, wide)
-                    a, b = a + LANES, b + TILE
+                    a, b = a + 2 * LANES, b + TILE
             end_block(block, group * LANES, outputs, wide)
         for own in range(min(2 * LANES, end - place)):
             if h < height and w < width:
@@ -177,7 +179,7 @@ def _forward(
     pixels, outputs = y.shape[1] * y.shape[2], y.shape[3]
     for first in range(0, len(y), images):
         count = min(images, len(y) - first)
-        _lay_out(values, bits, pool, first, count, y, sheet, sheet[:0])
+        _lay_out(values, bits, pool, first, count, y, sheet, block[:0])
         _convolve(sheet, weights, y, first, count, block)
         for image in range(first, first + count if len(sums) else first):
             for pixel in range(0, pixels, 256):
@@ -208,7 +210,7 @@ def _backward(
     (_, height, width, outputs), inputs, stride = dy.shape, x_pairs.shape[1], 3 * dw.shape[2]
     for first in range(0, len(dy), images):
         count = min(images, len(dy) - first)
-        _lay_out(values, bits, pool, first, count, dy, x_pairs[:0], x_pairs)
+        _lay_out(values, bits, pool, first, count, dy, dy_plain[:0], x_pairs)
         _lay_out(dy, bits, False, first, count, dy, dy_plain, dy_pairs)
         if len(dx):
             _convolve(dy_plain, mirrored, dx, first, count, block)

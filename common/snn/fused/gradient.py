@@ -15,7 +15,7 @@ from torch import Tensor
 from fedspike.common.snn.fused import backward
 from fedspike.common.snn.fused.inputs import placeholder
 from fedspike.common.snn.fused.norm import Normaliser
-from fedspike.common.snn.fused.support import empty, scratch, summed
+from fedspike.common.snn.fused.support import IN_TORCH, as_array, as_tensor, empty, scratch, summed
 from fedspike.common.snn.fused.synapses import Synapses, currents_of
 from fedspike.common.snn.neuron import Neuron
 
@@ -38,22 +38,22 @@ class InGraph(torch.autograd.Function):
     def forward(ctx: Any, handle: Tensor, weight: Tensor | None, *others: Any) -> Tensor:
         *_, ctx.layer, shape = others
         ctx.save_for_backward(weight)  # so that torch notices if it changes before the backward pass
-        return placeholder(shape)
+        return placeholder(shape, IN_TORCH[ctx.layer.synapses.dtype])
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors
-        found = _gradients(ctx.layer, grad.contiguous().numpy(), ctx.needs_input_grad[0])
+        found = _gradients(ctx.layer, as_array(grad), ctx.needs_input_grad[0])
         pairs = zip(found, ctx.needs_input_grad, strict=False)
-        return *(torch.from_numpy(value) if wanted else None for value, wanted in pairs), None, None
+        return *(as_tensor(value) if wanted else None for value, wanted in pairs), None, None
 
 
 @np.errstate(all="ignore")
 def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...]:
     synapses, batch = layer.synapses, len(grad)
     shape = batch, synapses.steps, *synapses.shape
-    size = -(-batch // PARTS) if 4 * math.prod(shape) > LARGE_BYTES else batch
+    size = -(-batch // PARTS) if synapses.dtype.itemsize * math.prod(shape) > LARGE_BYTES else batch
     parts = [slice(start, min(start + size, batch)) for start in range(0, batch, size)]
     in_place = wants_input and synapses.x.handle.shape == shape  # the input's gradient can take the currents' room
     whole = layer.kept.pop() if layer.kept else None
@@ -69,7 +69,9 @@ def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...
 
     sums = functools.reduce(np.add, map(sums_of, parts))
     of_gamma, of_shift = layer.normaliser.gradients(sums)
-    of_input: Any = (whole if in_place else empty(*synapses.x.handle.shape)) if wants_input and parts[1:] else None
+    of_input: Any = None
+    if wants_input and parts[1:]:
+        of_input = whole if in_place else empty(*synapses.x.handle.shape, dtype=synapses.dtype)
     of_weight: Any = None
     for part in parts:
         write = functools.partial(_through_neurons, layer, x := currents(part), grad[part], False)
@@ -90,6 +92,9 @@ def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool, fir
     kind = neuron.reset_to_zero, neuron.surrogate == "arctan", isinstance(neuron.leak, Tensor)
     settings = np.float32(neuron.leak_value), *kind, np.float32(neuron.surrogate_height), layer.pool
     sums = np.zeros((len(table) * summing, 3, x.shape[4]))
-    room = np.zeros(sums.shape, np.float32), scratch("rows", len(table) + 3, *x.shape[3:])
-    backward.through_neurons(x[first:last], table, *settings, grad[first:last], sums, *room)
+    given = x[first:last], table, *settings, grad[first:last], sums, np.zeros(sums.shape, np.float32)
+    if len(table) <= 2:
+        backward.through_two_steps(*given)
+    else:
+        backward.through_neurons(*given, scratch("rows", len(table) + 3, *x.shape[3:]))
     return sums

@@ -63,9 +63,9 @@ class Input(NamedTuple):
         return (padded[..., : self.channels] if self.channels % LANES else padded).permute(1, 0, 4, 2, 3)
 
 
-def placeholder(shape: tuple[int, ...]) -> Tensor:
+def placeholder(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
     """A tensor of this shape that takes no memory."""
-    return torch.empty_strided(shape, (0,) * len(shape), dtype=torch.float32)
+    return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype)
 
 
 class _Unpack(torch.autograd.Function):

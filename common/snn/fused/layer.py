@@ -96,7 +96,8 @@ def _fire_in_pieces(
     prepared, size = synapses.prepare(), max(1, PIECE_BYTES // (4 * synapses.steps * math.prod(synapses.shape)))
 
     def part(first: int, last: int) -> None:
-        x, v = empty(min(size, last - first), synapses.steps, *synapses.shape), empty(*synapses.shape[1:])
+        x = empty(min(size, last - first), synapses.steps, *synapses.shape, dtype=synapses.dtype)
+        v = empty(*synapses.shape[1:])
         for start in range(first, last, size):
             end = min(start + size, last)
             synapses.currents(prepared, start, end, x[: end - start], np.empty((0, 0, 0)))

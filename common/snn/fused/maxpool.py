@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.simd import LANES, load, read, store, where
-from fedspike.common.snn.fused.support import empty, kernel, zeros
+from fedspike.common.snn.fused.support import as_array, as_tensor, empty, kernel, zeros
 
 
 def max_pool(x: Input) -> Input:
@@ -29,14 +29,15 @@ class _Routed(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, handle: Tensor, winners: ndarray, shape: tuple[int, ...]) -> Tensor:
         ctx.winners, ctx.shape = winners, handle.shape
-        return placeholder(shape)
+        return placeholder(shape, handle.dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        out = (zeros if ctx.shape[2] % 2 or ctx.shape[3] % 2 else empty)(*ctx.shape)
-        _route(grad.contiguous().numpy(), ctx.winners, out)
-        return torch.from_numpy(out), None, None
+        given = as_array(grad)
+        out = (zeros if ctx.shape[2] % 2 or ctx.shape[3] % 2 else empty)(*ctx.shape, dtype=given.dtype)
+        _route(given, ctx.winners, out)
+        return as_tensor(out), None, None
 
 
 @kernel

@@ -23,8 +23,9 @@ def add_moments(x: ndarray, start: int, pixels: int, sums: ndarray, step: int, s
             total, squares = total + value, squares + value * value
         store(scratch, 0, total)
         store(scratch, LANES, squares)
+        store(scratch, 2 * LANES, pivot)
         for lane in range(LANES):
-            p, around = np.float64(read(x, start + c + lane)), np.float64(read(scratch, lane))
+            p, around = np.float64(read(scratch, 2 * LANES + lane)), np.float64(read(scratch, lane))
             at = 2 * step * channels + c + lane
             write(sums, at, read(sums, at) + (pixels * p + around))
             write(

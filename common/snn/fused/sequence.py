@@ -71,7 +71,7 @@ class _Fire(torch.autograd.Function):
         norm, ctx.neuron, now = others
         x, moments = currents.numpy(), None
         if norm.uses_batch(count := x.size // x.shape[2]):
-            _moments(x, moments := np.zeros((1, 2, x.shape[2])), empty(2 * LANES))
+            _moments(x, moments := np.zeros((1, 2, x.shape[2])), empty(3 * LANES))
         ctx.normaliser, spikes = Normaliser(norm, moments, count), torch.empty_like(currents)
         ctx.u, ctx.a = empty(*x.shape), empty(*x.shape) if len(feedback) else empty(0, 0, 0)
         given = ctx.normaliser.table, rates.numpy(), feedback.T.contiguous().numpy(), ctx.neuron.reset_to_zero

@@ -20,6 +20,8 @@ from fedspike.common.snn.fused.simd import LANES
 Kernel = Callable[..., None]
 Result = TypeVar("Result")
 
+SINGLE, HALF = np.dtype(np.float32), np.dtype(np.int16)  # see simd.py
+IN_TORCH: dict[np.dtype, torch.dtype] = {SINGLE: torch.float32, HALF: torch.bfloat16}
 CACHE_LINE = 64
 WORTH_A_THREAD = 2**20
 _of_thread = threading.local()
@@ -80,17 +82,24 @@ def groups_of(channels: int) -> int:
     return -(-channels // LANES)
 
 
-def empty(*shape: int) -> np.ndarray:
-    """Float32, starting on a cache line. NumPy asks Linux for huge pages, which torch does not."""
-    size = 4 * math.prod(shape)
-    memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, np.float32, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE)
+def empty(*shape: int, dtype: np.dtype = SINGLE) -> np.ndarray:
+    """Starts on a cache line. NumPy asks Linux for huge pages, which torch does not."""
+    memory = np.empty(dtype.itemsize * math.prod(shape) + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % CACHE_LINE)
 
 
-def zeros(*shape: int) -> np.ndarray:
-    array = empty(*shape)
+def zeros(*shape: int, dtype: np.dtype = SINGLE) -> np.ndarray:
+    array = empty(*shape, dtype=dtype)
     array.fill(0)
     return array
+
+
+def as_array(tensor: torch.Tensor) -> np.ndarray:
+    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).contiguous().numpy()
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array).view(IN_TORCH[array.dtype])
 
 
 def scratch(name: str, *shape: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from fedspike.common.snn.fused.inputs import Input
-from fedspike.common.snn.fused.support import empty, in_threads, summed
+from fedspike.common.snn.fused.support import SINGLE, empty, in_threads, summed
 
 Writer = Callable[[int, int], object]  # fills grad[first:last], in the thread that then reads it
 
@@ -19,6 +19,7 @@ class Synapses(Protocol):
     batch: int
     steps: int
     shape: tuple[int, int, int]
+    dtype: np.dtype  # of the currents, and of the gradients of the input and the spikes
     cost: int  # of a current, in passes through the cache
 
     def prepare(self) -> Any:
@@ -34,7 +35,7 @@ class Synapses(Protocol):
 def currents_of(synapses: Synapses, images: slice = slice(None), with_moments: bool = False) -> tuple[ndarray, ndarray]:
     """The currents, and their moments, [steps, 2, channels], which are empty unless they are wanted."""
     start, end, _ = images.indices(synapses.batch)
-    x, prepared = empty(end - start, synapses.steps, *synapses.shape), synapses.prepare()
+    x, prepared = empty(end - start, synapses.steps, *synapses.shape, dtype=synapses.dtype), synapses.prepare()
 
     def part(first: int, last: int) -> ndarray:
         moments = np.zeros((synapses.steps * with_moments, 2, x.shape[4]))
@@ -47,6 +48,7 @@ def currents_of(synapses: Synapses, images: slice = slice(None), with_moments: b
 class Given:
     """Currents that torch has computed, such as a linear layer's."""
 
+    dtype: np.dtype = SINGLE
     cost = 1
 
     def __init__(self, x: Input) -> None:

@@ -7,8 +7,10 @@ from signals import lively
 from torch.nn import functional as F
 
 from fedspike.common.snn import mixed
+from fedspike.common.snn.fused import gradient
 from fedspike.common.snn.fused.direct import Direct
 from fedspike.common.snn.fused.inputs import Input, placeholder
+from fedspike.common.snn.fused.support import as_array, as_tensor
 from fedspike.common.snn.fused.synapses import currents_of
 from fedspike.common.snn.trial import eighths
 
@@ -19,9 +21,7 @@ from fedspike.common.snn.trial import eighths
     ("batch", "steps", "inputs", "outputs", "height", "width"),
     [(3, 1, 3, 20, 5, 7), (7, 3, 40, 48, 8, 8), (5, 2, 16, 16, 32, 32), (300, 1, 16, 33, 1, 1)],
 )
-def test_the_direct_convolution_is_exact_on_numbers_that_bfloat16_holds(
-    pool, batch, steps, inputs, outputs, height, width
-):
+def test_the_direct_convolution_rounds_only_its_results(pool, batch, steps, inputs, outputs, height, width):
     draws, groups = torch.Generator().manual_seed(0), -(-inputs // 16)
     if pool is None:
         given = Input.of_tensor(eighths(draws, "cpu", steps, batch, inputs, height, width))
@@ -36,19 +36,29 @@ def test_the_direct_convolution_is_exact_on_numbers_that_bfloat16_holds(
     y.backward(grad := eighths(draws, "cpu", *y.shape))
     direct = Direct(given, weight, True)
     currents, moments = currents_of(direct, with_moments=True)
-    dx, dw = direct.gradients(F.pad(grad, (0, -outputs % 16)).numpy(), slice(0, batch), True, lambda first, last: None)
-    for found, expected in ((currents[..., :outputs], y), (dx[..., :inputs], x.grad), (dw, weight.grad)):
-        assert (found == expected.detach().numpy()).all()
-    assert moments[:, 0, :outputs] == pytest.approx(y.detach().sum((0, 2, 3)).numpy(), abs=0.01)
+    halved = as_array(F.pad(grad, (0, -outputs % 16)).bfloat16())
+    dx, dw = direct.gradients(halved, slice(0, batch), True, lambda first, last: None)
+    assert (dw == weight.grad.numpy()).all()
+    currents = as_tensor(currents)[..., :outputs]
+    for found, exact in ((currents, y), (as_tensor(dx)[..., :inputs], x.grad)):
+        assert torch.equal(found, (exact * (1 + 2**-20)).bfloat16())  # a tie rounds away from zero
+    for row in range(2):
+        expected = currents.double().pow(row + 1).sum((0, 2, 3)).numpy()
+        assert moments[:, row, :outputs] == pytest.approx(expected, rel=1e-5, abs=0.01)
 
 
 @pytest.mark.skipif(not mixed.is_available(), reason="this processor has no bfloat16")
-def test_a_mixed_step_differs_a_little_from_a_float32_one():
+@pytest.mark.parametrize("large", [0, gradient.LARGE_BYTES])
+@pytest.mark.parametrize(("name", "steps"), [("plif-mnist", 3), ("sew-resnet", 2), ("vgg9-bntt", 1)])
+def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, large, monkeypatch):
+    monkeypatch.setattr(gradient, "LARGE_BYTES", large)
     found = []
     for halved in (False, True):
-        network, x = lively("plif-mnist", (1, 8, 8), None)
+        network, x = lively(name, (1, 16, 16), None, timesteps=steps)
+        for synapse in network.hidden_synapses():
+            synapse.weight.data.sign_()  # bfloat16 then holds the currents, and no spike flips
         with mixed.precision(x.device, halved):
-            loss = F.cross_entropy(network.train()(x), torch.arange(5) % 3)
-        found.append(torch.cat([own.flatten() for own in torch.autograd.grad(loss, list(network.parameters()))]))
-    assert not torch.equal(*found)
-    assert F.cosine_similarity(*found, 0) > 0.8
+            loss = F.cross_entropy(network.train()(x.sign()), torch.arange(5) % 3)
+        found.append(torch.autograd.grad(loss, [synapse.weight for synapse in network.hidden_synapses()]))
+    for exact, rounded in zip(*found, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
