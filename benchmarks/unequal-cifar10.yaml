@@ -12,5 +12,8 @@ grid:
     timesteps: {fleet.fit: timesteps}
     async: {federation.mode: async}
     async and timesteps: {federation.mode: async, fleet.fit: timesteps}
+    async, 62 rounds: {federation.mode: async, federation.rounds: 62}
+    async and timesteps, 66 rounds:
+      {federation.mode: async, federation.rounds: 66, fleet.fit: timesteps, fleet.keep_up_with: 0.25}
 baseline:
   way: sync

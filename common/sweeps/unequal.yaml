@@ -13,6 +13,7 @@ grid:
     async and epochs: {federation.mode: async, fleet.fit: epochs}
     sync, 10 at once: {federation.per_round: 10}
     timesteps, 10 at once: {federation.per_round: 10, fleet.fit: timesteps}
+    async, 10 at once, buffer 10: {federation.mode: async, federation.per_round: 10}
     async, 10 at once: {federation.mode: async, federation.concurrency: 10, federation.rounds: 100}
     async and epochs, 10 at once:
       {federation.mode: async, federation.concurrency: 10, federation.rounds: 120, fleet.fit: epochs}
