@@ -67,7 +67,11 @@ class EnergyMeter:
             count.multiplies += ops * steps * images
         else:
             count.accumulates += events * ops / inputs
-        self._last = out, spikes.shape, each * spikes.sum((0, 1)).double().sum().item()
+        if isinstance(out, torch.Tensor):
+            fired = each * out.sum((0, 1)).double().sum().item()
+        else:
+            fired = round(out.rate() * each * spikes.numel())  # counting bits is far quicker
+        self._last = out, spikes.shape, fired
         count.spikes += self._last[2]
         count.accumulates += self._last[2] * feedback**0.5  # each spike reaches every neuron of its layer
         count.chances += each * spikes.numel()

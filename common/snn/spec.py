@@ -30,7 +30,11 @@ class Plan(NamedTuple):
 
 SEQUENTIAL, NEURONS = ("conv1d", "recurrent"), 256
 VGG9 = Plan((64, 64, 128, 128, 256, 256, 256), (2, 4, 7), 1024)
-PLIF = {"plif-mnist": Plan((128,) * 2, (1, 2), 2048), "plif-cifar": Plan((256,) * 6, (3, 6), 2048)}
+PLANS = {
+    "vgg6-bntt": Plan((128, 256, 256, 512), (1, 2, 4), 1024),
+    "plif-mnist": Plan((128,) * 2, (1, 2), 2048),
+    "plif-cifar": Plan((256,) * 6, (3, 6), 2048),
+}
 
 
 class ConvShape(NamedTuple):
@@ -114,7 +118,7 @@ class ModelSpec(Section):
             return max(1, round(size * self.architecture.width))
 
         channels, height, width = self.frame
-        convs, plan = [], PLIF.get(self.architecture.name, VGG9)
+        convs, plan = [], PLANS.get(self.architecture.name, VGG9)
         for number, size in enumerate(plan.channels, start=1):
             pool = number in plan.pool_after and min(height, width) >= 2
             convs.append(ConvShape(channels, scaled(size), height * width, pool))

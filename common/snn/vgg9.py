@@ -1,4 +1,4 @@
-"""VGG9: seven convolutions and two linear layers, spiking (with BNTT) or as the ANN baseline."""
+"""VGG9: seven convolutions and two linear layers, spiking (with BNTT) or as the ANN baseline. VGG6 has four."""
 
 from torch.nn import functional as F
 
@@ -10,6 +10,7 @@ from fedspike.common.snn.reference import currents_of
 
 @register("model", "vgg9-bntt")
 @register("model", "vgg9-ann")
+@register("model", "vgg6-bntt")
 class VGG9(Network):
     def build(self) -> int:
         self.layout = self.spec.layout

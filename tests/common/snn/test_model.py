@@ -27,7 +27,7 @@ def test_paper_size():
     assert sum(parameter.numel() for parameter in network.parameters()) == 5_982_400
 
 
-@pytest.mark.parametrize("name", ["vgg9-bntt", "vgg9-ann"])
+@pytest.mark.parametrize("name", ["vgg9-bntt", "vgg9-ann", "vgg6-bntt"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 9, 21), (5, 3, 3), (2, 1, 1)])
 @pytest.mark.parametrize(("width", "timesteps"), [(0.001, 1), (0.11, 3)])
 def test_any_shape_gives_the_same_on_both_engines(name, shape, width, timesteps):

@@ -1,0 +1,16 @@
+# The paper's federation on CIFAR-10, with a shallow network and one time step. Under two minutes on two cores with AMX.
+extends: fast-cifar10
+model:
+  name: vgg6-bntt
+  width: 0.25
+  timesteps: 1
+train:
+  steps: 4
+  lr: 0.1
+  weight_decay: 0.02
+aggregation:
+  momentum: 0.6
+evaluation:
+  every: 50
+runtime:
+  precision: mixed
