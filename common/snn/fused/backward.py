@@ -53,10 +53,14 @@ def _surrogate(u: Any, arctan: bool) -> Any:
 
 
 @helper
+def _add(array: ndarray, at: int, value: Any) -> None:
+    store(array, at, load(array, at) + value)
+
+
+@helper
 def _add_sums(partial: ndarray, step: int, channel: int, *values: Any) -> None:
     for row in range(3):
-        at = (3 * step + row) * partial.shape[2] + channel
-        store(partial, at, load(partial, at) + values[row])
+        _add(partial, (3 * step + row) * partial.shape[2] + channel, values[row])
 
 
 @helper
