@@ -105,8 +105,8 @@ def jelly(network: VGG9, step_mode: str = "m") -> nn.Module:
     return JellyVGG9(network, step_mode)
 
 
-def jelly_in_bfloat16(config: Config, model: SavedModel, batch: Samples) -> Work:
-    return peer(jelly, with_settings(config, {"runtime.precision": "mixed"}), model, batch)
+def in_bfloat16(contender: Callable[..., Work], config: Config, model: SavedModel, batch: Samples) -> Work:
+    return contender(with_settings(config, {"runtime.precision": "mixed"}), model, batch)
 
 
 def snntorch(network: VGG9) -> nn.Module:
@@ -121,18 +121,22 @@ def compiled(network: VGG9, compile: bool = True) -> nn.Module:
     return CompiledVGG9(network, compile)
 
 
-OURS, JELLY, JELLY_16, FLOOR = "fedspike", "SpikingJelly, multi-step", "SpikingJelly, bfloat16", "Dense floor"
+OURS, MIXED, JELLY, FLOOR = "fedspike", "fedspike, mixed", "SpikingJelly, multi-step", "Dense floor"
 FLOAT32_PEERS = {
     JELLY: functools.partial(peer, jelly),
     "SpikingJelly, single-step": functools.partial(peer, functools.partial(jelly, step_mode="s")),
     "snnTorch": functools.partial(peer, snntorch),
     "torch.compile": functools.partial(peer, compiled),
 }
+PEERS = FLOAT32_PEERS | {
+    "SpikingJelly, bfloat16": functools.partial(in_bfloat16, FLOAT32_PEERS[JELLY]),
+    "torch.compile, bfloat16": functools.partial(in_bfloat16, FLOAT32_PEERS["torch.compile"]),
+}
 CONTENDERS: dict[str, Callable[[Config, SavedModel, Samples], Work]] = {
     OURS: ours,
     "fedspike, low memory": functools.partial(ours, low_memory=True),
-    **FLOAT32_PEERS,
-    JELLY_16: jelly_in_bfloat16,
+    MIXED: functools.partial(in_bfloat16, ours),
+    **PEERS,
     FLOOR: floor,
 }
 

@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from lab import Lab
-from stored import RESULTS, Table, read
+from stored import RESULTS, Table, first_release, read
 
 from fedspike.common.data.sources import SAMPLE_FILE
 
-NAME, FIRST_RELEASE = "device-memory", "0307b66"
+NAME = "device-memory"
 ONE = ["federation.clients=1", "federation.per_round=1", "federation.rounds=1000", "evaluation.every=0"]
 PAPER = ["data.channels=3", "data.image_size=32", "model.width=1", "model.timesteps=20", "model.encoding=poisson"]
 
@@ -42,9 +42,6 @@ def device(folder: Path, settings: list[str], prelude: str) -> dict[str, int]:
 
 
 def measure(folder: Path) -> list[dict[str, object]]:
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[1])
-    (folder / "old").mkdir()
-    subprocess.run(["tar", "-x", "-C", folder / "old"], input=archive, check=True)
     with np.load(SAMPLE_FILE) as sample:
         arrays = {key: sample[key][:32] for key in sample.files if "_" in key}
         np.savez(folder / "batch.npz", classes=sample["classes"], **arrays)
@@ -52,7 +49,7 @@ def measure(folder: Path) -> list[dict[str, object]]:
     script = "import torch; print(open('/proc/self/status').read(), end='')"
     alone = mebibytes(subprocess.check_output([sys.executable, "-c", script], text=True))["idle"]
     rows = []
-    for release, path in (("0.1.0", [str(folder / "old")]), ("now", [])):
+    for release, path in (("0.1.0", [str(first_release(folder))]), ("now", [])):
         cache = str(folder / f"kernels-{release}")
         prelude = f"import os, sys; sys.path[:0] = {path!r}; os.environ['NUMBA_CACHE_DIR'] = {cache!r}"
         for case, settings in (("`edge`, first start", []), ("`edge`", []), ("Paper size", paper)):

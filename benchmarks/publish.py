@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import first_release
 import matplotlib.style
 import recipe
 import reproduction
@@ -30,6 +31,7 @@ BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PROCESSORS = {
     "AMD EPYC, family 25, model 17": "EPYC (Zen 4), 2.6 GHz",
     "Intel(R) Xeon(R) Processor @ 2.80GHz, family 6, model 106": "Xeon (Ice Lake), 2.8 GHz",
+    "Intel(R) Xeon(R) Processor, family 6, model 207": "Xeon (Emerald Rapids)",
 }
 
 
@@ -108,13 +110,19 @@ def cifar() -> Table:
 
 def headline() -> Table:
     table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "CPU", "µJ an image", "µJ as an ANN"]]
-    for name in ("headline", "headline-short"):
+    for name in ("headline-best", "headline", "headline-short", "headline-minute"):
         for run in recipe.stored(name):
             energy = (f"{value:.1f}" for value in run["energy"].values())
             figures = f"{100 * run['accuracy']:.2f}", f"{run['seconds'] / 60:.1f}", str(run["workers"])
             processor = PROCESSORS.get(run["processor"], run["processor"])
             table.append([f"`{recipe.ROWS[name].preset}`", str(run["seed"]), *figures, processor, *energy])
     return table
+
+
+def precision() -> Table:
+    exact, mixed = recipe.stored("float32-minute"), recipe.stored("headline-minute")
+    head = ["Seeds", "`float32` (%)", "`mixed` (%)", "Difference"]
+    return [head, [str(len(exact)), spread(exact), spread(mixed[: len(exact)]), paired(mixed, exact)]]
 
 
 def priors() -> Table:
@@ -138,6 +146,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
     "crowd": crowd,
+    "precision": precision,
+    "first-release": first_release.table,
     "device-memory": device_memory,
     "signals": signal_presets.table,
     "sequences": signal_presets.sequences,

@@ -11,10 +11,10 @@ from unequal import MARGIN, sooner
 
 import fedspike
 
-WAYS = {
+WAYS = {  # with as many rounds as fit into about two thirds of the synchronous run's time
     "sync": [],
-    "epochs": ["fleet.fit=epochs"],
-    "async": ["federation.mode=async", "federation.buffer=2", "federation.rounds=15"],
+    "epochs": ["fleet.fit=epochs", "federation.rounds=16"],
+    "async": ["federation.mode=async", "federation.buffer=2", "federation.rounds=32"],
 }
 
 

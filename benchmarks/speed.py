@@ -22,7 +22,7 @@ from typing import Any
 
 import torch
 import trained
-from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, JELLY_16, OURS, Work, check_same_network
+from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, MIXED, OURS, PEERS, Work, check_same_network
 
 import fedspike
 from fedspike.common.config.schema import Config
@@ -34,7 +34,11 @@ from fedspike.sim.step_bench import bench_batch, peak_mb
 
 NARROW = ["model.width=0.25", "model.encoding=direct"]
 SHAPES = {"paper": [], "narrow-2": [*NARROW, "model.timesteps=2"], "narrow-4": [*NARROW, "model.timesteps=4"]}
-CASES = [(weights, threads) for threads in (1, 2) for weights in ("fresh", "trained")]
+COMPARED = (
+    ("Against the fastest float32 peer", OURS, list(FLOAT32_PEERS)),
+    ("Mixed, against the fastest of all", MIXED, list(PEERS)),
+    ("Against the dense floor", OURS, [FLOOR]),
+)
 MIN_SECONDS = 1  # of each timing
 
 
@@ -75,15 +79,13 @@ def serve(name: str, shape: str, options: argparse.Namespace) -> None:
     def work_on(weights: str) -> Work:
         return CONTENDERS[name](*set_up(shape, weights, options))
 
-    extra = [("thinned", 1)] * (
-        name == OURS and shape == "paper"
-    )  # the peers' arithmetic is dense, whatever the spikes
+    extra = [("thinned", 1)] * (name == OURS and shape == "paper")  # the peers' arithmetic ignores the spikes
     for _ in sys.stdin:
         found: dict[str, float] = {}
-        for weights, threads in sorted(CASES) + extra:
+        for weights, threads in sorted(options.cases) + extra:
             for mode, function in work_on(weights)._asdict().items():
                 torch.set_num_threads(threads)
-                if shape != "paper" or (weights, threads) == CASES[0] or name == "torch.compile":
+                if shape != "paper" or (weights, threads) == min(options.cases) or name.startswith("torch.compile"):
                     function()  # compiles, and touches the memory
                 found[f"{mode} {weights} {threads}"] = seconds_of(function)
                 found.setdefault("peak", peak_mb())
@@ -95,7 +97,8 @@ def take_turns(shape: str, options: argparse.Namespace) -> dict[str, dict[str, l
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     running: dict[str, Any] = {}
     for repeat in range(options.repeats if shape == "paper" else 3 * options.repeats):
-        for name in [*leaders(found), OURS] if repeat else [n for n in CONTENDERS if n not in options.skip]:
+        names = [*leaders(found), OURS, MIXED] if repeat else CONTENDERS
+        for name in (name for name in names if name not in options.skip):
             if name not in running:
                 command = [sys.executable, *sys.argv, "--contender", name, shape]
                 own = {"GOMP_SPINCOUNT": "1000"} if name.startswith(OURS) else {}  # as the fedspike command sets
@@ -113,32 +116,35 @@ def take_turns(shape: str, options: argparse.Namespace) -> dict[str, dict[str, l
 
 
 def leaders(found: dict[str, dict[str, list[float]]]) -> list[str]:
-    """The float32 peers that are the fastest at something. Only they and fedspike are run again."""
-    peers, timings = (
-        [name for name in FLOAT32_PEERS if name in found],
-        [f"{mode} {weights} {threads}" for mode in Work._fields for weights, threads in CASES],
-    )
-    best = {key: min(min(found[name][key]) for name in peers) for key in timings if peers}
-    return [name for name in peers if any(best[key] in found[name][key] for key in timings)]
+    """The peers that are the fastest at something, in float32 or of all. Only they and fedspike are run again."""
+    best = set()
+    for group in (FLOAT32_PEERS, PEERS):
+        if peers := [name for name in group if name in found]:
+            best |= {
+                min((min(found[name][key]), name) for name in peers)[1] for key in found[peers[0]] if key != "peak"
+            }
+    return sorted(best)
 
 
-def report(shape: str, found: dict[str, dict[str, list[float]]]) -> None:
+def report(shape: str, cases: list[tuple[str, int]], found: dict[str, dict[str, list[float]]]) -> None:
     middle = {name: {key: statistics.median(values) for key, values in own.items()} for name, own in found.items()}
     for name in found:
         middle[name]["peak"] = found[name]["peak"][0]  # later turns hold two models
     spread = max(max(values) / min(values) for own in found.values() for values in own.values())
     for mode, title in (("train", "Training step"), ("infer", "Inference")):
-        keys, memory = [f"{mode} {weights} {threads}" for weights, threads in CASES], mode == "train"
-        heads = [f"{weights}, {threads} thread{'s' * (threads > 1)}" for weights, threads in CASES]
-        rows = [[f"{title}, {shape} (ms)", *heads, *["Peak MiB"] * memory], ["---"] * (5 + memory)]
+        keys, memory = [f"{mode} {weights} {threads}" for weights, threads in cases], mode == "train"
+        heads = [f"{weights}, {threads} thread{'s' * (threads > 1)}" for weights, threads in cases]
+        rows = [[f"{title}, {shape} (ms)", *heads, *["Peak MiB"] * memory], ["---"] * (1 + len(cases) + memory)]
         for name, own in middle.items():
             rows.append([name, *(f"{1000 * own[key]:,.0f}" for key in keys), *[f"{own['peak']:,.0f}"] * memory])
-        for label, others in (("the fastest float32 peer", FLOAT32_PEERS), (JELLY_16, [JELLY_16]), (FLOOR, [FLOOR])):
-            if present := [middle[name] for name in others if name in middle]:
-                ratios = (min(own[key] for own in present) / middle[OURS][key] for key in keys)
-                rows.append([f"**Against {label}**", *(f"{ratio:.1f}×" for ratio in ratios), *[""] * memory])
+        for label, ours, others in COMPARED:
+            if ours in middle and (present := [middle[name] for name in others if name in middle]):
+                ratios = (min(own[key] for own in present) / middle[ours][key] for key in keys)
+                rows.append([f"**{label}**", *(f"{ratio:.1f}×" for ratio in ratios), *[""] * memory])
         print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
-        peers = [middle[name][f"{mode} trained 1"] for name in FLOAT32_PEERS if name in middle]
+        peers = [
+            middle[name][f"{mode} trained 1"] for name in FLOAT32_PEERS if name in middle and ("trained", 1) in cases
+        ]
         if peers and (thinned := middle[OURS].get(f"{mode} thinned 1")):
             print(f"Thinned weights, 1 thread: {1000 * thinned:,.0f} ms, {min(peers) / thinned:.1f}×\n")
     if JELLY in middle:
@@ -151,21 +157,25 @@ def main() -> None:
     parser.add_argument("--data", default="cifar10", help="a known dataset, an image folder or an .npz file")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--skip", nargs="+", choices=list(CONTENDERS)[1:], default=[], metavar="CONTENDER")
+    parser.add_argument("--fresh", action=argparse.BooleanOptionalAction, default=True, help="untrained weights too")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--models", type=Path, default=Path("runs/speed"))
     parser.add_argument("--contender", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    kinds = [*["fresh"] * options.fresh, "trained"]
+    options.cases = [(weights, threads) for threads in options.threads for weights in kinds]
     if options.contender:
         return serve(options.contender[0], options.contender[1], options)
 
     for shape in options.shapes:
-        for weights in ("fresh", "trained", *["thinned"] * (shape == "paper")):
+        for weights in (*kinds, *["thinned"] * (shape == "paper")):
             _, model, batch = set_up(shape, weights, options)
             rates = ", ".join(f"{rate:.0%}" for rate in trained.spike_rates(model, batch))
             print(f"Spike rates, {shape}, {weights}: {rates}", flush=True)
         check_same_network(model, batch)
         print()
-        report(shape, take_turns(shape, options))
+        report(shape, options.cases, take_turns(shape, options))
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def _run_flower(server: ServerApp, client: ClientApp, nodes: int, pool: Pool) ->
     # Flower has no setting for the number of workers: it would take every core of a shared cluster, and then
     # feed at most 32 of them, the size of a default thread pool.
     feeders = functools.partial(ThreadPoolExecutor, pool.workers)
-    dispatch = vce_api.add_messages_to_queue
+    dispatch: Callable[..., None] = vce_api.add_messages_to_queue
     with (
         patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers),
         patch.object(vce_api, "ThreadPoolExecutor", feeders),
