@@ -11,7 +11,7 @@ from unequal import MARGIN, sooner
 
 import fedspike
 
-WAYS = {  # with as many rounds as fit into about two thirds of the synchronous run's time
+WAYS = {  # the quicker ways get more rounds, and still end before the synchronous run
     "sync": [],
     "epochs": ["fleet.fit=epochs", "federation.rounds=16"],
     "async": ["federation.mode=async", "federation.buffer=2", "federation.rounds=32"],
