@@ -110,7 +110,7 @@ def cifar() -> Table:
 
 def headline() -> Table:
     table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "CPU", "µJ an image", "µJ as an ANN"]]
-    for name in ("headline-best", "headline", "headline-short", "headline-minute"):
+    for name in ("headline", "headline-short", "headline-minute"):
         for run in recipe.stored(name):
             energy = (f"{value:.1f}" for value in run["energy"].values())
             figures = f"{100 * run['accuracy']:.2f}", f"{run['seconds'] / 60:.1f}", str(run["workers"])
