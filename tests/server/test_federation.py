@@ -15,6 +15,7 @@ from faults import run_suite
 from helpers import ROOT, model_bytes, records, settings, summary, untimed, wait_for, wait_for_rounds
 from lab import Lab
 from safetensors.numpy import load_file
+from stored import FIRST_RELEASE, first_release
 
 import fedspike
 from fedspike.common.data.dataset import Samples
@@ -25,7 +26,6 @@ from fedspike.server.credentials.provisioning import provision
 
 SMALL = ("federation.clients=3", "federation.per_round=2", "model.encoding=poisson", "partition.alpha=0.05")
 SMALL += ("evaluation.settle_samples=60",)
-FIRST_RELEASE = "0307b66"
 PAIR = ("federation.clients=2", "federation.per_round=2", "federation.rounds=2")
 
 
@@ -147,12 +147,10 @@ def test_flowers_own_supernode_can_take_part(small_npz, tmp_path):
 
 @pytest.mark.full
 def test_a_device_of_the_first_release_joins_this_server(small_npz, train, tmp_path):
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
+    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT, capture_output=True).returncode:
         pytest.skip("this copy of the project has no git history")
-    (tmp_path / "old").mkdir()
-    subprocess.run(["tar", "-x", "-C", tmp_path / "old"], input=archive.stdout, check=True)
-    prelude = f"import sys; sys.path.insert(0, {str(tmp_path / 'old')!r}); import fedspike.client.training as old"
+    source = first_release(tmp_path)
+    prelude = f"import sys; sys.path.insert(0, {str(source)!r}); import fedspike.client.training as old"
     prelude += "; assert hasattr(old, 'Trainer')"  # it is a package now
     with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
         old = lab.join("device-1", "--engine", "reference", prelude=prelude)  # it would compile its own kernels
