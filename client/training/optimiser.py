@@ -3,6 +3,7 @@
 It calls torch's functional forms, because its classes import the compiler: two seconds in each new process.
 """
 
+import functools
 from collections.abc import Sequence, Set
 from typing import Any
 
@@ -15,6 +16,7 @@ from fedspike.common.config.schema import TrainConfig
 
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
 QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Muon's (Jordan et al. 2024)
+WIDE = 2  # columns for each row, from which it pays to iterate on the Gram matrix
 WORTH_HALVING = 2**22  # multiplications; torch takes longer to start a smaller product in bfloat16 than it saves
 
 
@@ -95,7 +97,20 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors, with all but the tiniest singular values brought to between 0.6 and 1.3."""
     linear, cubic, quintic = QUINTIC
     matrix = matrix / (torch.linalg.matrix_norm(matrix) + 1e-12)
+    if matrix.dtype != torch.bfloat16 and matrix.shape[1] > WIDE * len(matrix):
+        return _whitening(matrix @ matrix.T) @ matrix
     for _ in range(ITERATIONS):
         gram = matrix @ matrix.T
         matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
     return matrix
+
+
+def _whitening(gram: Tensor) -> Tensor:
+    """The product of the iterations' factors, from the small Gram matrix alone. bfloat16 is too coarse for this."""
+    linear, cubic, quintic = QUINTIC
+    factors: list[Tensor] = []
+    for _ in range(ITERATIONS):
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(gram.addmm(gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal().add_(linear)
+    return functools.reduce(torch.mm, factors)

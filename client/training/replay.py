@@ -18,10 +18,11 @@ Step = Callable[[Tensor, Tensor], Loss]
 def is_replayable(task: Task) -> bool:
     """A user's code and a method's hooks may do anything, and PLIF's norm reads its counter.
 
-    A signal's mean comes from the CPU's memory at each step, which a graph cannot record.
+    A signal's mean comes from the CPU's memory at each step, which a graph cannot record. Bursts do not run on Triton.
     """
     is_plain = task.method.name == "fedavg" and not task.train.proximal and not plugins.is_own("loss", task.loss.name)
-    return is_plain and not task.spec.signal and task.spec.architecture.name in plugins.RESERVED["model"]
+    arch = task.spec.architecture
+    return is_plain and not task.spec.signal and arch.name in plugins.RESERVED["model"] and arch.burst == 1
 
 
 class Replay:

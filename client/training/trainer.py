@@ -96,7 +96,7 @@ class Trainer:
 
         def watch(x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
             if synapse in names:
-                rates[RATE + names[synapse]] = spike_rate(out)
+                rates[RATE + names[synapse]] = spike_rate(out) / network.neuron.burst
 
         network.watcher = watch
         try:

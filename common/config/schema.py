@@ -169,10 +169,11 @@ class Architecture(Section):
     name: Name = "vgg9-bntt"
     width: Annotated[float, Field(gt=0, le=16)] = 1.0
     timesteps: Steps = 20
-    encoding: Literal["poisson", "poisson-unsigned", "direct"] = "poisson"
+    encoding: Literal["poisson", "poisson-unsigned", "direct", "retina"] = "poisson"
     leak: Annotated[float, Field(ge=0, le=1)] = 0.95
     reset: Literal["subtract", "zero"] = "subtract"
     threshold: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
+    burst: Annotated[int, Field(ge=1, le=63)] = 1  # up to here, bfloat16 holds a pool's quarters exactly
     surrogate_height: Positive = 0.3
     norm: Literal["per-step", "shared"] = "per-step"
     shift: bool = False
@@ -187,12 +188,22 @@ class Architecture(Section):
     def _dropout_fits(self) -> Self:
         if self.dropout_of == "connections" and self.dropout_before == "all":
             raise ValueError("model.dropout_of=connections thins linear layers only. Set model.dropout_before=linear.")
-        if self.passes > 1 and not (self.drops_at_inference or (self.spiking and self.encoding != "direct")):
+        if self.passes > 1 and not (self.drops_at_inference or (self.spiking and self.is_poisson)):
             raise ValueError(
                 f"model.passes is {self.passes}, but every pass would give the same answer. "
                 "Set model.dropout above 0, and leave model.inference_dropout on."
             )
         return self
+
+    @model_validator(mode="after")
+    def _can_burst(self) -> Self:
+        if self.burst > 1 and self.name in ("plif-mnist", "plif-cifar"):
+            raise ValueError(f"model.burst is {self.burst}, but the neurons of {self.name} cannot burst. Set it to 1.")
+        return self
+
+    @property
+    def is_poisson(self) -> bool:
+        return self.encoding.startswith("poisson")
 
     @property
     def drops_at_inference(self) -> bool:
@@ -263,7 +274,7 @@ class TrainConfig(Section):
     momentum: BelowOne = 0.95
     weight_decay: NonNegative = 5e-4
     decay_norms: bool = True
-    schedule: Literal["step", "cosine", "constant"] = "step"
+    schedule: Literal["step", "cosine", "linear", "constant"] = "step"
     cosine_rounds: Count | None = None
     drop_after: tuple[Count, ...] = (40, 60, 80)
     drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0
@@ -284,7 +295,7 @@ class AggregationConfig(Section):
     rule: Name = "weighted-mean"
     lr: Positive = 1.0
     momentum: BelowOne = 0.0
-    optimiser: Literal["sgd", "adam"] = "sgd"
+    optimiser: Literal["sgd", "nesterov", "adam"] = "sgd"
     adam_step: Positive = 0.01
     adam_beta: BelowOne = 0.99
     adam_tau: Positive = 1e-3

@@ -55,7 +55,8 @@ def _check_expressible(spec: ModelSpec, chain: bool) -> None:
         (arch.norm != "shared", "a batch norm for each step", "model.norm=shared"),
         (arch.reset != "zero", "a reset by subtraction", "model.reset=zero"),
         (arch.leak == 1, "a time constant without end", "model.leak=0.95"),
-        (arch.encoding != "direct", "Poisson input", "model.encoding=direct"),
+        (arch.burst > 1, "bursts", "model.burst=1"),
+        (arch.encoding != "direct", "Poisson input" if arch.is_poisson else "retina input", "model.encoding=direct"),
         (arch.drops_at_inference, "dropout at inference", "model.inference_dropout=false"),
         (arch.passes > 1, "several passes", "model.passes=1"),
         (

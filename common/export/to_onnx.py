@@ -76,7 +76,7 @@ def _check_exportable(model: SavedModel, network: Network, stream: bool) -> None
         )
     if stream:
         streaming.check_steppable(network)
-        random = {"Poisson input": "model.encoding=direct"} if arch.encoding != "direct" else {}
+        random = {"Poisson input": "model.encoding=direct"} if arch.is_poisson else {}
         if arch.drops_at_inference:
             random["dropout at inference"] = "model.inference_dropout=false"
         if random:

@@ -33,7 +33,7 @@ FORMAT_VERSION = 1
 METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
 SERVER = "server."
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
-LATER_SETTINGS = ("threshold", 1), ("norm", "per-step")
+LATER_SETTINGS = ("threshold", 1), ("norm", "per-step"), ("burst", 1)
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -28,7 +28,7 @@ SCHEMES = "dirichlet", "iid", "classes", "owner"
 
 # The module in `common` that registers each name. It is imported on use, since most of them load torch.
 BUILT_IN: dict[str, dict[str, str]] = {
-    "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann", "vgg6-bntt"), "snn.vgg9")
+    "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann", "vgg6-bntt", "allconv-bntt"), "snn.vgg9")
     | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.plif")
     | dict.fromkeys(("conv1d", "recurrent"), "snn.signal_nets")
     | {"sew-resnet": "snn.resnet"},

@@ -26,7 +26,7 @@ class _Count:
     accumulates: float = 0
     multiplies: float = 0
     spikes: float = 0
-    chances: float = 0  # neurons times steps
+    chances: float = 0  # the most spikes that its neurons could have fired
 
 
 def _has_other_synapses(module: nn.Module) -> bool:
@@ -46,9 +46,9 @@ class EnergyMeter:
     def __init__(self, network: Network) -> None:
         self._names = {module: name.removesuffix(".synapse") for name, module in network.named_modules()}
         self._spiking = network.spec.architecture.spiking
-        self._coded, self._kind = network.spec.architecture.encoding != "direct", network.spec.kind
+        self._coded, self._kind = network.spec.architecture.is_poisson, network.spec.kind
         self._ann_runs = network.timesteps if network.spec.signal else 1
-        self._passes = network.spec.architecture.passes
+        self._passes, self._burst = network.spec.architecture.passes, network.neuron.burst
         self._partial = any(map(_has_other_synapses, network.modules()))
         self._counts: dict[str, _Count] = {}
         self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
@@ -74,7 +74,7 @@ class EnergyMeter:
         self._last = out, spikes.shape, fired
         count.spikes += self._last[2]
         count.accumulates += self._last[2] * feedback**0.5  # each spike reaches every neuron of its layer
-        count.chances += each * spikes.numel()
+        count.chances += each * spikes.numel() * self._burst
 
     def _of_unknown(self, x: Spikes, first: bool) -> tuple[torch.Size, float | None]:
         """The coded input, or what a user's code made. That is spikes if it is whole numbers, or pooled, quarters."""

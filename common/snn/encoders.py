@@ -3,6 +3,7 @@
 poisson            a spike of the pixel's sign, with probability |x|/2
 poisson-unsigned   a spike with probability (x + 1)/2, the pixel's intensity
 direct             the image itself, as a current
+retina             the same, with stronger colours and less of each pixel's surround
 
 A signal has its own time steps, and is only standardised.
 """
@@ -13,9 +14,12 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.spec import Signal
+
+COLOUR_GAIN, SURROUND = 3, 0.85
 
 # An export computes the draws of eval mode in its own graph: from a purpose, a pass and [B, ...] to [T, B, ...].
 supplied: ContextVar[Callable[[str, int, Tensor], Tensor] | None] = ContextVar("supplied", default=None)
@@ -32,6 +36,18 @@ def poisson(images: Tensor, draws: Tensor, signed: bool) -> Tensor:
     if signed:
         return (draws < images.abs() / 2) * images.sign()
     return (draws < (images + 1) / 2).to(images.dtype)
+
+
+def retina(images: Tensor) -> Tensor:
+    """A photograph varies mostly in brightness and slowly over space, which would drown all else in the first layer.
+
+    So a pixel's distance from grey is tripled, and then 0.85 of the mean of its 3×3 surround is taken away.
+    """
+    grey = sum(images.split(1, dim=1)) / images.shape[1]
+    vivid = grey + COLOUR_GAIN * (images - grey)
+    padded = F.pad(vivid, (1, 1, 1, 1), mode="replicate")
+    rows = padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]
+    return vivid - SURROUND / 9 * (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:])
 
 
 def contents(images: Tensor) -> list[bytes]:

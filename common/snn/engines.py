@@ -54,7 +54,8 @@ def spiking_layer(
     """As `reference.spiking_layer`, on the fast engine if that covers this layer."""
     if carry := carried.get():
         return _one_step(x, synapse, norm, neuron, pool, engine, carry)
-    if fast := fast_layer(x, synapse, engine, low_memory):
+    covered = neuron.burst == 1 or norm.weight.is_cpu  # Triton's kernels know no bursts
+    if covered and (fast := fast_layer(x, synapse, engine, low_memory)):
         return fast(NormView.of(norm, norm.steps, neuron.threshold), neuron, pool)
     return reference.spiking_layer(dense(x), synapse, norm, neuron, pool)
 
@@ -74,8 +75,9 @@ def _one_step(x: Spikes, synapse: Any, norm: BNTT, neuron: Neuron, pool: bool, e
 def sequence_layer(
     x: Tensor, synapse: Temporal, norm: TimeNorm, neuron: Neuron, loop: sequence.Recurrence | None, engine: str
 ) -> Tensor:
-    """As `sequence.sequence_layer`. Only the CPU has a fast engine for it, and not for single steps."""
-    if ((carry := carried.get()) and not carry.stretch) or not x.numel() or not _is_fused(synapse, engine):
+    """As `sequence.sequence_layer`. Only the CPU has a fast engine for it, and not for single steps or bursts."""
+    single = (carry := carried.get()) and not carry.stretch
+    if single or neuron.burst > 1 or not x.numel() or not _is_fused(synapse, engine):
         return sequence.sequence_layer(x, synapse, norm, neuron, loop)
     from fedspike.common.snn.fused import sequence as fused
 

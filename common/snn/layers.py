@@ -28,7 +28,7 @@ def dense(x: Spikes) -> Tensor:
 
 
 def spike_rate(x: Spikes) -> float:
-    """The share of a layer's neurons that fire in a step. An average pool does not change it."""
+    """The spikes of a layer's neuron in a step, on average. An average pool does not change it."""
     return x.detach().mean(dtype=torch.float32).item() if isinstance(x, Tensor) else x.rate()
 
 

@@ -19,7 +19,7 @@ from fedspike.common.snn.layers import BNTT, Conv, Dense, Spikes, Synapse, TimeN
 from fedspike.common.snn.neuron import Neuron
 from fedspike.common.snn.spec import ModelSpec
 
-PIECE_ACTIVATIONS = 2**28  # neuron-steps in a piece of a batch at inference; the fused engine keeps a bit for each
+PIECE_BITS = 2**28  # of spikes in a piece of a batch at inference, as the fused engine keeps them
 
 Watcher = Callable[[Spikes, nn.Module, bool, Spikes], None]  # a layer's input, synapse, pool and output
 
@@ -40,7 +40,8 @@ class Network(nn.Module):
             raise InputError(f"engine is {engine!r}, but it must be one of: {', '.join(ENGINES)}.")
         self.spec, self.engine, self.low_memory, arch = spec, engine, low_memory, spec.architecture
         self.classes, self.image_shape, self.width = list(spec.classes), spec.image_shape, arch.width
-        self.neuron = Neuron(arch.leak, arch.reset == "zero", arch.surrogate_height, threshold=arch.threshold)
+        to_zero = arch.reset == "zero"
+        self.neuron = Neuron(arch.leak, to_zero, arch.surrogate_height, threshold=arch.threshold, burst=arch.burst)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
         self.fc2 = self._make_fc2(self.build())
@@ -83,7 +84,8 @@ class Network(nn.Module):
         """Images [B, C, H, W] in [−1, 1], or signals [B, T, ...], to the logits of the prediction, [B, classes]."""
         if self.training or torch.is_grad_enabled() or images.shape[1:] != self.image_shape:
             return self._logits(images)
-        pieces = images.split(max(1, PIECE_ACTIVATIONS // self.spec.activations))  # so memory does not grow with T
+        bits = self.spec.activations * (1 if self.neuron.burst == 1 else 32)
+        pieces = images.split(max(1, PIECE_BITS // bits))  # so memory does not grow with T
         return torch.cat([self._logits(piece) for piece in pieces])
 
     def opinions_on(self, images: Tensor) -> Tensor:
@@ -168,6 +170,8 @@ class Network(nn.Module):
             return images.transpose(0, 1)[: arch.steps]
         if not arch.spiking or arch.encoding == "direct":
             return images.unsqueeze(0)
+        if arch.encoding == "retina":
+            return encoders.retina(images).unsqueeze(0)
         if self.training:
             draws = torch.rand((arch.steps, *images.shape), generator=generator, device=images.device)
         elif source := encoders.supplied.get():

@@ -5,6 +5,9 @@ v_t = u_t − s_t  (subtract)  or  u_t·(1 − s_t)  (zero),  with no gradient t
 ds/du := height·max(0, 1 − |u − 1|)  (triangle)  or  height/(1 + π²(u − 1)²)  (arctan)
 
 With another threshold θ, the same holds for u/θ, v/θ and I/θ.
+
+A neuron that bursts fires once for each of the levels 1 … D that u_t exceeds, so s_t counts up to D spikes.
+Its surrogate stays at its height from u = 1 to D, and falls off on both sides as above.
 """
 
 import math
@@ -25,6 +28,7 @@ class Neuron:
     surrogate_height: float = 1.0
     surrogate: Literal["triangle", "arctan"] = "triangle"
     threshold: float = 1.0
+    burst: int = 1  # D
 
     @property
     def leak_value(self) -> float:
@@ -36,14 +40,17 @@ class _Spike(torch.autograd.Function):
     def forward(ctx: Any, u: Tensor, neuron: Neuron) -> Tensor:
         ctx.save_for_backward(u)
         ctx.neuron = neuron
-        return (u > 1).to(u.dtype)
+        if neuron.burst == 1:
+            return (u > 1).to(u.dtype)
+        return torch.where(u > 1, (u.ceil() - 1).clamp(max=neuron.burst), 0)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         (u,) = ctx.saved_tensors
+        distance = u - (1 if ctx.neuron.burst == 1 else u.clamp(1, ctx.neuron.burst))
         if ctx.neuron.surrogate == "arctan":
-            return grad * ctx.neuron.surrogate_height / (1 + (math.pi * (u - 1)) ** 2), None
-        return grad * ctx.neuron.surrogate_height * (1 - (u - 1).abs()).clamp(min=0), None
+            return grad * ctx.neuron.surrogate_height / (1 + (math.pi * distance) ** 2), None
+        return grad * ctx.neuron.surrogate_height * (1 - distance.abs()).clamp(min=0), None
 
 
 def lif_step(current: Tensor, v: Tensor, neuron: Neuron, raised: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -54,4 +61,6 @@ def lif_step(current: Tensor, v: Tensor, neuron: Neuron, raised: Tensor | None =
     fired = spikes.detach()
     if (seen := probe.get()) is not None:
         seen.append((fired, u.detach()))
-    return spikes, u * (1 - fired) if neuron.reset_to_zero else u.sub(fired, alpha=neuron.threshold)
+    if not neuron.reset_to_zero:
+        return spikes, u.sub(fired, alpha=neuron.threshold)
+    return spikes, u * (1 - (fired if neuron.burst == 1 else fired.sign()))

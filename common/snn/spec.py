@@ -25,13 +25,14 @@ from fedspike.common.config.schema import (
 class Plan(NamedTuple):
     channels: tuple[int, ...]
     pool_after: tuple[int, ...]
-    hidden: int
+    hidden: int  # the neurons of a linear layer, if it has one
 
 
 SEQUENTIAL, NEURONS = ("conv1d", "recurrent"), 256
 VGG9 = Plan((64, 64, 128, 128, 256, 256, 256), (2, 4, 7), 1024)
 PLANS = {
     "vgg6-bntt": Plan((128, 256, 256, 512), (1, 2, 4), 1024),
+    "allconv-bntt": Plan((128, 256, 256, 512, 512), (1, 2, 4), 0),
     "plif-mnist": Plan((128,) * 2, (1, 2), 2048),
     "plif-cifar": Plan((256,) * 6, (3, 6), 2048),
 }
@@ -125,7 +126,7 @@ class ModelSpec(Section):
             channels = scaled(size)
             if pool:
                 height, width = height // 2, width // 2
-        return Layout(tuple(convs), channels * height * width, scaled(plan.hidden))
+        return Layout(tuple(convs), channels * height * width, plan.hidden and scaled(plan.hidden))
 
     @property
     def neurons(self) -> int:
@@ -147,4 +148,4 @@ class ModelSpec(Section):
             return 3 * self.neurons * (math.prod(self.frame) + 3 * self.neurons)
         layout = self.layout
         convs = sum(9 * conv.inputs * conv.outputs for conv in layout.convs)
-        return convs + (layout.flat + len(self.classes)) * layout.hidden
+        return convs + layout.flat * layout.hidden + len(self.classes) * (layout.hidden or layout.convs[-1].outputs)

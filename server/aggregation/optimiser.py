@@ -1,7 +1,8 @@
 """From a round's aggregate Δ to the next model. With `sgd` and no momentum μ, Equation 1 of the SDFIL paper.
 
-    sgd     m = μ·m + Δ                                     W += γ·m
-    adam    m = μ·m + (1 − μ)·Δ,  v = β·v + (1 − β)·Δ²      W += γ·η·m/(√v + τ)     (FedAdam, Reddi et al. 2021)
+    sgd       m = μ·m + Δ                                     W += γ·m
+    nesterov  m = μ·m + Δ                                     W += γ·(μ·m + Δ)
+    adam      m = μ·m + (1 − μ)·Δ,  v = β·v + (1 − β)·Δ²      W += γ·η·m/(√v + τ)     (FedAdam, Reddi et al. 2021)
 
 Running statistics are taken as they were averaged. No optimiser touches them.
 """
@@ -25,6 +26,8 @@ def step(model: ModelState, velocity: Arrays, mean: ModelState, config: Aggregat
         if config.momentum:
             change = (1 - config.momentum * adam) * delta + config.momentum * velocity.get(name, 0.0)
             new_velocity[name] = np.asarray(change, weight.dtype)
+            if config.optimiser == "nesterov":
+                change = delta + config.momentum * change
         if adam:
             squares = (
                 config.adam_beta * velocity.get(SQUARES + name, config.adam_tau**2) + (1 - config.adam_beta) * delta**2

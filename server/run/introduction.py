@@ -31,6 +31,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
     training = "" if state.train_samples is None else f"{state.train_samples:,} "
     steps = (
         f", T={spec.architecture.steps}, {spec.kind if spec.signal else config.model.encoding} input"
+        + f", bursts of up to {config.model.burst}" * (config.model.burst > 1)
         if config.model.spiking
         else ""
     )

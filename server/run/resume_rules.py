@@ -65,7 +65,8 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
     old, new = stored.federation.rounds, config.federation.rounds
     if new < played:
         raise InputError(f"federation.rounds is {new}, but this run has finished {played} rounds already.")
-    if new != old and played and config.train.schedule == "cosine" and not config.train.cosine_rounds:
-        observe(Note(f"From round {played + 1} on, the learning rate follows the cosine of a {new}-round run."))
+    curve = {"linear": "line", "cosine": None if config.train.cosine_rounds else "cosine"}.get(config.train.schedule)
+    if new != old and played and curve:
+        observe(Note(f"From round {played + 1} on, the learning rate follows the {curve} of a {new}-round run."))
         config = with_settings(config, {PLANS: [*before[PLANS], [played, old]]})
     return config

@@ -37,7 +37,8 @@ class Buffered(Schedule):
         super().begin(state)
         server = self.config.aggregation
         missed = server.momentum * (1 - server.momentum**self._usual_staleness) / (1 - server.momentum)
-        moving = state.velocity.items() if server.optimiser == "sgd" else ()
+        missed *= server.momentum if server.optimiser == "nesterov" else 1
+        moving = state.velocity.items() if server.optimiser != "adam" else ()
         self._ahead = {name: np.float32(server.lr * missed) * velocity for name, velocity in moving}
 
     def order(self, client: int, task: Task, model: ModelState) -> tuple[Task, ModelState]:

@@ -10,8 +10,10 @@ def learning_rate(config: Config, round: int) -> float:
     train = config.train
     if train.schedule == "step":
         return train.lr * train.drop_factor ** -sum(round > after for after in train.drop_after)
+    # Rounds played before a resume changed the total keep the rate that they had.
+    total = next((total for played, total in train.earlier_plans if round <= played), config.federation.rounds)
+    if train.schedule == "linear":
+        return train.lr * (1 - (round - 1) / total)
     if train.schedule == "cosine":
-        # Rounds played before a resume changed the total keep the cosine that they had.
-        total = next((total for played, total in train.earlier_plans if round <= played), config.federation.rounds)
         return train.lr * (1 + math.cos(math.pi * (round - 1) / (train.cosine_rounds or total))) / 2
     return train.lr

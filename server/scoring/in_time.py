@@ -31,7 +31,7 @@ def in_time(network: Network, test: Samples, energy: dict[str, Any] | None, show
 
 def _exits(network: Network, samples: Samples, energy: dict[str, Any] | None) -> dict[str, Any]:
     logits = torch.cat([so_far(network, network.opinions_on(x)).cpu() for x in batches_of(network, samples)], 1)
-    is_constant = not network.spec.signal and network.spec.architecture.encoding == "direct"
+    is_constant = not network.spec.signal and not network.spec.architecture.is_poisson
     once = energy["layers"][0]["microjoules"] if energy and is_constant else 0
     return {"samples": len(samples), "curve": exit_curve(network, logits, samples.labels, energy, once)}
 
@@ -40,7 +40,7 @@ def _raster(network: Network, sample: Samples) -> dict[str, Any]:
     """For some evenly spaced neurons of each layer, the steps as a row of 0 and 1."""
     layers = {}
     for name, activity in record(network, normalise(sample.images).to(device_of(network))).items():
-        spikes = activity.spikes[:, 0].flatten(1).T.int().cpu().numpy()
+        spikes = activity.spikes[:, 0].flatten(1).T.sign().int().cpu().numpy()
         chosen = np.unique(np.linspace(0, len(spikes) - 1, NEURONS + 2)[1:-1].astype(int))
         layers[name] = " ".join("".join(map(str, row)) for row in spikes[chosen])
     return {"class": network.classes[sample.labels[0]], "layers": layers}

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from helpers import model_bytes, records, settings, summary
 
 import fedspike
@@ -53,6 +54,16 @@ def test_fedadam_is_adam_without_its_bias_correction():
         w = w + 0.1 * m / (np.sqrt(v) + 0.001)
     np.testing.assert_allclose(model.weights["w"], w, rtol=1e-5)
     assert model.statistics["n.running_var"] == 3
+
+
+def test_the_servers_nesterov_momentum_is_torchs():
+    rule = AggregationConfig(optimiser="nesterov", momentum=0.7, lr=0.5)
+    model, velocity, w = ModelState({"w": np.float32([1, 1])}, {}), {}, torch.ones(2)
+    theirs = torch.optim.SGD([w], 0.5, 0.7, nesterov=True, maximize=True)
+    for w.grad in torch.tensor([[0.5, -2], [1, 0], [-3, 0.25]]):
+        model, velocity = step(model, velocity, ModelState({"w": w.grad.numpy().copy()}, {}), rule)
+        theirs.step()
+        np.testing.assert_allclose(model.weights["w"], w, rtol=1e-5)
 
 
 def test_fedadam_resumes_to_the_same_weights(cli, small_npz, train, tmp_path):

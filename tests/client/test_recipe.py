@@ -42,6 +42,15 @@ def test_orthogonalising_evens_the_singular_values_and_keeps_their_vectors(shape
     assert not orthogonalised(torch.zeros(shape)).any()
 
 
+@pytest.mark.parametrize("rank", [1, 5, 32])
+def test_iterating_on_the_gram_matrix_changes_only_the_rounding(rank, monkeypatch):
+    matrix = random(32, rank) @ random(rank, 288, seed=1)
+    found = orthogonalised(matrix)
+    monkeypatch.setattr("fedspike.client.training.optimiser.WIDE", 100)
+    exact = orthogonalised(matrix.double())
+    assert (found - exact).norm() < 0.01 * exact.norm()
+
+
 def test_muon_steps_as_torchs_muon_and_adam_do():
     conv, scale = random(8, 4, 3, 3), random(2, 8, seed=1)
     their_conv, their_scale = conv.flatten(1).clone(), scale.clone()

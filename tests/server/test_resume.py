@@ -70,8 +70,9 @@ def test_extending_equals_the_longer_run(cli, train, tmp_path):
 
 
 @pytest.mark.slow
-def test_after_extending_a_cosine_the_config_still_repeats_the_run(cli, train, tmp_path):
-    shutil.copytree(train(), "run")
+@pytest.mark.parametrize("schedule", [(), ("train.schedule=linear",)], ids=["cosine", "linear"])
+def test_after_extending_a_falling_rate_the_config_still_repeats_the_run(cli, train, tmp_path, schedule):
+    shutil.copytree(train(*schedule), "run")
     config = tmp_path / "run/config.yaml"
     config.write_text(config.read_text().replace("rounds: 3", "rounds: 5"))
     assert cli("resume", "run", "--inline").status == 0

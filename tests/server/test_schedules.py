@@ -194,12 +194,14 @@ def test_devices_with_different_classes_each_end_with_their_own_model(launcher, 
     assert "boot" not in json.dumps(records(tmp_path / "run"))
 
 
-def test_a_client_gets_the_weights_to_which_the_servers_momentum_is_carrying_them(server_of):
-    server = server_of(ASYNC, "aggregation.momentum=0.5", "federation.concurrency=1", "federation.buffer=1")
+@pytest.mark.parametrize(("optimiser", "moved"), [("sgd", 1 + 0.5), ("nesterov", 1.5 + 0.25)])
+def test_a_client_gets_the_weights_to_which_the_servers_momentum_is_carrying_them(server_of, optimiser, moved):
+    aggregation = "aggregation.momentum=0.5", f"aggregation.optimiser={optimiser}"
+    server = server_of(ASYNC, *aggregation, "federation.concurrency=1", "federation.buffer=1")
     first = server.state.model.weights["fc2.weight"]
     play(server)
     ((_, model),) = play(server).values()
-    assert model.weights["fc2.weight"] - first == pytest.approx(np.full(first.shape, 1.5))
+    assert model.weights["fc2.weight"] - first == pytest.approx(np.full(first.shape, moved))
 
 
 def test_the_clock_bills_the_batches_that_are_trained(server_of):

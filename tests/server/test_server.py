@@ -87,6 +87,8 @@ def test_schedules():
     assert rates([1, 40, 41, 60, 61, 81]) == pytest.approx([0.1, 0.1, 0.02, 0.02, 0.004, 0.0008])
     assert rates([1, 51, 100], "train.schedule=cosine") == pytest.approx([0.1, 0.05, 2.467e-5], rel=1e-3)
     assert rates([6, 51], "train.schedule=cosine", "train.earlier_plans=[[10, 10]]") == pytest.approx([0.05, 0.05])
+    assert rates([1, 51, 100], "train.schedule=linear") == pytest.approx([0.1, 0.05, 0.001])
+    assert rates([6, 51], "train.schedule=linear", "train.earlier_plans=[[10, 10]]") == pytest.approx([0.05, 0.05])
     assert rates([100], "train.schedule=constant") == [0.1]
 
 

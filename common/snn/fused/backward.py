@@ -20,6 +20,7 @@ from fedspike.common.snn.fused.forward import (
     SHIFT,
     SLOPE,
     after_reset,
+    between,
     entry,
     kept_share,
     potential,
@@ -44,8 +45,8 @@ AHEAD = 1024  # values
 
 
 @helper
-def _surrogate(u: Any, arctan: bool) -> Any:
-    distance = u - 1.0
+def _surrogate(u: Any, arctan: bool, burst: float) -> Any:
+    distance = u - (full(1.0) if burst == 1 else between(u, 1.0, burst))
     if arctan:
         return 1.0 / (1.0 + math.pi**2 * distance * distance)
     triangle = 1.0 - magnitude(distance)
@@ -77,10 +78,10 @@ def _entries(table: ndarray, t: int, c: int) -> tuple:
 
 
 @helper
-def _gradient_at(rows: ndarray, at: int, carry: int, g: Any, leaks: tuple, arctan: bool) -> Any:
+def _gradient_at(rows: ndarray, at: int, carry: int, g: Any, leaks: tuple, arctan: bool, burst: float) -> Any:
     """dy for the potentials at `at`, which also replaces the later step's at `carry`."""
     u = load(rows, at)
-    dy = multiply_add(g, _surrogate(u, arctan), where(above(u, 1.0), *leaks) * load(rows, carry))
+    dy = multiply_add(g, _surrogate(u, arctan, burst), where(above(u, 1.0), *leaks) * load(rows, carry))
     store(rows, carry, dy)
     return dy
 
@@ -91,6 +92,7 @@ def through_neurons(
     table: ndarray,
     leak: float,
     to_zero: bool,
+    burst: float,
     arctan: bool,
     learns_leak: bool,
     height: float,
@@ -122,7 +124,7 @@ def through_neurons(
                     for w in range(width):
                         at = w * channels + c
                         prefetch(x if t + 1 < given else grad, ahead + c * width + w * LANES)
-                        v = after_reset(load(rows, t * length + at), kept)
+                        v = after_reset(load(rows, t * length + at), kept, burst)
                         store(rows, (t + 1) * length + at, potential(v, load(x, start + at) - mean, scale, shift, leak))
             for at in range(0, length, LANES):
                 store(rows, carry + at, 0.0)
@@ -138,7 +140,7 @@ def through_neurons(
                         at = w * channels + c
                         prefetch(grad if t else x, ahead + ((c * width + w * LANES) >> shrink))
                         g = weight * load(grad, source + (w >> side) * channels + c) if w < seen else full(0.0)
-                        dy = _gradient_at(rows, now + at, carry + at, g, leaks, arctan)
+                        dy = _gradient_at(rows, now + at, carry + at, g, leaks, arctan, burst)
                         centred = load(x, start + at) - mean
                         of_shift, of_scale = of_shift + dy, of_scale + dy * centred
                         if not len(sums):
@@ -150,7 +152,8 @@ def through_neurons(
                                 store(x, start + at, dx)
                     if len(sums):
                         for at in range(c, length if learns_leak else c, channels):
-                            of_leak = of_leak + load(rows, carry + at) * after_reset(load(rows, t * length + at), kept)
+                            v = after_reset(load(rows, t * length + at), kept, burst)
+                            of_leak = of_leak + load(rows, carry + at) * v
                         _add_sums(partial, t, c, of_shift, of_scale, of_leak)
         _pour(partial, sums)
 
@@ -161,6 +164,7 @@ def through_two_steps(
     table: ndarray,
     leak: float,
     to_zero: bool,
+    burst: float,
     arctan: bool,
     learns_leak: bool,
     height: float,
@@ -193,9 +197,9 @@ def through_two_steps(
                     if last:
                         prefetch(x, x1 + ahead)
                         prefetch(grad, g1 + AHEAD + ((c * width + w * LANES) >> side))
-                        centred1, v0 = load(x, x1 + at) - mean1, after_reset(u0, kept)
+                        centred1, v0 = load(x, x1 + at) - mean1, after_reset(u0, kept, burst)
                         g = weight * load(grad, g1 + source) if w < seen else full(0.0)
-                        dy1 = g * _surrogate(potential(v0, centred1, scale1, shift1, leak), arctan)
+                        dy1 = g * _surrogate(potential(v0, centred1, scale1, shift1, leak), arctan, burst)
                         dy0 = where(above(u0, 1.0), leak * kept, leak) * dy1
                         if len(sums):
                             of_shift1, of_scale1 = of_shift1 + dy1, of_scale1 + dy1 * centred1
@@ -203,7 +207,7 @@ def through_two_steps(
                         else:
                             dx1 = scale1 * dy1 + (slope1 * centred1 + constant1)
                     g = weight * load(grad, g0 + source) if w < seen else full(0.0)
-                    dy0 = multiply_add(g, _surrogate(u0, arctan), dy0)
+                    dy0 = multiply_add(g, _surrogate(u0, arctan, burst), dy0)
                     if len(sums):
                         of_shift0, of_scale0 = of_shift0 + dy0, of_scale0 + dy0 * centred0
                     else:

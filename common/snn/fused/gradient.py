@@ -13,6 +13,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedspike.common.snn.fused import backward
+from fedspike.common.snn.fused.forward import settings_of
 from fedspike.common.snn.fused.inputs import placeholder
 from fedspike.common.snn.fused.norm import Normaliser
 from fedspike.common.snn.fused.support import IN_TORCH, as_array, as_tensor, empty, scratch, summed
@@ -89,8 +90,8 @@ def _gradients(layer: Fired, grad: ndarray, wants_input: bool) -> tuple[Any, ...
 def _through_neurons(layer: Fired, x: ndarray, grad: ndarray, summing: bool, first: int, last: int) -> ndarray:
     """Returns the sums of the images first..last; or, unless `summing`, turns their x into its gradient."""
     neuron, table = layer.neuron, layer.normaliser.table
-    kind = neuron.reset_to_zero, neuron.surrogate == "arctan", isinstance(neuron.leak, Tensor)
-    settings = np.float32(neuron.leak_value), *kind, np.float32(neuron.surrogate_height), layer.pool
+    kind = neuron.surrogate == "arctan", isinstance(neuron.leak, Tensor)
+    settings = *settings_of(neuron), *kind, np.float32(neuron.surrogate_height), layer.pool
     sums = np.zeros((len(table) * summing, 3, x.shape[4]))
     given = x[first:last], table, *settings, grad[first:last], sums, np.zeros(sums.shape, np.float32)
     if len(table) <= 2:

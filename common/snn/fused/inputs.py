@@ -1,4 +1,4 @@
-"""A layer's input as the kernels read it: real numbers, or spikes at one bit each.
+"""A layer's input as the kernels read it: real numbers, or spikes at one bit each. Bursts are numbers.
 
 Spikes stay unpooled in memory. Whoever reads them takes the 2×2 average, ¼·Σ of four bits.
 """
@@ -44,6 +44,10 @@ class Input(NamedTuple):
     def of_spikes(cls, bits: ndarray, pool: bool, channels: int, handle: Tensor) -> "Input":
         return cls(_NO_VALUES, bits.reshape(-1, *bits.shape[2:]), pool, channels, handle)
 
+    @classmethod
+    def of_bursts(cls, counts: ndarray, channels: int, handle: Tensor) -> "Input":
+        return cls(counts.reshape(-1, *counts.shape[2:]), _NO_BITS, False, channels, handle)
+
     def numbers(self) -> ndarray:
         """[B, T, H, W, 16·groups]"""
         out = empty(*self.handle.shape)
@@ -52,7 +56,9 @@ class Input(NamedTuple):
         return out
 
     def rate(self) -> float:
-        """Of spikes: the share that is set, over the pixels that a pool reads."""
+        """The spikes of a neuron in a step, on average over the pixels that a pool reads."""
+        if len(self.values):
+            return float(self.values[..., : self.channels].mean(dtype=np.float64))
         height, width = (side << self.pool for side in self.handle.shape[2:4])
         bits = self.bits[:, :height, :width]
         return int.from_bytes(bits.tobytes()).bit_count() / (len(bits) * height * width * self.channels)

@@ -1,7 +1,6 @@
 """A spiking layer on the fused kernels. For the backward pass it keeps its input's bits and, at most, its currents."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +16,33 @@ from fedspike.common.snn.fused.gradient import Fired
 from fedspike.common.snn.fused.inputs import Input, placeholder
 from fedspike.common.snn.fused.norm import Normaliser
 from fedspike.common.snn.fused.simd import LANES
-from fedspike.common.snn.fused.support import empty, groups_of, in_threads, scratch
+from fedspike.common.snn.fused.support import empty, groups_of, in_threads, scratch, zeros
 from fedspike.common.snn.fused.synapses import Given, Synapses, currents_of
 from fedspike.common.snn.layers import Conv, Norm, Spikes, Synapse, dense
 from fedspike.common.snn.neuron import Neuron
 
 PIECE_BYTES = 2**22  # of currents at a time, when no statistics and no gradients are needed
 AT_REST = np.empty((0,) * 4, np.float32)
+
+
+class Output:
+    """Room for a layer's spikes: a bit for each, or if its neurons burst, their pooled counts."""
+
+    def __init__(self, neuron: Neuron, pool: bool, batch: int, norm: Norm, height: int, width: int, lanes: int) -> None:
+        self.neuron, self.pool, self.channels, bursts = neuron, pool, norm.weight.shape[1], neuron.burst > 1
+        self.shape = batch, norm.steps, height >> pool, width >> pool, lanes
+        self.work = batch * norm.steps * height * width * lanes
+        self.bits = np.empty((0 if bursts else batch, norm.steps, height, width, lanes // LANES), np.uint16)
+        self.counts = zeros(batch if bursts else 0, *self.shape[1:])
+
+    def fire(self, x: ndarray, table: ndarray, images: slice, held: ndarray) -> None:
+        room = self.bits[images], self.counts[images], scratch("v", *x.shape[3:]), held
+        forward.fire(x, table, *forward.settings_of(self.neuron), self.pool, *room)
+
+    def as_input(self, handle: Tensor) -> Input:
+        if self.neuron.burst > 1:
+            return Input.of_bursts(self.counts, self.channels, handle)
+        return Input.of_spikes(self.bits, self.pool, self.channels, handle)
 
 
 def spiking_layer(
@@ -65,42 +84,36 @@ def _fire(
         raise ValueError(
             f"This layer's batch norm is for {list(norm.weight.shape)} steps and channels, unlike its input."
         )
-    bits = np.empty((batch, norm.steps, height, width, channels // LANES), np.uint16)
-    shape = batch, norm.steps, height >> pool, width >> pool, channels
-    settings = np.float32(neuron.leak_value), neuron.reset_to_zero
+    out = Output(neuron, pool, batch, norm, *synapses.shape)
     parameters = synapses.x.handle, weight, norm.weight, norm.bias, neuron.leak
     learning = torch.is_grad_enabled() and any(isinstance(p, Tensor) and p.requires_grad for p in parameters)
 
     if not (from_batch := norm.uses_batch(batch * height * width)) and not learning:
         if carry:
             carry.keep(held := carry.take(norm.weight, (batch, *synapses.shape)).contiguous().clone())
-        _fire_in_pieces(synapses, Normaliser(norm, None, 0).table, settings, bits, held.numpy() if carry else AT_REST)
-        return Input.of_spikes(bits, pool, norm.weight.shape[1], placeholder(shape))
+        _fire_in_pieces(synapses, Normaliser(norm, None, 0).table, out, held.numpy() if carry else AT_REST)
+        return out.as_input(placeholder(out.shape))
 
     x, moments = currents_of(synapses, with_moments=from_batch)
     normaliser = Normaliser(norm, moments if from_batch else None, batch * height * width)
 
     def part(first: int, last: int) -> None:
-        v = scratch("v", width, channels)
-        forward.fire(x[first:last], normaliser.table, *settings, bits[first:last], v, AT_REST)
+        out.fire(x[first:last], normaliser.table, slice(first, last), AT_REST)
 
-    in_threads(part, batch, bits.size * LANES)
+    in_threads(part, batch, out.work)
     kept = [] if low_memory or x.nbytes > gradient.LARGE_BYTES else [x]
-    handle = gradient.InGraph.apply(*parameters, Fired(synapses, kept, normaliser, neuron, pool), shape)
-    return Input.of_spikes(bits, pool, norm.weight.shape[1], handle)
+    handle = gradient.InGraph.apply(*parameters, Fired(synapses, kept, normaliser, neuron, pool), out.shape)
+    return out.as_input(handle)
 
 
-def _fire_in_pieces(
-    synapses: Synapses, table: ndarray, settings: tuple[Any, ...], bits: ndarray, held: ndarray
-) -> None:
+def _fire_in_pieces(synapses: Synapses, table: ndarray, out: Output, held: ndarray) -> None:
     prepared, size = synapses.prepare(), max(1, PIECE_BYTES // (4 * synapses.steps * math.prod(synapses.shape)))
 
     def part(first: int, last: int) -> None:
         x = empty(min(size, last - first), synapses.steps, *synapses.shape, dtype=synapses.dtype)
-        v = empty(*synapses.shape[1:])
         for start in range(first, last, size):
             end = min(start + size, last)
             synapses.currents(prepared, start, end, x[: end - start], np.empty((0, 0, 0)))
-            forward.fire(x[: end - start], table, *settings, bits[start:end], v, held[start:end])
+            out.fire(x[: end - start], table, slice(start, end), held[start:end])
 
-    in_threads(part, len(bits), bits.size * LANES * synapses.cost)
+    in_threads(part, synapses.batch, out.work * synapses.cost)

@@ -190,7 +190,8 @@ def _through_neurons(
                 charged, leak, gain = load(u, start + c), load(rates, c), load(rates, GAIN * channels + c)
                 own = load(a, start + c) if len(feedback) else full(0.0)
                 z, next_u, next_a = charged - gain * own, load(later, c), load(later, channels + c)
-                dz = (load(grad, start + c) + load(later, 2 * channels + c) + next_a) * _surrogate(z, arctan) * height
+                of_spike = load(grad, start + c) + load(later, 2 * channels + c) + next_a
+                dz = of_spike * _surrogate(z, arctan, 1.0) * height
                 found = multiply_add(where(above(z, 1.0), leak * kept, leak), next_u, dz)
                 found = where(above(NEGLIGIBLE, magnitude(found)), 0.0, found)
                 store(du, start + c, found)

@@ -176,6 +176,11 @@ def magnitude(typing: Any, a: Any) -> Any:
 
 
 @intrinsic
+def ceiling(typing: Any, a: Any) -> Any:
+    return VECTOR(VECTOR), _emitter(lambda builder, a: emit_call(builder, "ceil", a))
+
+
+@intrinsic
 def above(typing: Any, a: Any, b: Any) -> Any:
     """The mask of a > b."""
 

@@ -73,6 +73,7 @@ def test_the_preset_learns_and_runs_in_snntorch(cli):
     ("settings", "advice"),
     [
         (None, "model.norm=shared model.reset=zero model.encoding=direct,"),
+        ({**FIT, "burst": 3, "encoding": "retina"}, "model.burst=1 model.encoding=direct,"),
         ({**FIT, "leak": 1}, "model.leak=0.95,"),
         ({**FIT, "name": "sew-resnet"}, "model.name=vgg9-bntt,"),
         ({"name": "plif-mnist"}, "model.name=vgg9-bntt model.norm=shared model.reset=zero,"),

@@ -84,6 +84,7 @@ MODELS = {
     "aot in a loop": (IMAGE, {**AOT, "timesteps": 6, "dropout_before": "all", "extra": WARM}),
     "passes": (IMAGE, {"name": "plif-mnist", "dropout": 0.3, "passes": 2}),
     "one step": (IMAGE, {"timesteps": 1, "name": "sew-resnet", "threshold": 0.5}),
+    "bursts": (IMAGE, {"name": "allconv-bntt", "encoding": "retina", "burst": 7, "threshold": 0.3}),
     "events": (EVENTS, {"name": "sew-resnet", "norm": "shared"}),
     "audio": (AUDIO, {"name": "conv1d", "prediction": "mean-probabilities"}),
     "series with dropout": (SERIES, {**AOT, "name": "recurrent"}),
@@ -110,7 +111,7 @@ def test_it_takes_fewer_steps(cli, case, steps):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("case", ["few steps", "audio", "events"])
+@pytest.mark.parametrize("case", ["few steps", "audio", "events", "bursts"])
 def test_a_stream_gives_each_steps_answer(cli, case):
     path = saved(MODELS[case][0], **MODELS[case][1])
     assert cli("export", path, "--out", "step.onnx", "--stream").status == 0

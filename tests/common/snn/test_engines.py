@@ -197,7 +197,7 @@ def test_inference_in_pieces_changes_no_spike(monkeypatch):
     images = torch.randn(7, 1, 8, 8, generator=seeded())
     whole, logits = network.hidden(images), network(images)
     monkeypatch.setattr(layer, "PIECE_BYTES", 3 * 4 * 3 * 16 * 8 * 8)
-    monkeypatch.setattr(networks, "PIECE_ACTIVATIONS", 5 * network.spec.activations)
+    monkeypatch.setattr(networks, "PIECE_BITS", 5 * network.spec.activations)
     with torch.inference_mode():
         assert whole.any()
         assert torch.equal(network.hidden(images), whole)

@@ -23,13 +23,15 @@ NETWORKS = [
     ("recurrent", *SERIES, {"reset": "zero", "threshold": 2}),
     ("sew-resnet", *FRAMES, {}),
     ("vgg9-bntt", *FRAMES, {"norm": "shared", "threshold": 0.5}),
+    ("allconv-bntt", *IMAGE, {"encoding": "retina", "burst": 3, "threshold": 0.4}),
+    ("recurrent", *SERIES, {"burst": 2, "threshold": 0.5}),
     ("vgg9-bntt", *IMAGE, {"encoding": "poisson"}),
     ("plif-mnist", *IMAGE, {"dropout": 0.2, "prediction": "mean-probabilities"}),
 ]
 each_network = pytest.mark.parametrize(("name", "shape", "kind", "settings"), NETWORKS)
 
 
-@pytest.mark.parametrize(("name", "shape", "kind", "settings"), NETWORKS[:6])
+@pytest.mark.parametrize(("name", "shape", "kind", "settings"), NETWORKS[:8])
 def test_the_fast_engine_trains_as_the_reference_does(name, shape, kind, settings):
     found = []
     for engine in ("auto", "reference"):

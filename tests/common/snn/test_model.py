@@ -6,7 +6,7 @@ from torch.testing import assert_close
 import fedspike
 from fedspike.common.snn import encoders
 
-ENCODINGS = ["poisson", "poisson-unsigned", "direct"]
+ENCODINGS = ["poisson", "poisson-unsigned", "direct", "retina"]
 
 
 def images(count, shape=(1, 8, 8), seed=0):
@@ -27,7 +27,7 @@ def test_paper_size():
     assert sum(parameter.numel() for parameter in network.parameters()) == 5_982_400
 
 
-@pytest.mark.parametrize("name", ["vgg9-bntt", "vgg9-ann", "vgg6-bntt"])
+@pytest.mark.parametrize("name", ["vgg9-bntt", "vgg9-ann", "vgg6-bntt", "allconv-bntt"])
 @pytest.mark.parametrize("shape", [(1, 28, 28), (3, 9, 21), (5, 3, 3), (2, 1, 1)])
 @pytest.mark.parametrize(("width", "timesteps"), [(0.001, 1), (0.11, 3)])
 def test_any_shape_gives_the_same_on_both_engines(name, shape, width, timesteps):
@@ -50,6 +50,14 @@ def test_a_prediction_repeats_whatever_came_before_or_shares_its_batch(engine, e
     assert torch.equal(network(batch), first)
     assert_close(network(batch.flip(0)[:2]), first.flip(0)[:2])
     assert_close(network(batch[3:4]), first[3:4])
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 4), (1, 1, 1)])
+def test_the_retina_strengthens_colours_and_takes_the_surround_away(shape):
+    x = images(2, shape)
+    vivid = 3 * x - 2 * x.mean(1, keepdim=True)
+    surround = torch.nn.AvgPool2d(3, 1)(torch.nn.ReplicationPad2d(1)(vivid))
+    assert_close(make_network(shape=shape, encoding="retina")._encode(x, None), (vivid - 0.85 * surround)[None])
 
 
 def test_eval_draws_follow_the_seed_and_not_the_rounding_of_the_pixels():

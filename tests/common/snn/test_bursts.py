@@ -1,0 +1,81 @@
+"""Neurons that fire several spikes in a step."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import records, summary
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from layers import assert_alike, cases, check_random_layer, expected, random_layer, results
+from signals import lively
+
+import fedspike
+from fedspike.common.scoring.energy import EnergyMeter
+from fedspike.common.snn.fused import layer
+from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense
+from fedspike.common.snn.neuron import Neuron, lif_step
+
+U = [-1, 0.25, 1, 1.5, 2, 2.5, 3.25, 9]
+COUNTS, SLOPES = [0, 0, 0, 1, 1, 2, 3, 3], [0, 0.25, 1, 1, 1, 1, 0.75, 0]
+
+
+@pytest.mark.parametrize(
+    ("to_zero", "left"), [(False, [-1, 0.25, 1, 0.5, 1, 0.5, 0.25, 6]), (True, [-1, 0.25, 1, 0, 0, 0, 0, 0])]
+)
+def test_a_burst_by_hand(to_zero, left):
+    current = (torch.tensor(U) / 2).requires_grad_()
+    spikes, v = lif_step(current, torch.zeros(()), Neuron(0.9, to_zero, threshold=0.5, burst=3))
+    assert (spikes.tolist(), (2 * v).tolist()) == (COUNTS, left)
+    assert (torch.autograd.grad(spikes.sum(), current)[0] / 2).tolist() == SLOPES
+
+
+def test_the_kernel_counts_only_the_levels_that_are_exceeded():
+    norm = BNTT(1, len(U), 0.0).eval()
+    norm.running_var.fill_(1 - EPS)
+    norm.bias.data[0] = torch.tensor(U)
+    spikes = layer.spiking_layer(torch.zeros(1, 1, 1), Dense(1, len(U)), norm, Neuron(burst=3), False)
+    assert spikes.flatten().tolist() == COUNTS
+    assert torch.autograd.grad(spikes.sum(), norm.bias)[0].flatten().tolist() == SLOPES
+
+
+@settings(max_examples=60)
+@given(burst=st.sampled_from([2, 3, 63]), **cases)
+def test_fused_bursts_equal_the_reference(burst, neuron, **case):
+    check_random_layer(layer.spiking_layer, neuron=replace(neuron, burst=burst), **case)
+
+
+@pytest.mark.parametrize("pool", [False, True])
+def test_layers_read_each_others_counts(pool):
+    generator = torch.Generator().manual_seed(0)
+    layers = [random_layer(synapse, 2, True, generator) for synapse in (Conv(3, 20), Conv(20, 7))]
+    arguments = layers, torch.randn(2, 4, 3, 7, 5, generator=generator), Neuron(burst=3), pool
+    exact = expected(*arguments)
+    assert exact[0].max() == 3
+    assert_alike(results(layer.spiking_layer, *arguments), exact)
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_each_spike_of_a_burst_is_billed(engine):
+    network, x = lively("allconv-bntt", (1, 8, 8), None, engine, burst=5, threshold=0.5)
+    spikes = fedspike.record(network, x)["conv1"].spikes
+    network.watcher = meter = EnergyMeter(network)
+    network(x)
+    first, second, *_ = meter.result()["layers"]
+    assert spikes.max() == 5
+    assert first["spike_rate"] == pytest.approx(spikes.mean().item() / 5)
+    assert second["accumulates"] == pytest.approx(spikes.sum().item() / len(x) * 9 * len(network.conv2.weight))
+
+
+def test_a_run_reports_shares_of_the_most_spikes_and_a_raster_of_who_fired(train):
+    folder = train("model.name=allconv-bntt", "model.burst=7", "model.threshold=0.2", "model.encoding=retina")
+    rates = records(folder)[0]["spike_rates"]
+    assert len(rates) == 5
+    assert all(1 / 7 < rate < 0.6 for rate in rates.values())
+    assert set(summary(folder)["raster"]["layers"]["conv1"]) == set("01 ")
+    assert fedspike.load_model(folder).neuron.burst == 7
+
+
+def test_a_network_that_cannot_burst_says_so():
+    with pytest.raises(fedspike.InputError, match="the neurons of plif-mnist cannot burst"):
+        fedspike.load_config("aot-quickstart", "model.burst=2")
