@@ -45,7 +45,7 @@ def training_bytes(spec: ModelSpec, batch_size: int, engine: str, low_memory: bo
         from fedspike.common.snn.footprint import footprint  # its file has loaded torch already
 
         activations, saved_bytes, parameters = footprint(spec)
-    each = BYTES_PER_ACTIVATION[kind] + 4 * (spec.architecture.burst > 1)  # a count is kept as a float
+    each = BYTES_PER_ACTIVATION[kind] + spec.activation_bits // 8
     an_image = each * activations + round(COPIES_OF_SAVED * saved_bytes)
     return PROCESS_BYTES + an_image * batch_size + 4 * COPIES_OF_WEIGHTS * parameters
 

@@ -18,11 +18,10 @@ Step = Callable[[Tensor, Tensor], Loss]
 def is_replayable(task: Task) -> bool:
     """A user's code and a method's hooks may do anything, and PLIF's norm reads its counter.
 
-    A signal's mean comes from the CPU's memory at each step, which a graph cannot record. Bursts do not run on Triton.
+    A signal's mean comes from the CPU's memory at each step, which a graph cannot record.
     """
     is_plain = task.method.name == "fedavg" and not task.train.proximal and not plugins.is_own("loss", task.loss.name)
-    arch = task.spec.architecture
-    return is_plain and not task.spec.signal and arch.name in plugins.RESERVED["model"] and arch.burst == 1
+    return is_plain and not task.spec.signal and task.spec.architecture.name in plugins.RESERVED["model"]
 
 
 class Replay:

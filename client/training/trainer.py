@@ -22,7 +22,7 @@ from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
 from fedspike.common.snn import mixed
-from fedspike.common.snn.engines import choose_device, has_mixed_precision
+from fedspike.common.snn.engines import choose_device, has_kernels, has_mixed_precision
 from fedspike.common.snn.layers import BNTT, Spikes, Temporal, spike_rate
 from fedspike.common.snn.networks import global_draws
 from fedspike.common.tensors import ModelState
@@ -57,7 +57,8 @@ class Trainer:
         self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
-        replays = self.device.type == "cuda" and hardware.engine == "auto" and is_replayable(task)
+        fast = hardware.engine == "auto" and has_kernels(task.spec.architecture.burst, self.device)
+        replays = self.device.type == "cuda" and fast and is_replayable(task)
         self.replay = Replay(task.train.batch_size, self.draws) if replays else None
         self.logit_shift = None
         if task.loss.label_shift:

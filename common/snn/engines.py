@@ -54,8 +54,7 @@ def spiking_layer(
     """As `reference.spiking_layer`, on the fast engine if that covers this layer."""
     if carry := carried.get():
         return _one_step(x, synapse, norm, neuron, pool, engine, carry)
-    covered = neuron.burst == 1 or norm.weight.is_cpu  # Triton's kernels know no bursts
-    if covered and (fast := fast_layer(x, synapse, engine, low_memory)):
+    if has_kernels(neuron.burst, norm.weight.device) and (fast := fast_layer(x, synapse, engine, low_memory)):
         return fast(NormView.of(norm, norm.steps, neuron.threshold), neuron, pool)
     return reference.spiking_layer(dense(x), synapse, norm, neuron, pool)
 
@@ -83,6 +82,11 @@ def sequence_layer(
 
     with torch.autocast("cpu", enabled=False):
         return fused.sequence_layer(x, synapse, NormView.of(norm, 1, neuron.threshold), neuron, loop, carry)
+
+
+def has_kernels(burst: int, device: torch.device) -> bool:
+    """Triton's know no bursts."""
+    return burst == 1 or device.type == "cpu"
 
 
 def _is_fused(synapse: Synapse, engine: str) -> bool:
@@ -130,7 +134,10 @@ def engine_for(config: Config) -> Engine:
     """The engine that a run with this config uses on this machine."""
     if not config.model.spiking:
         return Engine("reference", reference.spiking_layer, "an ANN has no spiking layers")
-    return choose_engine(config.model.engine, choose_device(config.runtime.device).type)
+    device = choose_device(config.runtime.device)
+    if config.model.engine == "auto" and not has_kernels(config.model.burst, device):
+        return Engine("reference", reference.spiking_layer, f"there is no fast engine for bursts on {device.type}")
+    return choose_engine(config.model.engine, device.type)
 
 
 def choose_device(wanted: str) -> torch.device:

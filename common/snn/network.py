@@ -84,7 +84,7 @@ class Network(nn.Module):
         """Images [B, C, H, W] in [−1, 1], or signals [B, T, ...], to the logits of the prediction, [B, classes]."""
         if self.training or torch.is_grad_enabled() or images.shape[1:] != self.image_shape:
             return self._logits(images)
-        bits = self.spec.activations * (1 if self.neuron.burst == 1 else 32)
+        bits = self.spec.activations * self.spec.activation_bits
         pieces = images.split(max(1, PIECE_BITS // bits))  # so memory does not grow with T
         return torch.cat([self._logits(piece) for piece in pieces])
 

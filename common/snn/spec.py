@@ -143,6 +143,11 @@ class ModelSpec(Section):
         return neurons * self.architecture.steps
 
     @property
+    def activation_bits(self) -> int:
+        """As the fused engine keeps one: a spike is a bit, and a burst's count is a float."""
+        return 1 if self.architecture.burst == 1 else 32
+
+    @property
     def synapses(self) -> int:
         if self.architecture.name in SEQUENTIAL:
             return 3 * self.neurons * (math.prod(self.frame) + 3 * self.neurons)

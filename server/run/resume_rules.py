@@ -8,6 +8,7 @@ from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config, NetworkConfig
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
+from fedspike.server.schedule.learning_rate import curve_over_rounds
 
 # None of these changes what the finished rounds meant. Wherever the data lies and however it is read, it is
 # checked against its fingerprint.
@@ -65,8 +66,7 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
     old, new = stored.federation.rounds, config.federation.rounds
     if new < played:
         raise InputError(f"federation.rounds is {new}, but this run has finished {played} rounds already.")
-    curve = {"linear": "line", "cosine": None if config.train.cosine_rounds else "cosine"}.get(config.train.schedule)
-    if new != old and played and curve:
+    if new != old and played and (curve := curve_over_rounds(config.train)):
         observe(Note(f"From round {played + 1} on, the learning rate follows the {curve} of a {new}-round run."))
         config = with_settings(config, {PLANS: [*before[PLANS], [played, old]]})
     return config

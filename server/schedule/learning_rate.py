@@ -2,7 +2,7 @@
 
 import math
 
-from fedspike.common.config.schema import Config
+from fedspike.common.config.schema import Config, TrainConfig
 
 
 def learning_rate(config: Config, round: int) -> float:
@@ -17,3 +17,8 @@ def learning_rate(config: Config, round: int) -> float:
     if train.schedule == "cosine":
         return train.lr * (1 + math.cos(math.pi * (round - 1) / (train.cosine_rounds or total))) / 2
     return train.lr
+
+
+def curve_over_rounds(train: TrainConfig) -> str | None:
+    """What to call the schedule's shape, if `federation.rounds` stretches it."""
+    return {"linear": "line", "cosine": None if train.cosine_rounds else "cosine"}.get(train.schedule)

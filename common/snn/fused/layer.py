@@ -29,11 +29,12 @@ class Output:
     """Room for a layer's spikes: a bit for each, or if its neurons burst, their pooled counts."""
 
     def __init__(self, neuron: Neuron, pool: bool, batch: int, norm: Norm, height: int, width: int, lanes: int) -> None:
-        self.neuron, self.pool, self.channels, bursts = neuron, pool, norm.weight.shape[1], neuron.burst > 1
+        self.neuron, self.pool, self.channels = neuron, pool, norm.weight.shape[1]
         self.shape = batch, norm.steps, height >> pool, width >> pool, lanes
         self.work = batch * norm.steps * height * width * lanes
-        self.bits = np.empty((0 if bursts else batch, norm.steps, height, width, lanes // LANES), np.uint16)
-        self.counts = zeros(batch if bursts else 0, *self.shape[1:])
+        as_bits, as_counts = (batch, 0) if neuron.burst == 1 else (0, batch)  # the kernel takes both arrays
+        self.bits = np.empty((as_bits, norm.steps, height, width, lanes // LANES), np.uint16)
+        self.counts = zeros(as_counts, *self.shape[1:])
 
     def fire(self, x: ndarray, table: ndarray, images: slice, held: ndarray) -> None:
         room = self.bits[images], self.counts[images], scratch("v", *x.shape[3:]), held

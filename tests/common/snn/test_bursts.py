@@ -12,6 +12,7 @@ from signals import lively
 
 import fedspike
 from fedspike.common.scoring.energy import EnergyMeter
+from fedspike.common.snn import engines
 from fedspike.common.snn.fused import layer
 from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense
 from fedspike.common.snn.neuron import Neuron, lif_step
@@ -79,3 +80,9 @@ def test_a_run_reports_shares_of_the_most_spikes_and_a_raster_of_who_fired(train
 def test_a_network_that_cannot_burst_says_so():
     with pytest.raises(fedspike.InputError, match="the neurons of plif-mnist cannot burst"):
         fedspike.load_config("aot-quickstart", "model.burst=2")
+
+
+def test_a_run_of_bursts_on_a_gpu_names_the_engine_that_it_really_gets(monkeypatch):
+    monkeypatch.setattr(engines, "choose_device", lambda wanted: torch.device("cuda"))
+    engine = engines.engine_for(fedspike.load_config("best-cifar10"))
+    assert (engine.name, engine.why) == ("reference", "there is no fast engine for bursts on cuda")

@@ -49,12 +49,14 @@ def test_the_direct_convolution_rounds_only_its_results(pool, batch, steps, inpu
 
 @pytest.mark.skipif(not mixed.is_available(), reason="this processor has no bfloat16")
 @pytest.mark.parametrize("large", [0, gradient.LARGE_BYTES])
-@pytest.mark.parametrize(("name", "steps"), [("plif-mnist", 3), ("sew-resnet", 2), ("vgg9-bntt", 1)])
-def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, large, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "steps", "burst"), [("plif-mnist", 3, 1), ("sew-resnet", 2, 1), ("vgg9-bntt", 1, 1), ("vgg6-bntt", 1, 2)]
+)
+def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, burst, large, monkeypatch):
     monkeypatch.setattr(gradient, "LARGE_BYTES", large)
     found = []
     for halved in (False, True):
-        network, x = lively(name, (1, 16, 16), None, timesteps=steps)
+        network, x = lively(name, (1, 16, 16), None, timesteps=steps, burst=burst)
         for synapse in network.hidden_synapses():
             synapse.weight.data.sign_()  # bfloat16 then holds the currents, and no spike flips
         with mixed.precision(x.device, halved):
