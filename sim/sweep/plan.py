@@ -15,7 +15,7 @@ from typing import Any
 from fedspike.common import plugins
 from fedspike.common.config.checking import KEYS, METHOD_KEY, build, build_without_plugins, flatten, is_key, known_only
 from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, layered, read_settings
-from fedspike.common.config.parsing import Settings, parse_file, parse_overrides
+from fedspike.common.config.parsing import NULLS, Settings, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
@@ -149,8 +149,13 @@ def _axes(grid: Settings, path: Path) -> Axes:
     return axes
 
 
+def _label(given: Any, labels: Iterable[str]) -> str:
+    """A label such as `none` is text where it is defined, but is read as no value where it is named."""
+    return next((label for label in labels if given is None and label in NULLS), str(given))
+
+
 def _baseline(entries: Settings, axes: Axes, path: Path) -> tuple[str, str] | None:
-    pairs = [(axis, str(label)) for axis, label in entries.items()]
+    pairs = [(axis, _label(label, axes.get(axis, ()))) for axis, label in entries.items()]
     if pairs and (len(pairs) > 1 or pairs[0][1] not in axes.get(pairs[0][0], ())):
         raise InputError(f"baseline in {path} must name one axis of the grid and one of its values: `loss.name: ce`.")
     return pairs[0] if pairs else None
@@ -159,6 +164,7 @@ def _baseline(entries: Settings, axes: Axes, path: Path) -> tuple[str, str] | No
 def _narrowed(axis: str, labels: dict[str, Settings], wanted: Any) -> dict[str, Settings]:
     if is_key(axis):
         return {label: labels.get(label, own) for label, own in _of_key(axis, wanted, Path()).items()}
-    if unknown := [str(label) for label in _distinct(axis, wanted) if str(label) not in labels]:
+    chosen = [_label(label, labels) for label in _distinct(axis, wanted)]
+    if unknown := [label for label in chosen if label not in labels]:
         raise InputError(f"The axis {axis} has no {unknown[0]}. It has: {some(labels, 10)}.")
-    return {str(label): labels[str(label)] for label in _distinct(axis, wanted)}
+    return {label: labels[label] for label in chosen}

@@ -231,3 +231,13 @@ def test_inline_gives_the_same_weights_and_starts_no_process(cli, small_npz, tra
     assert "round 3/3" in (tmp_path / "runs/sweep" / f"{done['folder']}.log").read_text()
     assert {"accuracy.svg", "grid.md", "grid.tex"} <= set(os.listdir("runs/sweep/figures"))
     assert cli("sweep", "sweep.yaml", "--inline", "--jobs", 2).status == 2
+
+
+@pytest.mark.parametrize("label", ["none", "None", "null"])
+def test_a_label_that_reads_as_no_value_can_be_the_baseline_and_be_picked(label, tmp_path):
+    grid = f"grid:\n  noise:\n    some: {{noise.strength: 2}}\n    {label}: {{noise.strength: 0}}\n"
+    (path := tmp_path / "noise.yaml").write_text(f"{grid}baseline:\n  noise: {label}\n")
+    assert read_sweep(str(path)).baseline == ("noise", label)
+    for picked in (label, f"[{label}]"):
+        [cell] = read_sweep(str(path), overrides=[f"noise={picked}"]).cells
+        assert (cell.labels, cell.configs[0].noise.strength) == ({"noise": label}, 0)
