@@ -2,7 +2,6 @@
 extends: fast-cifar10
 model:
   name: allconv-bntt
-  width: 0.25
   timesteps: 1
   encoding: retina
   burst: 7
