@@ -30,6 +30,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PROCESSORS = {
     "AMD EPYC, family 25, model 17": "EPYC (Zen 4), 2.6 GHz",
+    "AMD EPYC, family 26, model 2": "EPYC (Zen 5)",
     "Intel(R) Xeon(R) Processor @ 2.80GHz, family 6, model 106": "Xeon (Ice Lake), 2.8 GHz",
     "Intel(R) Xeon(R) Processor, family 6, model 207": "Xeon (Emerald Rapids)",
 }
@@ -100,9 +101,9 @@ def uncertainty(prefix: str = "") -> Table:
 
 
 def cifar() -> Table:
-    table = [["Clients/a round, split", "Paper (%)", "`fast-cifar10` (%)", "`short-cifar10` (%)"]]
+    table = [["Clients/a round, split", "Paper (%)", *(f"`{name}-cifar10` (%)" for name in ("best", "fast", "short"))]]
     for name, row in recipe.SETTINGS.items():
-        found = (recipe.stored(name + end) for end in ("", "-short"))
+        found = (recipe.stored(name + end) for end in ("-best", "", "-short"))
         cells = (f"{spread(runs)} ({len(runs)})" if runs else "not run" for runs in found)
         table.append([row.title, f"{100 * (row.published or 0):.2f}", *cells])
     return table
@@ -110,7 +111,7 @@ def cifar() -> Table:
 
 def headline() -> Table:
     table = [["Preset", "Seed", "Accuracy (%)", "Minutes", "Cores", "CPU", "µJ an image", "µJ as an ANN"]]
-    for name in ("headline", "headline-short", "headline-minute"):
+    for name in ("headline-best", "headline", "headline-short", "headline-minute"):
         for run in recipe.stored(name):
             energy = (f"{value:.1f}" for value in run["energy"].values())
             figures = f"{100 * run['accuracy']:.2f}", f"{run['seconds'] / 60:.1f}", str(run["workers"])
