@@ -88,7 +88,7 @@ def details(run: Run) -> Iterator[Plot]:
         yield _rates_over_rounds(run)
     if energy := summary.get("energy"):
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
-            yield _rates(firing)
+            yield _rates(firing, run.config.model.burst)
         yield _energy(energy)
     yield from in_time.plots(summary)
 
@@ -223,9 +223,11 @@ def _rates_over_rounds(run: Run) -> Plot:
     return Plot("spike-rates-by-round", "Spike rates over the rounds", caption, figure)
 
 
-def _rates(layers: list[dict[str, Any]]) -> Plot:
+def _rates(layers: list[dict[str, Any]], burst: int) -> Plot:
     names, rates = [layer["name"] for layer in layers], [layer["spike_rate"] for layer in layers]
     caption = "The share of a layer's neurons that fire in a step, on the test set."
+    if burst > 1:
+        caption = f"A neuron's spikes in a step, as a share of the {burst} that it can fire, on the test set."
     return Plot("spike-rates", "Spike rates", caption, _bars(names, rates, "spike rate", 1))
 
 

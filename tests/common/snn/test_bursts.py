@@ -16,6 +16,7 @@ from fedspike.common.snn import engines
 from fedspike.common.snn.fused import layer
 from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense
 from fedspike.common.snn.neuron import Neuron, lif_step
+from fedspike.server.report.figures import details
 
 U = [-1, 0.25, 1, 1.5, 2, 2.5, 3.25, 9]
 COUNTS, SLOPES = [0, 0, 0, 1, 1, 2, 3, 3], [0, 0.25, 1, 1, 1, 1, 0.75, 0]
@@ -75,6 +76,8 @@ def test_a_run_reports_shares_of_the_most_spikes_and_a_raster_of_who_fired(train
     assert all(1 / 7 < rate < 0.6 for rate in rates.values())
     assert set(summary(folder)["raster"]["layers"]["conv1"]) == set("01 ")
     assert fedspike.load_model(folder).neuron.burst == 7
+    captions = {plot.name: plot.caption for plot in details(fedspike.load_run(folder))}
+    assert "share of the 7 that it can fire" in captions["spike-rates"]
 
 
 def test_a_network_that_cannot_burst_says_so():
