@@ -22,7 +22,7 @@ from crowd import crowd
 from device_memory import device_memory
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from stored import FORMS, Rows, Table, by, paired, read, spread, values
+from stored import FORMS, Rows, Table, by, changes, paired, read, spread, values
 
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, STYLE
 
@@ -146,6 +146,8 @@ def gpu() -> Table:
 TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
+    "ablation": partial(changes, "ablation", {"NLL": "validation_nll", "ECE": "validation_ece", "µJ": "microjoules"}),
+    "open": partial(changes, "open", {}),
     "crowd": crowd,
     "precision": precision,
     "first-release": first_release.table,
