@@ -1,4 +1,4 @@
-# The SDFIL paper's settings on CIFAR-10, but for the weight decay. About 100 core-hours on a slow CPU.
+# The SDFIL paper's settings on CIFAR-10. About 100 core-hours on a slow CPU.
 extends: null
 data:
   source: cifar10
@@ -22,7 +22,7 @@ train:
   batch_size: 32
   lr: 0.1
   momentum: 0.95
-  weight_decay: 1e-4  # FedSNN's. Table 4 prints 5e-4, which did better in one run at T=20: see docs/results.md
+  weight_decay: 5e-4
   schedule: step
   drop_after: [40, 60, 80]
   drop_factor: 5

@@ -5,5 +5,7 @@ data:
 model:
   width: 0.125
   timesteps: 4
+train:
+  weight_decay: 1e-4  # the paper's 5e-4 silences a network of so few time steps
 evaluation:
   every: 10

@@ -1,4 +1,4 @@
-# Why Table 4 of the SDFIL paper falls short: its weight decay, with and without the batch norms' γ.
+# What the SDFIL paper's weight decay does to a network of few time steps, with and without the batch norms' γ.
 extends: shrunk-cifar10
 seeds: [100]
 data.validation: 0.04

@@ -3,11 +3,8 @@ extends: paper-cifar10
 published: 5
 partition.scheme: iid
 federation.per_round: 1
-evaluation.every: 0
+evaluation.every: 10
 grid:
-  size:
-    paper: {}
-    shrunk: {data.image_size: 16, model.timesteps: 4}
-  model.width: [0.125, 0.25, 0.5, 1]
+  model.width: [0.125, 0.25, 0.5]
 baseline:
   model.width: 0.125

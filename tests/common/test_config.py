@@ -16,9 +16,8 @@ def write(tmp_path, text, name="config.yaml", encoding="utf-8"):
     return path
 
 
-def test_the_paper_presets_are_table_4_but_for_its_decay_with_our_options_off():
-    assert load_config("paper-cifar10").train.weight_decay == 1e-4
-    config = load_config("paper-cifar10", "train.weight_decay=5e-4")
+def test_the_paper_presets_are_table_4_with_our_options_off():
+    config = load_config("paper-cifar10")
     assert config == Config()
     assert (config.federation.clients, config.federation.per_round, config.federation.rounds) == (100, 10, 100)
     train, model, loss = config.train, config.model, config.loss

@@ -21,7 +21,7 @@ def warnings_of(rates, *overrides, layer="conv1"):
     others = {"conv1": 0.2, "fc1": 0.2}
     line = {"lr": 0.1, "samples": 500, "clients": [0]}
     history = [line | {"round": n, "spike_rates": others | {layer: rate}} for n, rate in enumerate(rates, start=1)]
-    return Health(load_config("paper-cifar10", *overrides), history).warnings
+    return Health(load_config("shrunk-cifar10", *overrides), history).warnings
 
 
 def test_each_round_has_its_kl_and_each_layers_rate(train):
