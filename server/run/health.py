@@ -9,6 +9,7 @@ from fedspike.common.errors import some
 
 SILENT, SATURATED = 0.001, 0.9
 FADED, FADED_SHARE = 0.02, 0.2  # a rate under the first is silent too, once it is under this share of its highest
+FEW_STEPS, FADED_WITH_MORE = 8, 0.01  # at T=20, the SDFIL paper's trained model has a layer at 1.3%
 PATIENCE = 3  # rounds in a row, so that one odd batch raises no alarm
 STRONG_DECAY = 0.5  # what weight decay alone would have left of γ
 
@@ -40,7 +41,8 @@ class Health:
 
     def _has_turned_ill(self, layer: str, rate: float) -> bool:
         highest = self._highest[layer] = max(rate, self._highest.get(layer, 0))
-        well = max(SILENT, min(FADED, FADED_SHARE * highest)) <= rate <= SATURATED
+        faded = FADED if self.config.model.timesteps <= FEW_STEPS else FADED_WITH_MORE
+        well = max(SILENT, min(faded, FADED_SHARE * highest)) <= rate <= SATURATED
         self._streaks[layer] = 0 if well else self._streaks.get(layer, 0) + 1
         patience = min(PATIENCE, self.config.federation.rounds)
         return self._streaks[layer] >= patience and layer not in self._warned

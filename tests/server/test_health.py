@@ -80,6 +80,12 @@ def test_a_low_steady_rate_or_an_odd_batch_gets_none(rates):
     assert warnings_of(rates) == []
 
 
+def test_a_network_of_many_steps_may_fade_to_the_lowest_rate_of_the_papers_model():
+    rates = [max(rate, 0.0126) for rate in FADING]
+    assert [len(warnings_of(rates, f"model.timesteps={steps}")) for steps in (8, 20)] == [1, 0]
+    assert "conv1 (0.8%) is nearly silent" in warnings_of(FADING, "model.timesteps=20")[0]
+
+
 @pytest.mark.slow
 def test_a_run_that_its_weight_decay_silences_says_so_once_even_across_a_resume(cli, small_npz):
     words = settings(
