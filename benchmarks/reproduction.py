@@ -14,12 +14,12 @@ from fedspike.server.report.canvas import BLUE, GREY, ORANGE
 def paper() -> Table:
     rows = read("paper")
     rounds = list(by(rows, "round"))
-    table = [["Setting", "Loss", "Weight decay", f"Round {rounds[0]}", *rounds[1:], "Stopped after", "Published"]]
-    for (setting, loss, rate), run in groupby(rows, itemgetter("setting", "loss", "decay")):
+    table = [["Setting", "Width", "Weight decay", f"Round {rounds[0]}", *rounds[1:], "Published"]]
+    for labels, run in groupby(rows, itemgetter("setting", "model.width", "decay")):
         scores = {row["round"]: row for row in run}
         cells, first = (spread([scores[at]]) if at in scores else "" for at in rounds), next(iter(scores.values()))
         published = f"{100 * float(first['published_accuracy']):.2f}"
-        table.append([setting, f"`{loss}`", rate, *cells, first["last_round"], published])
+        table.append([*labels, *cells, published])
     return table
 
 
