@@ -54,7 +54,7 @@ def test_steps_are_those_of_torchs_sgd():
     task, model, shard = setting(8, "loss.name=ce")
     trainer, twin = Trainer(task, model, shard, 0, CPU), Learner(task.spec, task.loss)
     twin.restore(model)
-    optimiser = torch.optim.SGD(twin.parameters(), lr=0.1, momentum=0.95, weight_decay=1e-4)
+    optimiser = torch.optim.SGD(twin.parameters(), lr=0.1, momentum=0.95, weight_decay=5e-4)
     for _ in range(3):
         trainer.step(shard)
         optimiser.zero_grad()
