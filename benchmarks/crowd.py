@@ -33,7 +33,7 @@ from fedspike.common.tensors import ModelState
 from fedspike.common.wire import protocol
 from fedspike.common.wire.update import Update
 from fedspike.server.credentials.provisioning import bundle_path
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.state import read_checkpoint
 
 NAME = "crowd"

@@ -32,7 +32,7 @@ from fedspike.common.rules.weighted_mean import WeightedMean
 from fedspike.common.tensors import Arrays
 from fedspike.common.wire.update import largest_first
 from fedspike.server.aggregation.optimiser import step
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import read_checkpoint
 

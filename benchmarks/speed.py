@@ -29,7 +29,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import SavedModel, read_model
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.sim.step_bench import bench_batch, peak_mb
 
 NARROW = ["model.width=0.25", "model.encoding=direct"]

@@ -20,7 +20,7 @@ from fedspike.common.snn.layers import BNTT, dense
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import state_of
 from fedspike.common.tensors import Arrays
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 
 BATCH, THINNING = 16, 0.4

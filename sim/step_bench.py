@@ -20,7 +20,8 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines import engine_for
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.server.run.opening import check_hardware, first_model
+from fedspike.server.run.first_model import first_model
+from fedspike.server.run.opening import check_hardware
 from fedspike.server.schedule.tasks import make_task
 
 MIN_STEPS = 3

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
@@ -23,18 +22,16 @@ from fedspike.common.data.sources import load_dataset, load_server_data, refuse_
 from fedspike.common.data.start import following_owners, spec_of
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer, Started
-from fedspike.common.formats.model_file import CHECKPOINT_FILE, SavedModel, read_model
+from fedspike.common.formats.model_file import CHECKPOINT_FILE
 from fedspike.common.hardware import Hardware, describe_hardware
-from fedspike.common.losses.learner import Learner
-from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.networks import is_foreign
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
 from fedspike.server.round import Server
 from fedspike.server.run import tensorboard
+from fedspike.server.run.first_model import first_model, scaled_as_init
 from fedspike.server.run.folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
 from fedspike.server.run.introduction import describe
 from fedspike.server.run.memories import memories_of
@@ -106,7 +103,7 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     config = following_owners(config, data)
     spec = spec_of(config, data)
     if spec.signal and config.model.init:
-        spec = _scaled_as_init(spec, config.model.init)
+        spec = scaled_as_init(spec, config.model.init)
     owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
@@ -121,58 +118,6 @@ def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
         tensorboard.check_installed()
     if choose_device(config.runtime.device).type == "cpu":
         machine.check_fits(spec, batch_size, config.model.wanted_engine, config.runtime.low_memory)
-
-
-def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
-    learner = Learner(spec, config.loss)
-    initialise(learner.network, config.model, torch.Generator().manual_seed(derive_seed(config.seed, "init")))
-    fresh = learner.export()
-    if config.model.init is None:
-        return fresh
-    saved = _read_init(config.model.init)
-    _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
-    arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
-    return fresh.like({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
-
-
-def _read_init(path: str) -> SavedModel:
-    try:
-        return read_model(path)
-    except InputError as error:
-        raise InputError(f"model.init: {error}") from None
-
-
-def _scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
-    """Its weights fit the scaling that it was trained with."""
-    saved = _read_init(path).spec
-    if not (saved.signal and spec.signal and saved.image_shape == spec.image_shape):
-        return spec
-    scaling = {"mean": saved.signal.mean, "std": saved.signal.std}
-    return spec.model_copy(update={"signal": spec.signal.model_copy(update=scaling)})
-
-
-def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
-    if len(saved.classes) != len(wanted.classes):
-        raise InputError(f"{origin} has {len(saved.classes)} classes, but the data has {len(wanted.classes)}.")
-    if (saved.signal or wanted.signal) and (saved.kind, saved.image_shape) != (wanted.kind, wanted.image_shape):
-        raise InputError(
-            f"{origin} takes {saved.kind} of shape {saved.image_shape}, but the data is {wanted.kind} of shape "
-            f"{wanted.image_shape}."
-        )
-    if saved.image_shape != wanted.image_shape:
-        raise InputError(
-            f"{origin} takes images of shape {saved.image_shape}, but the data's are {wanted.image_shape}. "
-            f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
-        )
-    theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
-    differing = [key for key in ours if key not in ("surrogate_height", "prediction") and theirs[key] != ours[key]]
-    settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
-    if {"name", "width", "timesteps", "shift", "norm"}.intersection(differing):
-        raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
-    if differing:
-        observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))
-    if saved.classes != wanted.classes and not all(name.isdecimal() for name in saved.classes):
-        observe(Note(f"{origin} has other class names than the data. Its outputs are taken in their order."))
 
 
 def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer) -> tuple[ServerState, Dataset]:

@@ -17,7 +17,7 @@ from fedspike.common.seeds import SecretDraws
 from fedspike.common.stages.noise import GaussianNoise
 from fedspike.common.wire.update import Update
 from fedspike.server.aggregation.checks import check_claims, check_tensors
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 
 CPU = Hardware("cpu")

@@ -15,7 +15,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.spec import ModelSpec, architecture_of
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 
 SKEWED = np.repeat([0, 1, 3], [95, 20, 4])

@@ -36,7 +36,7 @@ from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.turns import Turns
 from fedspike.server.report.round_times import parts_of
-from fedspike.server.run.opening import first_model
+from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 from fedspike.server.status.board import Board, discreet
 from fedspike.server.status.prometheus import exporting, metrics_address
