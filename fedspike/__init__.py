@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fedspike.common.snn.recording import Activity
     from fedspike.server.run.results import Run
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "RunError",

@@ -141,7 +141,7 @@ def test_a_device_grows_fails_and_recovers_in_one_run(cli, link, served, node_in
     node.until(lambda: any("It stays joined" in line for line in node.said))
     with locked(served.folder), served.board():
         one, two = status_of(cli, served.folder)["devices"]
-    assert (one["state"], one["samples"], one["version"], two["state"]) == ("failing", 14, "0.1.0", "not joined")
+    assert (one["state"], one["samples"], one["version"], two["state"]) == ("failing", 14, "0.3.0", "not joined")
     assert (one["problem"], one["pace"]) == (protocol.TOO_DAMAGED, pytest.approx(one["round_seconds"] / 14))
     assert "secret" not in (served.folder / "status.json").read_text() + str(link.notes)
 
