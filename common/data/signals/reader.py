@@ -39,6 +39,8 @@ class Piece(NamedTuple):
     label: str | None = None
     owner: str | None = None
     part: str | None = None
+    recording: str | None = None  # which one within its file, where that holds several
+    fold: str | None = None
 
 
 class Reader:
