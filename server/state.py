@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedspike.common.config.schema import Config
+from fedspike.common.config.versions import stored_config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import SavedModel, read_model_file, write_model
@@ -123,7 +124,7 @@ def write_checkpoint(path: Path, state: ServerState, bookmark: Bookmark | None =
 def read_checkpoint(path: Path) -> ServerState:
     model, arrays, header = read_model_file(path)
     try:
-        config = Config.model_validate(header["config"])
+        config = stored_config(header["config"])
         if "journal" in header:
             history = read_records(path.parent, Bookmark(**header["journal"]))
         else:

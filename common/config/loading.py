@@ -12,6 +12,7 @@ import yaml
 from fedspike.common.config.checking import build, flatten, known_only
 from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
+from fedspike.common.config.versions import defaults_of
 from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
 from fedspike.common.plugins import DATA_PREFIX
@@ -106,15 +107,11 @@ def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
 
 
 def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Path, ...]) -> Settings:
-    version = settings.pop("version", CONFIG_VERSION)
-    if str(version) != str(CONFIG_VERSION):
-        raise InputError(
-            f"{origin} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
-        )
+    defaults = defaults_of(settings.pop("version", CONFIG_VERSION), origin)
     parent = settings.pop("extends", DEFAULT_PRESET)
     if isinstance(parent, list):
         raise InputError(f"extends in {origin} must name one preset or file.")
-    inherited = _layers(_locate(parent, folder), children) if parent else {}
+    inherited = defaults | (_layers(_locate(parent, folder), children) if parent else {})
     own = anchor_paths(known_only(settings, f"in {origin}"), folder)
     return inherited | own if Path(origin) in PRESETS.values() else layered(inherited, own)
 

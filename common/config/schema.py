@@ -1,7 +1,7 @@
 """Every setting, with its type and range. docs/config.md explains each.
 
 The defaults are the SDFIL paper's settings, with our own options off. Stored configs rely on them:
-a default never changes, and a new key defaults to the behaviour that there was without it.
+a new key defaults to the behaviour that there was without it, or else `versions.py` gives older configs that.
 """
 
 import unicodedata
@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
 FIRST_SHIFT = 0.2
 MAX_STEPS = 1000
 PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
@@ -71,6 +71,7 @@ class DataConfig(PixelRules):
     root: Text | None = None
     download: bool = True
     validation: BelowOne = 0.0
+    hold_out: Literal["groups", "samples"] = "groups"
     image_size: Annotated[int, Field(ge=1, le=512)] | None = None
     channels: Annotated[int, Field(ge=1, le=64)] | None = None
     layout: Literal["class-first", "owner-first"] = "class-first"
@@ -83,6 +84,7 @@ class DataConfig(PixelRules):
     window: Steps | None = None
     stride: Count | None = None
     columns: tuple[Text, ...] = ()
+    rate: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None
     sample_rate: SampleRate = 16_000
     seconds: Seconds | None = None
     frames: Steps | None = None

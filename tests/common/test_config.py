@@ -102,7 +102,7 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("seed:1", "a space after the colon"),
         ("extends: config.yaml", "extends itself"),
         ("extends: quikstart", "Did you mean quickstart?"),
-        ("version: 2", "Upgrade fedspike"),
+        ("version: 3", "Upgrade fedspike"),
         ("seed: !!python/object/apply:os.getpid []", "seed is []"),
         pytest.param("seed: " + "[" * 5000, "nested more than", id="deep"),
         pytest.param("a: &a {b: *a}", "nested more than", id="endless"),

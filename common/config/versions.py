@@ -1,0 +1,26 @@
+"""A config that an earlier release stored keeps its meaning: it gets the defaults of its own version."""
+
+from typing import Any
+
+from fedspike.common.config.parsing import Settings
+from fedspike.common.config.schema import CONFIG_VERSION, Config
+from fedspike.common.errors import InputError
+
+FIRST_DEFAULTS = {"data.hold_out": "samples"}  # of version 1, where today's differ
+
+
+def defaults_of(version: object, origin: str) -> Settings:
+    """Those that differ from today's."""
+    if str(version) not in ("1", str(CONFIG_VERSION)):
+        raise InputError(
+            f"{origin} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
+        )
+    return dict(FIRST_DEFAULTS) if str(version) == "1" else {}
+
+
+def stored_config(tree: dict[str, Any]) -> Config:
+    """From a checkpoint, which names no version. It spells out every key, so it is older than any that it lacks."""
+    for key, value in FIRST_DEFAULTS.items():
+        section, _, name = key.partition(".")
+        tree = tree | {section: {name: value, **tree[section]}}
+    return Config.model_validate(tree)
