@@ -1,20 +1,18 @@
 """A client with classes of its own. It trains a readout for those alone, and their names never leave it."""
 
-import json
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedspike.common.data.dataset import Samples
 from fedspike.common.formats.model_file import SavedModel
-from fedspike.common.plugins.client_side import LABEL_SHIFT, LOCAL, personal
+from fedspike.common.formats.personal_model import classes_in, personal_model, with_classes
+from fedspike.common.plugins.client_side import LOCAL
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import outline_of
 from fedspike.common.tensors import Arrays, ModelState
 from fedspike.common.wire.update import Update
-
-CLASSES = "classes"  # in its memory, as the bytes of JSON
 
 
 @dataclass(frozen=True)
@@ -52,22 +50,16 @@ class OwnTask(SharedTask):
         """Each class keeps its row of the readout, and a new one starts from zero."""
         more = self.spec.model_copy(update={"classes": (*self.spec.classes, "")})
         ours, others = (outline_of(make_network(spec)).arrays for spec in (self.spec, more))
-        before, found = {name: row for row, name in enumerate(_classes_in(memory))}, {}
+        before, found = {name: row for row, name in enumerate(classes_in(memory))}, {}
         for key, like in ((LOCAL + name, own) for name, own in ours.items() if own.shape != others[name].shape):
             rows = (memory[key][before[own]] if own in before else like[0] for own in self.spec.classes)
             found[key] = np.stack(list(rows))
         return memory | found
 
     def marked(self, update: Update) -> Update:
-        names = np.frombuffer(json.dumps(self.spec.classes).encode(), np.uint8)
-        return replace(update, memory=update.memory | {CLASSES: names})
+        return replace(update, memory=with_classes(update.memory, self.spec.classes))
 
 
 def remembered(spec: ModelSpec, model: ModelState, memory: Arrays) -> SavedModel:
     """The global model with a client's own tensors and classes."""
-    own = spec.model_copy(update={"classes": _classes_in(memory) or spec.classes})
-    return SavedModel(own.shifted(memory.get(LABEL_SHIFT, ())), personal(model, memory))
-
-
-def _classes_in(memory: Arrays) -> tuple[str, ...]:
-    return tuple(json.loads(memory[CLASSES].tobytes())) if CLASSES in memory else ()
+    return personal_model(SavedModel(spec, model), memory)

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from fedspike.common import plugins
 from fedspike.common.config.checking import build_without_plugins
-from fedspike.common.config.schema import LossConfig, PixelRules
+from fedspike.common.config.schema import LossConfig
 from fedspike.common.errors import InputError
 from fedspike.common.formats.files import write_atomically
 from fedspike.common.losses.bottleneck import Head
@@ -33,7 +33,6 @@ FORMAT_VERSION = 1
 METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
 SERVER = "server."
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
-LATER_SETTINGS = ("threshold", 1), ("norm", "per-step"), ("burst", 1)
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -47,6 +46,12 @@ class SavedModel:
     spec: ModelSpec
     state: ModelState
     dataset: str | None = None  # the known dataset that it was trained on; never a path
+    local: frozenset[str] = frozenset()  # the tensors that only clients have trained, each its own copy
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its answers mean anything."""
+        return not self.local
 
     def network(self, engine: str = "auto") -> Network:
         network = make_network(self.spec, engine)
@@ -84,14 +89,12 @@ class SavedModel:
 
 def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **extra: Any) -> None:
     arrays = model.state.arrays | prefixed(SERVER, server or {})
-    later = {"pixels": PixelRules(), "label_shift": (), "signal": None}  # left out for the first release's sake
-    unused: dict[str, Any] = {key: True for key, default in later.items() if getattr(model.spec, key) == default}
-    unused["architecture"] = {key for key, value in model.spec.architecture if (key, value) in LATER_SETTINGS}
     header = {
         "version": FORMAT_VERSION,
-        "spec": model.spec.model_dump(exclude=unused),
+        "spec": model.spec.model_dump(),
         "input": None if model.spec.signal else SCALING,
         "dataset": model.dataset,
+        "local": sorted(model.local),
         "sha256": checksum(arrays),
     }
     write_atomically(path, pack(arrays, {METADATA_KEY: json.dumps(header | extra)}))
@@ -128,6 +131,7 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
         version = header["version"]
         spec = ModelSpec.model_validate(header["spec"]) if version == FORMAT_VERSION else None
+        local = frozenset(map(str, header.get("local", ())))
     except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{path} is not a fedspike model, or is damaged ({str(error).splitlines()[0]}). "
@@ -149,7 +153,7 @@ def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:
             f"{path} is damaged: its tensors do not match its checksum. Put a good copy back. If you changed them on "
             "purpose, remove sha256 from the JSON in its metadata."
         )
-    return SavedModel(spec, state, header.get("dataset")), part(arrays, SERVER), header
+    return SavedModel(spec, state, header.get("dataset"), local), part(arrays, SERVER), header
 
 
 def fitted(arrays: Arrays, spec: ModelSpec) -> ModelState:
