@@ -16,7 +16,7 @@ import fedspike
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputError
-from fedspike.common.formats.files import LOCK_FILE, locked, replacing, sync_folder, write_atomically, writing
+from fedspike.common.formats.files import LOCK_FILE, PARTIAL, locked, replacing, sync_folder, write_atomically, writing
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, write_model
 from fedspike.server.regimes import budget
 from fedspike.server.run import tensorboard
@@ -32,6 +32,7 @@ from fedspike.server.run.results import (
 from fedspike.server.state import ServerState, write_checkpoint
 
 LOCK_SECONDS = 3  # a process that was just killed may hold the lock for a moment longer
+LEFT_BY_A_KILL = LOCK_FILE, CONFIG_FILE + PARTIAL  # all that a folder can hold before it is a run
 
 
 class RunFolder:
@@ -151,7 +152,7 @@ def refuse_if_taken(path: Path) -> None:
     if os.path.exists(path / CONFIG_FILE):
         raise InputError(f"{path} already holds a run. Choose another --out, or go on with `fedspike resume`.")
     with suppress(OSError):
-        if path.exists() and (not path.is_dir() or any(own.name != LOCK_FILE for own in path.iterdir())):
+        if path.exists() and (not path.is_dir() or any(own.name not in LEFT_BY_A_KILL for own in path.iterdir())):
             raise InputError(f"{path} exists and is not an empty folder. Choose another --out.")
 
 
