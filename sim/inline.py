@@ -4,6 +4,8 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import torch
+
 from fedspike.client.pipeline import answer
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import held_by
@@ -17,7 +19,7 @@ from fedspike.sim.job import Job
 
 def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
     server, data = job.open(observe)
-    hardware = Hardware.of(server.state.config)
+    hardware, threads = Hardware.of(server.state.config), torch.get_num_threads()
 
     def shard_of(owner: int) -> Samples:
         return data.train[server.state.owners == owner]
@@ -38,3 +40,4 @@ def run_inline(job: Job, observe: Observer = ignore) -> dict[str, Any]:
         return server.run(lambda: server.absorb(updates(*server.plan())), ask)
     finally:
         server.folder.close()
+        torch.set_num_threads(threads)  # a sweep's next run takes them for the most that it may use

@@ -22,6 +22,8 @@ class Evaluator:
     def __init__(self, test: Samples, validation: Samples | None) -> None:
         self.test, self.validation = test, validation
         self._details: dict[str, Any] = {}
+        # Torch's own count follows OMP_NUM_THREADS, or the caller's wish, until a client trains in this process.
+        self._threads = min(machine.cores(), torch.get_num_threads())
 
     def after_round(self, state: ServerState) -> dict[str, float]:
         scores = self.score(state, state.is_last) if state.is_evaluated else {}
@@ -39,20 +41,20 @@ class Evaluator:
         if "accuracy" not in record or (self.test and not self._details):
             record = self.score(state, last=True)
         if settings.temperature and self.validation:
-            temperature = fit_temperature(logits_on(_network(state), self.validation), self.validation.labels)
+            temperature = fit_temperature(logits_on(self._network(state), self.validation), self.validation.labels)
             extra |= {"temperature": temperature, "before_temperature": {key: record[key] for key in SCORES}}
             state = replace(state, spec=state.spec.model_copy(update={"temperature": temperature}))
             record = self.score(state, last=True)
         if settings.shift_samples and self.test:
-            network, some = _network(state), self.test.spread(settings.shift_samples)
+            network, some = self._network(state), self.test.spread(settings.shift_samples)
             extra["shift"] = under_shift(network, own_corruptions(some), OWN) | {"clean": evaluate(network, some)}
         if self.test:
-            extra |= in_time(_network(state), self.test, self._details.get("energy"), state.config.data.show)
+            extra |= in_time(self._network(state), self.test, self._details.get("energy"), state.config.data.show)
         found = {key: value for key, value in record.items() if key.endswith(SCORES)}
         return state, {"energy": None} | found | self._details | extra
 
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
-        network = _network(state)
+        network = self._network(state)
         if last:
             found, self._details = examine(network, self.test)
         else:
@@ -61,7 +63,6 @@ class Evaluator:
             found |= {f"validation_{name}": value for name, value in evaluate(network, self.validation).items()}
         return found
 
-
-def _network(state: ServerState) -> Network:
-    torch.set_num_threads(machine.cores())  # the clients are idle now
-    return state.saved_model.network(state.config.model.engine).to(choose_device(state.config.runtime.device))
+    def _network(self, state: ServerState) -> Network:
+        torch.set_num_threads(self._threads)  # the clients are idle now
+        return state.saved_model.network(state.config.model.engine).to(choose_device(state.config.runtime.device))
