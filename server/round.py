@@ -50,12 +50,12 @@ class Server:
         """
         state = self.state = self.regime.begun(self.state, self.folder.save_checkpoint)
         self._sampling = state.next_round("sampler", self._shared, attempt)
-        self.schedule.begin(state)
+        self._method = ServerSide(state.next_round("method", self._shared))
+        self._extras = self._method.send()
+        self.schedule.begin(state, self._extras)
         clients = list(range(state.config.federation.clients) if available is None else available)
         cohort = self.schedule.cohort(state, clients, self._drawn_from, attempt)
         self._absent = self.regime.absent(state, cohort, attempt)
-        self._method = ServerSide(state.next_round("method", self._shared))
-        self._extras = self._method.send()
         return [client for client in cohort if client not in self._absent], self.regime.task(state)
 
     def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:

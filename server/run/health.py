@@ -51,9 +51,11 @@ class Health:
         train, federation = self.config.train, self.config.federation
         if train.optimiser == "muon" or not train.decay_norms:
             return 0
-        share = federation.per_round / federation.clients if federation.centralised else 1
-        samples_each = share * record["samples"] / len(record["clients"])
-        steps = train.epochs * math.ceil(samples_each / train.batch_size)
+        shards, in_a_row = (federation.clients, federation.per_round) if federation.centralised else (1, 1)
+        samples_each = record["samples"] / len(record["clients"]) / shards
+        steps = train.epochs * math.ceil(in_a_row * samples_each / train.batch_size)
+        if train.steps:
+            steps = in_a_row * train.steps
         if train.optimiser == "adam":  # it follows any decay at full pace, where the gradient is smaller
             return record["lr"] * steps * bool(train.weight_decay)
         pace = steps - train.momentum * (1 - train.momentum**steps) / (1 - train.momentum)  # the momentum starts at 0

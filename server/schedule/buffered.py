@@ -33,8 +33,8 @@ class Buffered(Schedule):
         self._usual_staleness = self.config.federation.at_once / self.config.federation.buffer_size
         self._counts = Counter(client for record in state.history for client in record["clients"])
 
-    def begin(self, state: ServerState) -> None:
-        super().begin(state)
+    def begin(self, state: ServerState, extras: Arrays) -> None:
+        super().begin(state, extras)
         server = self.config.aggregation
         missed = server.momentum * (1 - server.momentum**self._usual_staleness) / (1 - server.momentum)
         missed *= server.momentum if server.optimiser == "nesterov" else 1

@@ -18,6 +18,10 @@ class Clocked(Schedule):
         self.speeds = Speeds(state)
         super().__init__(state, self.speeds.paces)
 
+    def begin(self, state: ServerState, extras: Arrays) -> None:
+        super().begin(state, extras)
+        self.speeds.send(extras)
+
     def cohort(self, state: ServerState, available: list[int], draw: Draw, attempt: int) -> list[int]:
         waits = self.speeds.waits(clock_of(state))
         wait = float(waits[available].min())

@@ -29,7 +29,8 @@ class Schedule:
         self._paces: dict[int, float] = {}
         self._usual = np.inf
 
-    def begin(self, state: ServerState) -> None:
+    def begin(self, state: ServerState, extras: Arrays) -> None:
+        """`extras` are what the method sends to each client in this round."""
         self.unheard, self._paces = {}, self.paces() if self.config.fleet.fit != "none" else {}
         self._usual = np.quantile(list(self._paces.values()) or [0], self.config.fleet.keep_up_with)
         self.fit.begin()

@@ -3,6 +3,8 @@
 import numpy as np
 
 from fedspike.common.seeds import generator
+from fedspike.common.tensors import Arrays
+from fedspike.server.aggregation.method import Declared
 from fedspike.server.fleet.pace import samples_shown
 from fedspike.server.state import ServerState
 
@@ -10,6 +12,10 @@ from fedspike.server.state import ServerState
 def slowness(seed: int, clients: int, spread: float) -> np.ndarray:
     """From 1 to `spread` in equal ratios, dealt out at random."""
     return generator(seed, "speeds").permutation(np.geomspace(1, spread, clients))
+
+
+def _megabits(arrays: Arrays) -> float:
+    return 8e-6 * sum(array.nbytes for array in arrays.values())
 
 
 class Speeds:
@@ -20,10 +26,17 @@ class Speeds:
         self._shown = [samples_shown(config.train, size) for size in sizes.tolist()]
         self._phase = generator(config.seed, "absence").random(len(sizes)) * self.fleet.period
         self._here = (1 - self.fleet.away) * self.fleet.period  # of each period, the first so many seconds
-        megabits = 8e-6 * sum(array.nbytes for array in state.model.arrays.values())
-        down = megabits / (2 if config.compression.download == "float16" else 1)
-        up = megabits / {None: 1, "int8": 4, "int4": 8}[config.compression.name]
-        self._link = down / (self.fleet.download_mbps or np.inf) + up / (self.fleet.upload_mbps or np.inf)
+        declared = Declared(state)
+        shared = state.model.without(declared.local)
+        self._model_down = _megabits(state.model.arrays) / (2 if config.compression.download == "float16" else 1)
+        self._up = _megabits(shared.arrays) / {None: 1, "int8": 4, "int4": 8}[config.compression.name]
+        self._up += _megabits(declared.extras)
+        self.send({})
+
+    def send(self, extras: Arrays) -> None:
+        """From now on, these go down beside the model. No extras are compressed, either way."""
+        down = self._model_down + _megabits(extras)
+        self._link = down / (self.fleet.download_mbps or np.inf) + self._up / (self.fleet.upload_mbps or np.inf)
 
     def paces(self) -> dict[int, float]:
         return dict(enumerate(self.pace.tolist()))
