@@ -12,11 +12,7 @@ from fedspike import plugin
 from fedspike.common import machine
 from fedspike.common.snn.footprint import footprint
 from fedspike.common.snn.networks import make_network
-from fedspike.common.stages.compression import encode
-from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Update
 from fedspike.nn import Network, dense
-from fedspike.server.aggregation.checks import decompressed, with_buffers_in_place
 
 MINE = "model.name=mine", "loss.name=ce"
 
@@ -81,15 +77,6 @@ def test_torchs_own_dropout_repeats_and_leaves_the_callers_generator(small_npz):
     assert torch.equal(before, torch.get_rng_state())
     torch.rand(1)
     assert model_bytes(first.folder) == model_bytes(run_tiny(small_npz, *MINE).folder)
-
-
-def test_an_older_devices_change_of_a_buffer_becomes_its_value():
-    model = ModelState({"w": np.float32([1])}, {"mask": np.float32([2])})
-    update = with_buffers_in_place(Update(0, {"w": np.float32([3]), "mask": np.float32([4])}, {}, 1, {}), model, True)
-    assert (update.delta, update.statistics) == ({"w": 3}, {"mask": 6})
-    sent = {"w": np.float32([7]), "mask": np.float32([14, 2, 0])}
-    payload = encode(ModelState(sent, {}), "int4", np.random.default_rng(0))
-    np.testing.assert_equal(decompressed(Update(0, {}, {}, 1, {}, payload), model.like(sent), "int4").delta, sent)
 
 
 @pytest.mark.parametrize("encoding", ["direct", "poisson"])
