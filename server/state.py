@@ -15,7 +15,9 @@ from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import SavedModel, read_model_file, write_model
 from fedspike.common.plugins.contexts import Round
+from fedspike.common.plugins.method import has_hook, local_names
 from fedspike.common.seeds import generator
+from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.server.run.journal import Bookmark, read_records
@@ -81,9 +83,15 @@ class ServerState:
         return min(self.config.train.batch_size, int(self.shard_sizes.max(initial=1)))
 
     @property
+    def local(self) -> frozenset[str]:
+        """The tensors that each client keeps to itself, so that the global model's never train."""
+        method = self.config.method
+        return local_names(method, make_network(self.spec)) if has_hook(method, "local") else frozenset()
+
+    @property
     def saved_model(self) -> SavedModel:
         source = self.config.data.source
-        return SavedModel(self.spec, self.model, source if source in CATALOGUE else None)
+        return SavedModel(self.spec, self.model, source if source in CATALOGUE else None, self.local)
 
     def next_round(self, role: str, model: ModelState, attempt: int = 0) -> Round:
         """As a plug-in sees it. It can change nothing here, so a round that fails leaves no trace."""

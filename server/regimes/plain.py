@@ -45,7 +45,6 @@ class Plain:
 
     def checked(self, update: Update, model: ModelState, extras: Arrays) -> Update:
         """Raises RejectedError for an update that must be dropped."""
-        update = checks.with_buffers_in_place(update, model, as_values=True)
         checks.check_tensors(update, model, extras)
         checks.check_claims(update)
         return update

@@ -45,7 +45,6 @@ class NoisedByClients(Plain):
         return super().task(state).model_copy(update={"noise": NoiseConfig(), "privacy": budget.mechanism(state)})
 
     def checked(self, update: Update, model: ModelState, extras: Arrays) -> Update:
-        update = checks.with_buffers_in_place(update, model, as_values=False)
         checks.check_tensors(update, model, extras)
         return replace(update, samples=1, metrics={})
 

@@ -123,14 +123,14 @@ def test_a_users_norms_are_taken_in_the_order_of_use(train, tmp_path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda update: Unreadable(update.client, "it failed with ValidationError"),  # as an older device does
+        lambda update: Unreadable(update.client, "it failed with ValidationError"),
         lambda update: replace(update, samples=-5),
         lambda update: replace(update, statistics={}),
         lambda update: replace(update, statistics={k: v * np.nan for k, v in update.statistics.items()}),
         lambda update: replace(update, statistics={k: v - 1e9 for k, v in update.statistics.items()}),
         lambda update: replace(update, statistics={k: v[:1] for k, v in update.statistics.items()}),
     ],
-    ids=["older", "weight", "empty", "nan", "negative", "shape"],
+    ids=["failed", "weight", "empty", "nan", "negative", "shape"],
 )
 def test_a_client_without_a_usable_answer_is_not_asked_again(train, spoil):
     state, data = finished(train(OFF))
@@ -169,10 +169,4 @@ def test_a_device_reads_no_task_that_charges_its_budget_for_a_survey(train):
     task = task.model_copy(update={"privacy": Mechanism(clip=1, statistics_clip=1, statistics_share=0.1)})
     both = task.model_copy(update={"survey": Survey(norm="bntt1", samples=2)})
     with pytest.raises(ValueError, match="no privacy noise covers a survey"):
-        Task.model_validate_json(both.for_the_wire())
-
-
-def test_a_training_task_names_nothing_that_the_first_release_lacks(train):
-    state, _ = finished(train(OFF))
-    wire = make_task(state.config, state.spec, 1).for_the_wire()
-    assert not any(word in wire for word in ("survey", "settle", "decay_norms", "layers"))
+        Task.model_validate_json(both.model_dump_json())
