@@ -2,13 +2,14 @@
 
 import importlib.util
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from fedspike.cli import sweep_worker
 from fedspike.cli.arguments import absolute
 from fedspike.cli.terminal import short
+from fedspike.common.config.loading import Source
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.server.report import REPORT_FILE
@@ -23,7 +24,7 @@ class Sweeper:
 
     def __init__(
         self,
-        source: str,
+        source: Source,
         overrides: Iterable[str],
         base: str | None,
         out: Path | None,
@@ -33,7 +34,8 @@ class Sweeper:
         observe: Observer,
     ) -> None:
         self.sweep = read_sweep(source, base, overrides)
-        self.folder = folder = absolute(out or Path("runs", Path(source).stem))
+        name = "sweep" if isinstance(source, Mapping) else Path(source).stem
+        self.folder = folder = absolute(out or Path("runs", name))
         self._inline = inline or os.name != "posix"  # workers need process groups
         if self._inline and (address or (jobs or 1) > 1):
             other = "--ray-address" if address else "--jobs"

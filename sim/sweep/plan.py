@@ -7,15 +7,15 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedspike.common import plugins
 from fedspike.common.config.checking import KEYS, METHOD_KEY, build, build_without_plugins, flatten, is_key, known_only
-from fedspike.common.config.loading import DEFAULT_PRESET, anchor_paths, layered, read_settings
-from fedspike.common.config.parsing import NULLS, Settings, parse_file, parse_overrides
+from fedspike.common.config.loading import DEFAULT_PRESET, Source, anchor_paths, layered, read_settings
+from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
@@ -56,12 +56,10 @@ class Sweep:
     baseline: tuple[str, str] | None  # the axis and label that the others on that axis are compared with
 
 
-def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = ()) -> Sweep:
+def read_sweep(source: Source, base: str | None = None, overrides: Iterable[str] = ()) -> Sweep:
     """An override of an axis narrows it to these labels, or for a key of the config replaces its values."""
-    path = SWEEPS.get(source, Path(source).expanduser())
-    if not os.path.isfile(path):
-        raise InputError(f"There is no sweep or file called {source}. The shipped sweeps are: {', '.join(SWEEPS)}.")
-    entries, given = parse_file(path), parse_overrides(overrides)
+    entries, path = _entries(source)
+    given, source = parse_overrides(overrides), path if isinstance(source, Mapping) else source
     if str(entries.pop("version", 1)) != "1":
         raise InputError(f"{path} is a sweep of another version than 1. Upgrade fedspike.")
     parent, table = entries.pop("extends", DEFAULT_PRESET), entries.pop("published", None)
@@ -102,6 +100,16 @@ def read_sweep(source: str, base: str | None = None, overrides: Iterable[str] = 
         code = b"".join(file.text for file in plugins.read(named.plugins))
         cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None, code))
     return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
+
+
+def _entries(source: Source) -> tuple[Settings, Path]:
+    """With the place that errors name, and from which relative paths count."""
+    if isinstance(source, Mapping):
+        return parse_dict(source), Path("the dict")
+    path = SWEEPS.get(os.fspath(source), Path(source).expanduser())
+    if not os.path.isfile(path):
+        raise InputError(f"There is no sweep or file called {source}. The shipped sweeps are: {', '.join(SWEEPS)}.")
+    return parse_file(path), path
 
 
 def _section(entries: Settings, name: str) -> Settings:

@@ -3,6 +3,7 @@ import json
 import os
 
 import pytest
+import yaml
 from helpers import ROOT, model_bytes, settings, wait_for, wait_for_rounds
 
 import fedspike
@@ -72,6 +73,13 @@ grid:
     assert cells[0].configs[0].federation.clients == 3
     (narrowed,) = plan(tmp_path, text, "train.epochs=7", "size=v1.5", "noise.strength=1.5", "seeds=4").cells
     assert narrowed.folder(narrowed.configs[0], tmp_path) == cells[3].folder(last, tmp_path)
+
+
+def test_a_dict_means_what_a_file_of_the_same_means(tmp_path):
+    text = "seeds: [1, 2]\ndata.source: my.npz\ngrid: {train.lr: [0.1, 0.2], way: {old: {}, new: {loss.name: ce}}}"
+    assert read_sweep(yaml.safe_load(text)) == plan(tmp_path, text)
+    with pytest.raises(InputError, match=r"in the grid of the dict. Did you mean train.lr"):
+        read_sweep({"grid": {"train.lrr": [1]}})
 
 
 @pytest.mark.parametrize(
