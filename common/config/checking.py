@@ -29,7 +29,8 @@ READING_KEYS = tuple(
     f"data.{name}"
     for name in ("value_range", "background", "frame", "layout", "label_column", "labels", "skip_classes", "stride")
 )
-SIGNAL_KEYS = {"kind", "window", "stride", "columns", "rate", "sample_rate", "seconds", "frames", "bands", "sensor"}
+SIGNAL_KEYS = {"kind", "window", "stride", "columns", "rate", "read_by"}
+SIGNAL_KEYS |= {"sample_rate", "seconds", "frames", "bands", "sensor"}
 
 # What other tools, and the paper, call our keys.
 OTHER_NAMES = {

@@ -85,6 +85,7 @@ class DataConfig(PixelRules):
     stride: Count | None = None
     columns: tuple[Text, ...] = ()
     rate: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None
+    read_by: Literal["values", "headings"] = "values"
     sample_rate: SampleRate = 16_000
     seconds: Seconds | None = None
     frames: Steps | None = None

@@ -6,7 +6,7 @@ from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.errors import InputError
 
-FIRST_DEFAULTS = {"data.hold_out": "samples"}  # of version 1, where today's differ
+FIRST_DEFAULTS = {"data.hold_out": "samples", "data.read_by": "headings"}  # of version 1, where today's differ
 
 
 def defaults_of(version: object, origin: str) -> Settings:

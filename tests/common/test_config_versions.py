@@ -14,6 +14,7 @@ DATA = Path(__file__).parents[1] / "data"
 def test_a_run_of_version_1_keeps_its_hold_out(folder):
     assert load_run(DATA / folder).config.data.hold_out == "samples"
     assert read_checkpoint(DATA / folder / "checkpoint.safetensors").config.data.hold_out == "samples"
+    assert load_run(DATA / folder).config.data.read_by == "headings"
     assert load_config({"extends": DATA / folder / "config.yaml"}).data.hold_out == "samples"
 
 
