@@ -20,7 +20,6 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from lab import Lab, Process, wait_until
 from stored import RESULTS, Table, read
 
-import fedspike
 from fedspike.client.app import _content
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import Connection
@@ -89,8 +88,8 @@ class StandIn(Node):
     def _answer(self, message: Message, context: Context) -> Message:
         content, kind = RecordDict(), message.metadata.message_type
         if kind == protocol.HELLO:
-            about = {"version": fedspike.__version__, "samples": 100, "fingerprint": str(self.client)}
-            content["hello"] = ConfigRecord({"protocol": protocol.PROTOCOL, **about})  # type: ignore[dict-item]
+            about = {"samples": 100, "fingerprint": str(self.client)}
+            content["hello"] = ConfigRecord(protocol.spoken() | about)  # type: ignore[dict-item]
         elif kind == "train":
             delta = {name: np.full_like(array, NUDGE) for name, array in self.model.weights.items()}
             next(iter(delta.values())).flat[0] *= np.random.default_rng().random()  # or Flower sends it only once

@@ -33,7 +33,7 @@ def mebibytes(status: str) -> dict[str, int]:
 
 def device(folder: Path, settings: list[str], prelude: str) -> dict[str, int]:
     with Lab(Path(tempfile.mkdtemp(dir=folder)), [*ONE, *settings]) as lab:
-        server, node = lab.serve(), lab.join("device-1", "--device", "cpu", prelude=prelude)
+        server, node = lab.serve(prelude=prelude), lab.join("device-1", "--device", "cpu", prelude=prelude)
         node.wait_for("Round 2: uploading")
         server.kill()
         node.wait_for(r"(?s)Round 2: uploading.*Trying again")

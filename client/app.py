@@ -9,7 +9,6 @@ from typing import Any
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-import fedspike
 from fedspike.client.own_task import OwnTask, remembered
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
@@ -28,7 +27,7 @@ from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.stages.compression import widened
 from fedspike.common.tensors import pack, unpack
-from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED, PRIVATE_PROTOCOL, PROTOCOL
+from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED, disagreement, spoken
 from fedspike.common.wire.update import Parcel, Task, Update
 
 
@@ -47,11 +46,12 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     @app.query("hello")
     def hello(message: Message, context: Context) -> Message:
         asked = _config(message)
-        spoken = PRIVATE_PROTOCOL if "noise-by" in asked else PROTOCOL
-        about = {"client": _client(context), "protocol": spoken, "version": fedspike.__version__}
+        if problem := disagreement(spoken(), asked):
+            raise StoppedError(problem)  # as an error, whose text a server of any protocol shows
+        about = spoken() | {"client": _client(context)}
         if "num-partitions" in context.node_config:  # a simulation says how many nodes it has
             about["nodes"] = int(context.node_config["num-partitions"])
-        if asked.get("protocol") == spoken and "spec" in asked:  # else the server refuses, and says why
+        if "spec" in asked:  # a simulation only asks which client it is
             spec = ModelSpec.model_validate_json(asked["spec"])
             about |= _introduction(site_of(context), spec, asked)
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
@@ -59,7 +59,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     @app.train()
     def train(message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
-        client = asked.get("client", _client(context)) if isinstance(site, SimulatedSite) else _client(context)
+        client = asked["client"] if isinstance(site, SimulatedSite) else _client(context)
         check = _checker(site, asked)
         task = Task.model_validate_json(asked["task"])
         model, parcel = _model(message, task.spec), site.recall(client, _parcel(message))
@@ -76,7 +76,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         site, asked = site_of(context), _config(message)
         check = _checker(site, asked)
         model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
-        site.expect(method := asked.get("method", "fedavg"))
+        site.expect(method := asked["method"])
         samples = site.held_out_data(_client(context), model.spec)
         if has_own_classes(method):  # the global model has no readout for them
             names, memory = site.class_names(model.spec), site.recall(_client(context), _parcel(message)).memory
@@ -103,10 +103,10 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
 
 def _introduction(site: Site, spec: ModelSpec, asked: dict[str, Any]) -> dict[str, Any]:
     try:
-        plugins.check("method", asked.get("method", "fedavg"))
+        plugins.check("method", asked["method"])
     except InputError as error:
         return {"problem": str(error)}
-    site.expect(asked.get("method", "fedavg"))
+    site.expect(asked["method"])
     return site.introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
 
 

@@ -181,7 +181,7 @@ class SDFILStrategy(Strategy):
 
         def message(client: int) -> Message:
             task, model = order(client)
-            own = settings | {"task": task.for_the_wire(), "client": client}
+            own = settings | {"task": task.model_dump_json(), "client": client}
             return to_node(self._node_of[client], "train", own, model, self._server.parcel(client, task))
 
         return map(message, cohort)

@@ -65,7 +65,7 @@ def link(tmp_path, monkeypatch, bundle_on_offer):
             file = file or bundle_path(folder, name)
             return Connection(read_bundle(file).model_copy(update=changes), to, file)
 
-        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False}
+        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False, "method": "fedavg"}
         membership = Membership(
             grid, gate, greeting, 20, lambda event: notes.extend([event.text] if isinstance(event, Note) else [])
         )
@@ -89,7 +89,6 @@ def joined(link, name="device-1"):
 @pytest.fixture
 def node_in_thread(link, tmp_path, monkeypatch):
     """Starts a real node, and waits until the server has judged it."""
-    monkeypatch.setattr("fedspike.client.flower.node.POLL_SECONDS", 0.01)
     monkeypatch.setattr("fedspike.client.thrift.give_back", lambda: None)
     threads = {}
 

@@ -26,7 +26,6 @@ from fedspike.common.formats.model_file import MODEL_FILE
 from fedspike.common.wire import protocol, shim
 from fedspike.common.wire.update import Task
 
-POLL_SECONDS = 0.25
 REJOIN_SECONDS = 2
 DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor may still be arriving
 
@@ -98,7 +97,6 @@ class Node:
         """Handle the next message, if there is one. True once the node is done."""
         if not (waiting := self.connection.poll()):
             self._rest()
-            time.sleep(POLL_SECONDS)  # a server of release 0.1.0 does not hold a poll
             return False
         self.device.cancelled.clear()
         self._has_worked = True
@@ -120,6 +118,8 @@ class Node:
 
     def _handle(self, message: Message, download_seconds: float) -> bool:
         kind = message.metadata.message_type
+        if kind == protocol.HELLO:
+            self.device.problem = None  # or an earlier handshake's would hide the reason for a refusal
         try:
             config = message.content.config_records["config"]
             if isinstance(seconds := config.get("seconds"), float):
@@ -130,7 +130,8 @@ class Node:
                 self._say(f"{round}: training.")
             reply = self._trust(message) if kind == protocol.TRUST else self._app(message, self._context)
         except Exception as error:  # a node outlives any one bad message; the server is told no local detail
-            self._say(f"Gave up on a {kind[:20]} message: {error}")
+            if not (kind == protocol.HELLO and isinstance(error, StoppedError)):  # the refusal will say it
+                self._say(f"Gave up on a {kind[:20]} message: {error}")
             reason = str(error) if isinstance(error, StoppedError) else f"it failed with {type(error).__name__}"
             failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
             self.connection.upload(Message(failure, reply_to=message))

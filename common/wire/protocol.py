@@ -1,7 +1,10 @@
 """What a server and its nodes agree on, beyond Flower's Fleet API. docs/architecture.md describes it."""
 
-PROTOCOL = 1
-PRIVATE_PROTOCOL = 2  # of a private run, so that a node that would not withhold its size and hash sends neither
+from collections.abc import Mapping
+
+import fedspike
+
+PROTOCOL = 3  # a release that changes any message, or what it means, takes the next number
 
 # Message types. The two ends of a handshake must understand HELLO and REFUSED at any protocol version.
 HELLO = "query.hello"
@@ -18,7 +21,7 @@ MEMORY = "memory"  # the record in which a simulation carries what a client reme
 INSTANCE_HEADER = "fedspike-instance"
 # The mark of the authority that a node trusts, by which the server sees who has followed a rotation.
 AUTHORITY_HEADER = "fedspike-authority"
-# Present if the server may hold a poll until it has a message.
+# Present if the server may hold a poll until it has a message. Flower's own SuperNode does not send it.
 HOLD_HEADER = "fedspike-hold"
 # Why the server turned a request away: one of the values below. The body has the reason in words.
 REFUSAL_HEADER = "fedspike-refusal"
@@ -32,3 +35,26 @@ TOO_DAMAGED = f"{UNREADABLE}: too many of its files are damaged; the device's lo
 HEARTBEAT_SECONDS = 2
 # What Flower is told. Our server goes by its own network.silence, so Flower's clock must not run out first.
 FLOWER_HEARTBEAT_SECONDS = 1800
+
+
+def spoken() -> dict[str, int | str]:
+    """What each side says of itself in the handshake."""
+    return {"protocol": PROTOCOL, "version": fedspike.__version__}
+
+
+def disagreement(device: Mapping[str, object], server: Mapping[str, object]) -> str | None:
+    """Why two sides that have said this cannot work together, and which of them is behind."""
+    its, servers = _number(device), _number(server)
+    if its == servers:
+        return None
+    behind = "device" if its < servers else "server"
+    return f"it speaks {_named(device)}, and the server {_named(server)}. Upgrade fedspike on the {behind}."
+
+
+def _number(said: Mapping[str, object]) -> int:
+    return number if isinstance(number := said.get("protocol"), int) else 0
+
+
+def _named(said: Mapping[str, object]) -> str:
+    release = f" (fedspike {said['version']!s:.20})" if "version" in said else ""
+    return f"protocol {_number(said)}{release}"

@@ -31,7 +31,7 @@ def _optional(update: Update) -> dict[str, float]:
 
 
 def _means(accepted: list[Update], values_of: Callable[[Update], dict[str, float]]) -> dict[str, float]:
-    """Each by samples, over the clients that report it; an older device may not."""
+    """Each by samples, over the clients that report it."""
     reports: dict[str, list[tuple[float, int]]] = {}
     for update in accepted:
         for name, value in values_of(update).items():

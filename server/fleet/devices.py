@@ -136,7 +136,7 @@ class DeviceFleet(Fleet):
     def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
-        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.for_the_wire()}
+        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json()}
         took_part = {client for record in state.history for client in record["clients"] or ()}
         deadline = None
         while True:

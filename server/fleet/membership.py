@@ -8,9 +8,8 @@ from typing import Any
 
 from flwr.app import Message
 
-import fedspike
 from fedspike.common.events import Note, Observer
-from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, PROTOCOL, REFUSED, TOO_DAMAGED, TRUST
+from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, REFUSED, TOO_DAMAGED, TRUST, disagreement, spoken
 from fedspike.server.credentials.in_use import InUse
 from fedspike.server.credentials.roster import Entry
 from fedspike.server.fleet.logbook import Page, one_line
@@ -134,7 +133,7 @@ class Membership:
             self.grid.forget(member.waiting_on)
 
     def _greet(self, member: Member) -> None:
-        self._ask(member, HELLO, {"protocol": PROTOCOL, **self.greeting})
+        self._ask(member, HELLO, spoken() | self.greeting)
 
     def _ask(self, member: Member, kind: str, config: dict[str, Any]) -> None:
         member.asked, member.asked_at = kind, time.monotonic()
@@ -159,9 +158,8 @@ class Membership:
         self.observe(Note(f"{member.name} joined{again}{size}."))
 
     def _problem(self, about: dict[str, Any]) -> str | None:
-        if about.get("protocol") != (ours := self.greeting.get("protocol", PROTOCOL)):
-            theirs = f"protocol {about.get('protocol')!s:.20} (fedspike {about.get('version')!s:.20})"
-            return f"it speaks {theirs}, and the server {ours} (fedspike {fedspike.__version__}). Install the same."
+        if problem := disagreement(about, spoken()):
+            return one_line(problem)
         if "problem" in about:
             return one_line(about["problem"])
         if not isinstance(about.get("samples"), int) or about["samples"] < 1 or "fingerprint" not in about:

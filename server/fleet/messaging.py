@@ -29,7 +29,8 @@ def is_round(message: Message) -> bool:
     """Whether it asks for a round's training. A survey and a client's own score travel as `train` too."""
     if message.metadata.message_type != "train":
         return False
-    return not {"survey", "score"} & task_in(message).keys()
+    task = task_in(message)
+    return not (task["survey"] or task["score"])
 
 
 def task_in(message: Message) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from typing import Any, Protocol
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-import fedspike
 from fedspike.common.errors import RunError
-from fedspike.common.wire.protocol import HELLO, PROTOCOL
+from fedspike.common.wire.protocol import HELLO, disagreement, spoken
 from fedspike.common.wire.update import Reply, largest_first
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.messaging import cause, to_node
@@ -107,11 +106,11 @@ class SimulatedFleet(Fleet):
         return {client: node_of[client] for client in range(self.clients)}
 
     def _hellos(self, grid: Grid, nodes: list[int]) -> dict[int, dict[str, Any]]:
-        replies = self.exchange(grid, [to_node(node, HELLO, {"protocol": PROTOCOL}) for node in nodes])
+        replies = self.exchange(grid, [to_node(node, HELLO, spoken()) for node in nodes])
         found = {reply.metadata.src_node_id: dict(reply.content.config_records["hello"]) for reply in replies}
         for about in found.values():
-            if about["protocol"] != PROTOCOL:
-                raise RunError(f"A client runs fedspike {about['version']!r}, and the server {fedspike.__version__}.")
+            if problem := disagreement(about, spoken()):
+                raise RunError(f"A client is refused: {problem}")
         return found
 
     def _expect(self, nodes: int | None) -> None:

@@ -15,7 +15,6 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.credentials import Address
-from fedspike.common.wire.protocol import PRIVATE_PROTOCOL
 from fedspike.server.app import server_app
 from fedspike.server.credentials.certificate_check import check_certificates
 from fedspike.server.credentials.roster import read_roster
@@ -74,10 +73,10 @@ def run_server(
     copies = 3 if state.served else 12  # the testbed's nodes also send what they remember
     max_upload = 2**23 + copies * sum(array.nbytes for array in uploaded)
     with superlink(listener, credentials, max_upload) as (grid, gate):
-        greeting = {"spec": state.spec.for_the_wire(), "batch-size": config.train.batch_size}
+        greeting = {"spec": state.spec.model_dump_json(), "batch-size": config.train.batch_size}
         greeting |= {"hold-out": hold_out, "method": config.method.name}
         if state.spending:
-            greeting |= {"noise-by": config.privacy.noise_by, "protocol": PRIVATE_PROTOCOL}
+            greeting |= {"noise-by": config.privacy.noise_by}
         membership = Membership(grid, gate, greeting, config.network.silence, server.observe)
         fleet = FLEETS[config.federation.mode](membership, config, hold_out, check)
         server.schedule = schedule_of(state, fleet.pace.of_all)

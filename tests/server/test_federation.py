@@ -15,7 +15,6 @@ from faults import run_suite
 from helpers import ROOT, model_bytes, records, settings, summary, untimed, wait_for, wait_for_rounds
 from lab import Lab
 from safetensors.numpy import load_file
-from stored import FIRST_RELEASE, first_release
 
 import fedspike
 from fedspike.common.data.dataset import Samples
@@ -142,21 +141,6 @@ def test_flowers_own_supernode_can_take_part(small_npz, tmp_path):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         node = lab.spawn("device-1", lab.stock_supernode("device-1"), FLWR_HOME=str(tmp_path), PATH=path, **SWITCHES)
         assert server.status() == 0, node.output
-    np.testing.assert_equal(weights(tmp_path / "device-1"), weights(lab.run))
-
-
-@pytest.mark.full
-def test_a_device_of_the_first_release_joins_this_server(small_npz, train, tmp_path):
-    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT, capture_output=True).returncode:
-        pytest.skip("this copy of the project has no git history")
-    source = first_release(tmp_path)
-    prelude = f"import sys; sys.path.insert(0, {str(source)!r}); import fedspike.client.training as old"
-    prelude += "; assert hasattr(old, 'Trainer')"  # it is a package now
-    with Lab(tmp_path, settings(small_npz, *PAIR)) as lab:
-        old = lab.join("device-1", "--engine", "reference", prelude=prelude)  # it would compile its own kernels
-        processes = lab.serve(), old, lab.join("device-2")
-        assert [process.status() for process in processes] == [0, 0, 0], processes[1].output
-    assert [(line["clients"], line["dropped"]) for line in lab.records()] == [([0, 1], [])] * 2
     np.testing.assert_equal(weights(tmp_path / "device-1"), weights(lab.run))
 
 

@@ -110,7 +110,7 @@ def served(link, tmp_path):
     folder.mkdir()
     (folder / "config.yaml").write_text(to_yaml(config))
     fleet, model = DeviceFleet(link.membership, config, hold_out=False), first_model(config, SPEC, lambda note: None)
-    asked = {"task": make_task(config, SPEC, 1).for_the_wire(), "hold-out": False}
+    asked = {"task": make_task(config, SPEC, 1).model_dump_json(), "hold-out": False}
 
     def play():
         nodes = fleet.available(link.grid, 1).values()
@@ -169,7 +169,9 @@ def test_a_device_that_stays_outlives_a_refusal_and_a_runs_end(link, served, nod
     (photos / "yak").rename(photos / "dog")
     member = link.membership.members[0]
     node.until(lambda: member.status == "online")
-    finish = to_node(member.presence.node, protocol.FINISH, {"spec": SPEC.for_the_wire()}, to_wire(served.model.arrays))
+    finish = to_node(
+        member.presence.node, protocol.FINISH, {"spec": SPEC.model_dump_json()}, to_wire(served.model.arrays)
+    )
     served.fleet.exchange(link.grid, [finish])
     assert (not served.play()[0].has_error(), node.errors) == (True, [])
     assert (tmp_path / "device-1/model.safetensors").exists()

@@ -252,13 +252,6 @@ def test_no_path_of_a_table_or_a_plugin_reaches_the_server(tmp_path, source):
     assert ("secret" in device.problem, "secret" in f"{about} {later.value}") == (True, False)
 
 
-def test_another_protocol_is_refused_on_both_sides(link, tmp_path, monkeypatch):
-    monkeypatch.setattr("fedspike.client.app.PROTOCOL", 2)
-    node = handshake(link, tmp_path)
-    assert "speaks protocol 2" in node.error
-    assert "speaks protocol 2" in link.notes[0]
-
-
 @pytest.mark.processes
 def test_doctor(cli, link, small_npz):
     bundle = bundle_path(link.folder, "device-1")
