@@ -90,6 +90,8 @@ class StandIn(Node):
         if kind == protocol.HELLO:
             about = {"samples": 100, "fingerprint": str(self.client)}
             content["hello"] = ConfigRecord(protocol.spoken() | about)  # type: ignore[dict-item]
+        elif kind == protocol.FINISH:
+            content["finish"] = ConfigRecord({"kept": True})
         elif kind == "train":
             delta = {name: np.full_like(array, NUDGE) for name, array in self.model.weights.items()}
             next(iter(delta.values())).flat[0] *= np.random.default_rng().random()  # or Flower sends it only once

@@ -13,7 +13,7 @@ from fedspike.client.own_task import OwnTask, remembered
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.common import plugins
-from fedspike.common.config.schema import Config
+from fedspike.common.config.schema import Config, MethodConfig
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
@@ -21,6 +21,7 @@ from fedspike.common.data.start import following_owners
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.hardware import Hardware
+from fedspike.common.plugins.client_side import lacks_local
 from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
@@ -75,24 +76,25 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     def evaluate(message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
         check = _checker(site, asked)
-        model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
-        site.expect(method := asked["method"])
-        samples = site.held_out_data(_client(context), model.spec)
-        if has_own_classes(method):  # the global model has no readout for them
-            names, memory = site.class_names(model.spec), site.recall(_client(context), _parcel(message)).memory
-            model = remembered(model.spec, model.state, memory)
-            if not (samples := OwnTask(model.spec, names).relabelled(samples)):
-                raise StoppedError("it has not trained a readout for its classes yet")
+        site.expect(method := _method(asked).name)
+        spec = ModelSpec.model_validate_json(asked["spec"])
+        samples = site.held_out_data(_client(context), spec)
+        if not (model := _own_model(site, message, context)):
+            raise StoppedError(f"it has not yet trained the tensors that {method} keeps local")
+        if has_own_classes(method):
+            samples = OwnTask(model.spec, site.class_names(spec)).relabelled(samples)
+        if not samples:
+            raise StoppedError("it holds out no sample of the classes that it has trained")
         means = means_on(model.network(site.hardware.engine).to(choose_device(site.hardware.device)), samples, check)
         metrics = MetricRecord({"num-examples": len(samples), "means": means.tolist()})
         return Message(RecordDict({"metrics": metrics}), reply_to=message)
 
     @app.query("finish")
     def finish(message: Message, context: Context) -> Message:
-        site, model = site_of(context), _model(message, ModelSpec.model_validate_json(_config(message)["spec"]))
-        memory = site.recall(_client(context), _parcel(message)).memory
-        site.keep(remembered(model.spec, model.state, memory))
-        return Message(RecordDict(), reply_to=message)
+        site = site_of(context)
+        if model := _own_model(site, message, context):
+            site.keep(model)
+        return Message(RecordDict({"finish": ConfigRecord({"kept": model is not None})}), reply_to=message)
 
     @app.query("refused")
     def refused(message: Message, context: Context) -> Message:
@@ -102,12 +104,21 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
 
 
 def _introduction(site: Site, spec: ModelSpec, asked: dict[str, Any]) -> dict[str, Any]:
+    method = _method(asked).name
     try:
-        plugins.check("method", asked["method"])
+        plugins.check("method", method)
     except InputError as error:
         return {"problem": str(error)}
-    site.expect(asked["method"])
+    site.expect(method)
     return site.introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
+
+
+def _own_model(site: Site, message: Message, context: Context) -> SavedModel | None:
+    """The message's model with the site's local tensors, or None if it has yet to train them."""
+    asked = _config(message)
+    model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
+    memory = site.recall(_client(context), _parcel(message)).memory
+    return None if lacks_local(_method(asked), model.spec, memory) else remembered(model.spec, model.state, memory)
 
 
 def _content(update: Update) -> RecordDict:
@@ -128,6 +139,10 @@ def _parcel(message: Message) -> Parcel:
 
 def _config(message: Message) -> dict[str, Any]:
     return dict(message.content.config_records["config"])
+
+
+def _method(asked: dict[str, Any]) -> MethodConfig:
+    return MethodConfig.model_validate_json(asked["method"])
 
 
 def _client(context: Context) -> int:

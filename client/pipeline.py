@@ -15,7 +15,7 @@ from fedspike.client.training.trainer import train_locally
 from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputWarning
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.client_side import ClientSide, personal
+from fedspike.common.plugins.client_side import ClientSide, lacks_local, personal
 from fedspike.common.plugins.method import has_hook, has_own_classes
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.stages import attacks, compression, privacy
@@ -38,6 +38,8 @@ def answer(
     """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it."""
     if task.privacy and has_hook(task.method, "local"):
         raise StoppedError(f"it keeps no tensors local in a private run, as {task.method.name} would")
+    if task.score and lacks_local(task.method, task.spec, parcel.memory):
+        return Update(client, {}, {}, 0, {})
     own = OwnTask.of(task.spec, shard) if has_own_classes(task.method.name) else SharedTask(task.spec)
     task, shard = task.model_copy(update={"spec": own.spec}), own.relabelled(shard)
     parcel = replace(parcel, memory=own.memory(parcel.memory))

@@ -14,6 +14,7 @@ from fedspike.client.device import Device
 from fedspike.client.flower import proxy
 from fedspike.client.flower.connection import Connection, LinkError
 from fedspike.client.flower.node import Node
+from fedspike.common.config.schema import MethodConfig
 from fedspike.common.events import Note
 from fedspike.common.formats.credentials import Address, read_bundle
 from fedspike.common.hardware import Hardware
@@ -23,6 +24,7 @@ from fedspike.server.flower import gate as gate_module
 from fedspike.server.flower import superlink as superlink_module
 from fedspike.server.flower.superlink import listen, superlink
 
+FEDAVG = MethodConfig().model_dump_json()
 SPEC = make_spec().model_copy(update={"classes": ("cat", "dog", "eel")})
 
 
@@ -65,7 +67,7 @@ def link(tmp_path, monkeypatch, bundle_on_offer):
             file = file or bundle_path(folder, name)
             return Connection(read_bundle(file).model_copy(update=changes), to, file)
 
-        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False, "method": "fedavg"}
+        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False, "method": FEDAVG}
         membership = Membership(
             grid, gate, greeting, 20, lambda event: notes.extend([event.text] if isinstance(event, Note) else [])
         )

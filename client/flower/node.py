@@ -28,6 +28,10 @@ from fedspike.common.wire.update import Task
 
 REJOIN_SECONDS = 2
 DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor may still be arriving
+NO_MODEL = (
+    "It has no model for this device, which has not trained the tensors that its method keeps local. "
+    "Any earlier model stays as it is."
+)
 
 
 class Node:
@@ -42,10 +46,11 @@ class Node:
         self._joined = threading.Event()
         self._has_worked = True  # since it last gave memory back
         self._checked_run: int | None = None
+        self._final_model: Path | None = None
         TaskIdentity.task_id = 1  # Flower stamps it on every reply
 
-    def run(self, patience: float) -> Path:
-        """Take part until the run ends, and return the final model's file.
+    def run(self, patience: float) -> Path | None:
+        """Take part until the run ends, and return the final model's file, if the run has one for this device.
 
         A server that has never answered is given up after `patience` seconds; one that has, never.
         """
@@ -63,7 +68,7 @@ class Node:
                     self._say(f"Joined the server at {self.connection.address}.")
                     while not self._take_one():
                         pass
-                    return self.device.out / MODEL_FILE
+                    return self._final_model
                 except LinkError as error:
                     self._joined.clear()
                     self._rest()
@@ -144,8 +149,7 @@ class Node:
             return False
         if kind == protocol.FINISH:
             self._send_if_possible(reply)
-            if self.stay:
-                self._say(f"The run has ended. Its model is in {self.device.out / MODEL_FILE}. Waiting for the next.")
+            self._finished(kept=bool(reply.content.config_records["finish"]["kept"]))
             return not self.stay
         if round:
             self._refused_for = None
@@ -164,6 +168,12 @@ class Node:
         self.connection.trust(str(message.content.config_records["config"]["offer"]))
         self._say("The federation has a new authority, for which the old one vouches. The bundle now holds it.")
         return Message(RecordDict(), reply_to=message)
+
+    def _finished(self, kept: bool) -> None:
+        self._final_model = self.device.out / MODEL_FILE if kept else None
+        if self.stay:
+            where = f"Its model is in {self._final_model}." if kept else NO_MODEL
+            self._say(f"The run has ended. {where} Waiting for the next.")
 
     def _refused(self, why: str) -> None:
         """The server greets a node that stays again and again, so it is back in once the cause is gone."""

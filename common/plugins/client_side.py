@@ -14,10 +14,11 @@ from fedspike.common.config.schema import MethodConfig
 from fedspike.common.errors import RunError
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
-from fedspike.common.plugins.method import local_names, make_method, named_metrics
+from fedspike.common.plugins.method import has_hook, local_names, make_method, named_metrics
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.common.wire.update import Parcel, Task, Update
 
@@ -28,6 +29,13 @@ LABEL_SHIFT = "label_shift"  # in the memory of a client with local tensors, for
 def personal(model: ModelState, memory: Arrays) -> ModelState:
     """The global model with a client's own tensors."""
     return model.like(model.arrays | part(memory, LOCAL))
+
+
+def lacks_local(method: MethodConfig, spec: ModelSpec, memory: Arrays) -> bool:
+    """Whether the method keeps tensors local that this client has not trained. The global model's never are."""
+    if part(memory, LOCAL) or not has_hook(method, "local"):
+        return False
+    return bool(local_names(method, make_network(spec)))
 
 
 class ClientSide:

@@ -91,7 +91,7 @@ def join(
     with loading_little():
         from fedspike.client.device import Device
         from fedspike.client.flower.connection import Connection
-        from fedspike.client.flower.node import Node
+        from fedspike.client.flower.node import NO_MODEL, Node
         from fedspike.client.ledger import Ledger, default_path
         from fedspike.common.hardware import Hardware, describe_hardware
 
@@ -116,7 +116,8 @@ def join(
     except KeyboardInterrupt:
         say("Stopped.")
         os._exit(130)  # a normal exit would wait for the threads of a stalled transfer
-    result(f"The run has ended. Its model is in {short(model)}")
+    where = f"Its model is in {short(model)}" if model else NO_MODEL
+    result(f"The run has ended. {where}")
 
 
 def doctor(

@@ -56,6 +56,7 @@ class DeviceFleet(Fleet):
         self.share_of: Callable[[int], float] = lambda client: 1.0  # of the full work, that it was last given
         self.waiting_for = 0  # so many devices, while too few are online
         self._waited = 0.0
+        self._untrained: set[str] = set()  # they took no final model, by name
 
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
         """Those online and idle. A restarted server first gives its devices network.silence to come back."""
@@ -136,7 +137,8 @@ class DeviceFleet(Fleet):
     def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
-        arrays, config = to_wire(state.model.arrays), {"spec": state.spec.model_dump_json()}
+        arrays = to_wire(state.model.arrays)
+        config = {"spec": state.spec.model_dump_json(), "method": state.config.method.model_dump_json()}
         took_part = {client for record in state.history for client in record["clients"] or ()}
         deadline = None
         while True:
@@ -155,7 +157,10 @@ class DeviceFleet(Fleet):
                 break
             time.sleep(POLL_SECONDS)
         rest = f" Not reached: {missing}. The same command gives it to them once they are back." if missing else ""
-        self.observe(Note(f"{len(membership.done)} of the devices got the final model.{rest}"))
+        self.observe(Note(f"{len(membership.done) - len(self._untrained)} of the devices got the final model.{rest}"))
+        if self._untrained:
+            names = some(sorted(self._untrained), 10)
+            self.observe(Note(f"There is no model for those that have not trained their local tensors: {names}."))
 
     def _account(self, member: Member, message: Message, reply: Message, seconds: float) -> None:
         """What a reply, or the failure that stands for it, tells of its device."""
@@ -168,6 +173,8 @@ class DeviceFleet(Fleet):
             member.out_of_budget |= OVER_BUDGET in problem
         elif message.metadata.message_type == FINISH:
             membership.done.add(client)
+            if not dict(reply.content.config_records.get("finish", {})).get("kept"):
+                self._untrained.add(member.name)
         if not is_round(message):
             return
         metrics = {} if problem else dict(reply.content.metric_records.get("metrics", {}))

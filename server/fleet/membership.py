@@ -48,7 +48,7 @@ class Membership:
         self.greeting, self.silence = greeting, silence
         self.members: dict[int, Member] = {}
         self.samples: dict[int, int] = {}  # as claimed, by every device accepted since the server started
-        self.done: set[int] = set()  # they have the final model
+        self.done: set[int] = set()  # they have been sent the final model
         self.logbook: dict[int, Page] = defaultdict(Page)
         self._in_use = InUse.read(gate.credentials)
 

@@ -74,7 +74,7 @@ def run_server(
     max_upload = 2**23 + copies * sum(array.nbytes for array in uploaded)
     with superlink(listener, credentials, max_upload) as (grid, gate):
         greeting = {"spec": state.spec.model_dump_json(), "batch-size": config.train.batch_size}
-        greeting |= {"hold-out": hold_out, "method": config.method.name}
+        greeting |= {"hold-out": hold_out, "method": config.method.model_dump_json()}
         if state.spending:
             greeting |= {"noise-by": config.privacy.noise_by}
         membership = Membership(grid, gate, greeting, config.network.silence, server.observe)

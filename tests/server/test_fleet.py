@@ -14,7 +14,7 @@ import pytest
 from crowd import Size, run_crowd
 from helpers import DATA, figures, records, settings, wait_for
 from lab import Lab, free_port
-from links import SPEC, joined, refusal
+from links import FEDAVG, SPEC, joined, refusal
 from PIL import Image
 
 import fedspike
@@ -169,9 +169,8 @@ def test_a_device_that_stays_outlives_a_refusal_and_a_runs_end(link, served, nod
     (photos / "yak").rename(photos / "dog")
     member = link.membership.members[0]
     node.until(lambda: member.status == "online")
-    finish = to_node(
-        member.presence.node, protocol.FINISH, {"spec": SPEC.model_dump_json()}, to_wire(served.model.arrays)
-    )
+    asked = {"spec": SPEC.model_dump_json(), "method": FEDAVG}
+    finish = to_node(member.presence.node, protocol.FINISH, asked, to_wire(served.model.arrays))
     served.fleet.exchange(link.grid, [finish])
     assert (not served.play()[0].has_error(), node.errors) == (True, [])
     assert (tmp_path / "device-1/model.safetensors").exists()
