@@ -3,11 +3,9 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from fedspike.common.errors import RejectedError
 from fedspike.common.stages import compression
-from fedspike.common.tensors import COUNTER, STATISTICS, VARIANCE, Arrays, ModelState, misshapen, not_finite
+from fedspike.common.tensors import COUNTER, VARIANCE, Arrays, ModelState, misshapen, not_finite
 from fedspike.common.wire.update import RATE, Update
 
 METRICS = ("loss", "cross_entropy")
@@ -17,26 +15,11 @@ MAX_SAMPLES = 2**40
 def decompressed(update: Update, model: ModelState, codec: str | None) -> Update:
     if not (codec and update.compressed):
         return update
-    others = {name: array for name, array in model.statistics.items() if not name.endswith(STATISTICS)}
-    as_first_released = ModelState(model.weights | others, model.without(others).statistics)  # see the next function
-    for roles in (model, as_first_released) if others else (model,):
-        try:
-            tensors = compression.decode(update.compressed, codec, roles)
-            return replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
-        except ValueError as error:
-            problem = str(error)
-    raise RejectedError(f"its {codec} update cannot be decoded ({problem})")
-
-
-def with_buffers_in_place(update: Update, model: ModelState, as_values: bool) -> Update:
-    """A device of release 0.1.0 takes every buffer of a user's model for a weight, and sends its change."""
-    changes = {name: array for name, array in update.delta.items() if name in model.statistics}
-    received = {name: model.statistics[name] for name in changes}
-    if not changes or misshapen(changes, received):
-        return update
-    delta = {name: array for name, array in update.delta.items() if name not in changes}
-    values = {name: np.asarray(received[name] * as_values + change) for name, change in changes.items()}
-    return replace(update, delta=delta, statistics=update.statistics | values)
+    try:
+        tensors = compression.decode(update.compressed, codec, model)
+    except ValueError as error:
+        raise RejectedError(f"its {codec} update cannot be decoded ({error})") from None
+    return replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
 
 
 def check_tensors(update: Update, model: ModelState, extras: Arrays) -> None:
