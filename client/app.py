@@ -4,12 +4,13 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedspike.client.own_task import OwnTask, remembered
+from fedspike.client.own_task import OwnTask
 from fedspike.client.pipeline import answer
 from fedspike.client.site import SimulatedSite, Site, StoppedError
 from fedspike.common import plugins
@@ -20,8 +21,9 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.data.start import following_owners
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
+from fedspike.common.formats.personal_model import personal_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.client_side import lacks_local
+from fedspike.common.plugins.client_side import local_tensors
 from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
@@ -118,7 +120,8 @@ def _own_model(site: Site, message: Message, context: Context) -> SavedModel | N
     asked = _config(message)
     model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
     memory = site.recall(_client(context), _parcel(message)).memory
-    return None if lacks_local(_method(asked), model.spec, memory) else remembered(model.spec, model.state, memory)
+    own = personal_model(replace(model, local=local_tensors(_method(asked), model.spec)), memory)
+    return own if own.is_whole else None
 
 
 def _content(update: Update) -> RecordDict:

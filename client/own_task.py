@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedspike.common.data.dataset import Samples
-from fedspike.common.formats.model_file import SavedModel
-from fedspike.common.formats.personal_model import classes_in, personal_model, with_classes
+from fedspike.common.formats.personal_model import classes_in, with_classes
 from fedspike.common.plugins.client_side import LOCAL
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import outline_of
-from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.tensors import Arrays
 from fedspike.common.wire.update import Update
 
 
@@ -58,8 +57,3 @@ class OwnTask(SharedTask):
 
     def marked(self, update: Update) -> Update:
         return replace(update, memory=with_classes(update.memory, self.spec.classes))
-
-
-def remembered(spec: ModelSpec, model: ModelState, memory: Arrays) -> SavedModel:
-    """The global model with a client's own tensors and classes."""
-    return personal_model(SavedModel(spec, model), memory)

@@ -15,12 +15,12 @@ from fedspike.client.training.trainer import train_locally
 from fedspike.common.data.dataset import Samples
 from fedspike.common.errors import InputWarning
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.client_side import ClientSide, lacks_local, personal
+from fedspike.common.plugins.client_side import LOCAL, ClientSide, local_tensors, personal
 from fedspike.common.plugins.method import has_hook, has_own_classes
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.stages import attacks, compression, privacy
 from fedspike.common.stages.noise import GaussianNoise
-from fedspike.common.tensors import ModelState
+from fedspike.common.tensors import ModelState, part
 from fedspike.common.wire.update import Parcel, Task, Update
 
 
@@ -38,8 +38,8 @@ def answer(
     """Unless `seeded`, noise comes from the operating system: the server knows the seed, and could remove it."""
     if task.privacy and has_hook(task.method, "local"):
         raise StoppedError(f"it keeps no tensors local in a private run, as {task.method.name} would")
-    if task.score and lacks_local(task.method, task.spec, parcel.memory):
-        return Update(client, {}, {}, 0, {})
+    if task.score and local_tensors(task.method, task.spec) and not part(parcel.memory, LOCAL):
+        return Update(client, {}, {}, 0, {})  # it has lost them, and the global model's never trained
     own = OwnTask.of(task.spec, shard) if has_own_classes(task.method.name) else SharedTask(task.spec)
     task, shard = task.model_copy(update={"spec": own.spec}), own.relabelled(shard)
     parcel = replace(parcel, memory=own.memory(parcel.memory))

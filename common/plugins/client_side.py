@@ -31,11 +31,9 @@ def personal(model: ModelState, memory: Arrays) -> ModelState:
     return model.like(model.arrays | part(memory, LOCAL))
 
 
-def lacks_local(method: MethodConfig, spec: ModelSpec, memory: Arrays) -> bool:
-    """Whether the method keeps tensors local that this client has not trained. The global model's never are."""
-    if part(memory, LOCAL) or not has_hook(method, "local"):
-        return False
-    return bool(local_names(method, make_network(spec)))
+def local_tensors(method: MethodConfig, spec: ModelSpec) -> frozenset[str]:
+    """Those that each client keeps to itself. The global model's never train."""
+    return local_names(method, make_network(spec)) if has_hook(method, "local") else frozenset()
 
 
 class ClientSide:

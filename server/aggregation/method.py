@@ -9,9 +9,8 @@ import numpy as np
 from fedspike.common import plugins
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.plugins.contexts import Round, Upload
-from fedspike.common.plugins.method import has_hook, local_names, make_method, named_metrics
+from fedspike.common.plugins.method import has_hook, make_method, named_metrics
 from fedspike.common.rules.own import returned_delta
-from fedspike.common.snn.networks import make_network
 from fedspike.common.tensors import Arrays, ModelState, blank, prefixed
 from fedspike.common.wire.update import Update
 from fedspike.server.state import ServerState
@@ -23,7 +22,7 @@ class Declared:
     def __init__(self, state: ServerState) -> None:
         method = state.config.method
         who = f"The method {method.name}"
-        self.local = local_names(method, make_network(state.spec)) if has_hook(method, "local") else frozenset()
+        self.local = state.local
         weights = state.model.without(self.local).weights
         if not weights:
             raise InputError(f"{who} keeps every weight local, which leaves nothing to federate.")
