@@ -48,7 +48,7 @@ class Server:
 
         What each client gets of that task and of the model is the schedule's `order`.
         """
-        state = self.state = self.regime.begun(self.state, self.folder.save_checkpoint)
+        state = self.state = self.regime.begun(self.state.unsettled, self.folder.save_checkpoint)
         self._sampling = state.next_round("sampler", self._shared, attempt)
         self._method = ServerSide(state.next_round("method", self._shared))
         self._extras = self._method.send()
@@ -141,6 +141,7 @@ class Server:
         played = time.monotonic()
         *earlier, record = state.history
         record = record | self.evaluator.after_round(state) | personal_scores(state, ask, most)
+        record |= {"settled": True} if state.averaged else {}
         now = time.monotonic()
         record |= {"seconds": round(now - began, 3), "evaluation_seconds": round(now - played, 3)}
         self.state = replace(state, history=(*earlier, self.regime.published(state, record)))

@@ -3,7 +3,7 @@
 import itertools
 import json
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed
 from fedspike.server.run.journal import Bookmark, read_records
 
-VELOCITY, KEPT = "velocity.", "kept."
+VELOCITY, KEPT, AVERAGED = "velocity.", "kept.", "averaged."
 PURPOSES = {"method": "server method", "rule": "rule", "sampler": "cohort"}  # of each role's draws
 
 
@@ -44,6 +44,12 @@ class ServerState:
     spending: Spending | None = None  # in a private run
     kept: Arrays = field(default_factory=dict)  # the state of the plug-ins and the schedule, as "ROLE.NAME"
     run: str = field(default_factory=lambda: secrets.token_hex(8))  # by which devices tell it from other runs
+    averaged: Arrays = field(default_factory=dict)  # the running statistics as they were before `model` was settled
+
+    @property
+    def unsettled(self) -> "ServerState":
+        """From which a further round goes on, as if the run had never ended."""
+        return replace(self, model=self.model.like(self.model.arrays | self.averaged), averaged={})
 
     @property
     def round(self) -> int:
@@ -115,7 +121,8 @@ def _read_only(arrays: Arrays) -> Arrays:
 
 def write_checkpoint(path: Path, state: ServerState, bookmark: Bookmark | None = None) -> None:
     """With a bookmark, the history lies in the journal beside it."""
-    arrays = prefixed(VELOCITY, state.velocity) | prefixed(KEPT, state.kept) | {"owners": state.owners}
+    arrays = prefixed(VELOCITY, state.velocity) | prefixed(KEPT, state.kept) | prefixed(AVERAGED, state.averaged)
+    arrays["owners"] = state.owners
     extra: dict[str, Any] = {
         "config": state.config.model_dump(),
         "fingerprint": state.fingerprint,
@@ -148,6 +155,7 @@ def read_checkpoint(path: Path) -> ServerState:
             Spending(*header["spending"]) if config.privacy.epsilon else None,
             part(arrays, KEPT),
             header.get("run") or secrets.token_hex(8),
+            part(arrays, AVERAGED),
         )
     except InputError:
         raise

@@ -38,15 +38,13 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
             error.add_note(advice(view.folder))
         raise
     assert view.folder is not None
-    held_out = summary.get("validation_accuracy")
-    validation = "" if held_out is None else f" (validation {held_out:.1%})"
-    took = duration(time.monotonic() - began)
-    result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} after round {summary['rounds']}, in {took}.")
+    when = f"after round {summary['rounds']}, in {duration(time.monotonic() - began)}"
+    if summary["personal_models"]:
+        result(f"\nEach client has a model of its own {when}. To use client K's, add --client K to a command.")
+    else:
+        _show_scores(summary, when)
     if "personal_accuracy" in summary:
         result(f"Personal accuracy {summary['personal_accuracy']:.1%}: each client's own model on its held-out data.")
-    scaled = f", at temperature {summary['temperature']:.2f}" if "temperature" in summary else ""
-    scores = "NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary)
-    result(f"{scores}{scaled}.")
     privacy = summary.get("privacy")
     spent = "ε {epsilon:.3f} spent, at δ {delta:g}. ".format_map(privacy) if privacy else ""
     result(spent + summary["privacy_note"])
@@ -58,6 +56,15 @@ def watch(work: Callable[[Observer], Summary], way_on: Callable[[str], str]) -> 
     files = ", its config and report.html" if os.path.isfile(view.folder / "report.html") else " and its config"
     result(f"The model, its metrics{files} are in {short(view.folder)}")
     return summary, short(view.folder)
+
+
+def _show_scores(summary: Summary, when: str) -> None:
+    held_out = summary.get("validation_accuracy")
+    validation = "" if held_out is None else f" (validation {held_out:.1%})"
+    result(f"\nTest accuracy {summary['accuracy']:.1%}{validation} {when}.")
+    scaled = f", at temperature {summary['temperature']:.2f}" if "temperature" in summary else ""
+    scores = "NLL {nll:.3f}, Brier {brier:.4f}, calibration error (ECE) {ece:.3f}".format_map(summary)
+    result(f"{scores}{scaled}.")
 
 
 class ProgressView:
@@ -128,9 +135,15 @@ class ProgressView:
             parts.append(f"ε spent {record['epsilon']:.3f}")
         else:
             parts.append(f"loss {record['loss']:.3f}" if "loss" in record else "no client answered")
-        for key in ("validation_accuracy", "accuracy", "personal_accuracy"):
+        whose = ""
+        if "personal_accuracy" in record:
+            parts.append(f"personal accuracy {record['personal_accuracy']:6.1%}")
+            whose = "global model's "
+        for key in ("validation_accuracy", "accuracy"):
             if key in record:
-                parts.append(f"{key.replace('_', ' ')} {record[key]:6.1%}")
+                parts.append(f"{whose}{key.replace('_', ' ')} {record[key]:6.1%}")
+        if record.get("settled"):
+            parts.append("after settling")
         if self.done < self.rounds:
             usual = statistics.mean(self.seconds[1:] or self.seconds)  # the first includes the workers' start
             parts.append(f"{duration(usual * (self.rounds - self.done))} left")

@@ -58,7 +58,7 @@ def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = 
         mean, variance = pooled(groups)
         found = Moments(mean, variance.clip(MIN_VARIANCE, np.finfo(np.float32).max)).named(norm)
         model = ModelState(model.weights, model.statistics | found)
-    return replace(state, model=model)
+    return state if model is state.model else replace(state, model=model, averaged=state.model.statistics)
 
 
 def norms_in_order(state: ServerState) -> list[str]:

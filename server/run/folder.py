@@ -128,6 +128,7 @@ class RunFolder:
             **scores,
             "rounds": state.round,
             "classes": list(state.spec.classes),
+            "personal_models": bool(state.local),
             "train_samples": state.train_samples,
             "upload_bytes": _total(state, "upload_bytes"),
             "dropped_updates": _total(state, "dropped", len),

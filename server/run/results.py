@@ -27,8 +27,16 @@ class Run:
     summary: dict[str, Any] | None  # None until the run has finished
     class_counts: list[list[int]] | None  # for each client; None where devices hold the data
 
+    @property
+    def personal_models(self) -> bool:
+        """Whether the clients keep tensors to themselves, so that the global model's scores are of no whole model."""
+        unasked = not self.config.evaluation.personal and any("personal_accuracy" in line for line in self.metrics)
+        return (self.summary or {}).get("personal_models", unasked or self.config.method.name in ("fedbn", "fedper"))
+
     def __repr__(self) -> str:
-        state = f"accuracy {self.summary['accuracy']:.1%}" if self.summary else "unfinished"
+        state = "finished" if self.summary else "unfinished"
+        if self.summary and (key := "personal_accuracy" if self.personal_models else "accuracy") in self.summary:
+            state = f"{key.replace('_', ' ')} {self.summary[key]:.1%}"
         return f"<Run {self.folder}: round {len(self.metrics)} of {self.config.federation.rounds}, {state}>"
 
 

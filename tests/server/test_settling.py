@@ -103,9 +103,15 @@ def test_a_run_scores_and_keeps_the_settled_model_whose_weights_are_untouched(tr
 
 @pytest.mark.slow
 def test_extending_a_settled_run_equals_the_longer_run(cli, small_npz, train, tmp_path):
-    assert cli("run", *settings(small_npz, ON, "train.schedule=step"), "--inline", "--out", "run").status == 0
+    words = ON, "train.schedule=step", "method.name=moon"  # which trains against the global model's statistics
+    status, _, err = cli("run", *settings(small_npz, *words), "--inline", "--out", "run")
+    assert (status, err.count("after settling")) == (0, 1)
+    settled_model = model_bytes(tmp_path / "run")
+    assert cli("resume", "run", "--inline").status == 0
+    assert model_bytes(tmp_path / "run") == settled_model
     assert cli("resume", "run", "federation.rounds=4", "--inline").status == 0
-    assert model_bytes(tmp_path / "run") == model_bytes(train(ON, "train.schedule=step", "federation.rounds=4"))
+    assert model_bytes(tmp_path / "run") == model_bytes(train(*words, "federation.rounds=4"))
+    assert [line["round"] for line in records(tmp_path / "run") if line.get("settled")] == [3, 4]
 
 
 def test_a_users_norms_are_taken_in_the_order_of_use(train, tmp_path):
