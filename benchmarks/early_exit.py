@@ -12,9 +12,9 @@ from stored import append
 import fedspike
 from fedspike.common.data.census import as_a_run_has_it
 from fedspike.common.events import ignore
-from fedspike.common.formats.model_file import open_models
 from fedspike.common.scoring.early_exit import THRESHOLDS
 from fedspike.common.scoring.metrics import evaluate_exiting
+from fedspike.server.run.models import open_models
 
 if __name__ == "__main__":
     torch.set_num_threads(1)

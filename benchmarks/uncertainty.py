@@ -18,10 +18,10 @@ import torch
 import fedspike
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.formats.model_file import open_models
 from fedspike.common.scoring.metrics import evaluate, examine
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
 from fedspike.common.snn.ensemble import Model, members_of
+from fedspike.server.run.models import open_models
 
 PASSES = 5
 SHIFTED_IMAGES = 250  # under each of 8 corruptions at 5 severities: 10,000 in all

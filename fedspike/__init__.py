@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from fedspike.common.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
-    from os import PathLike
     from pathlib import Path
 
     from torch import Tensor, nn
@@ -44,6 +44,7 @@ def load_model(
     passes: int | None = None,
     seed: int | None = None,
     timesteps: int | None = None,
+    client: int | None = None,
 ) -> nn.Module:
     """Open a model file or a run folder as a module in eval mode, on the CPU; or a list of them as an ensemble.
 
@@ -51,14 +52,20 @@ def load_model(
     logits and its `image_shape` is (C, H, W). `engine` is "auto" or "reference" (plain PyTorch).
     `passes` averages so many with dropout on (MC-dropout), and `seed` gives other draws than the model's own.
     `timesteps` keeps only the first so many. A model of a signal takes [B, T, ...], in the signal's own units.
+    Where clients keep tensors to themselves, as under FedPer and FedBN, `client` says whose model it is.
     """
-    from fedspike.common.formats.model_file import open_models
+    from fedspike.server.run.models import open_models
 
-    return open_models(path, engine, passes, seed, timesteps)
+    return open_models(path, engine, passes, seed, timesteps, client)
 
 
 def predict(
-    model: nn.Module | Paths, images: Paths | Tensor, threshold: float = 0, *, exit_above: float | None = None
+    model: nn.Module | Paths,
+    images: Paths | Tensor,
+    threshold: float = 0,
+    *,
+    exit_above: float | None = None,
+    client: int | None = None,
 ) -> list[dict[str, Any]]:
     """As `fedspike predict --json`. `images` are files, folders, or a tensor as the model takes it.
 
@@ -69,7 +76,9 @@ def predict(
     from fedspike.common.scoring import prediction
     from fedspike.common.snn.ensemble import Model
 
-    opened = model if isinstance(model, nn.Module) else load_model(model)
+    if isinstance(model, nn.Module) and client is not None:
+        raise InputError("This model is loaded already. Give client to fedspike.load_model, or give predict the run.")
+    opened = model if isinstance(model, nn.Module) else load_model(model, client=client)
     if not isinstance(opened, Model):
         raise InputError(f"predict takes a model from fedspike.load_model, but got a {type(opened).__name__}.")
     return list(prediction.predict(opened, images, threshold, exit_above=exit_above))
@@ -83,7 +92,10 @@ def prepare(model: nn.Module, file: str | PathLike[str]) -> Tensor:
 
 
 def step(model: nn.Module, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
-    """Feed one time step of a signal, [B, ...], or the image again. Returns the logits so far, and the next state."""
+    """Feed one time step of a signal, [B, ...], or the image again. Returns the logits and the next state.
+
+    The logits are those of the steps so far, or of the latest `model.timesteps` once there are more.
+    """
     from fedspike.common.snn import streaming
 
     return streaming.step(streaming.check_steppable(model), x, state)
@@ -104,11 +116,15 @@ def export(
     stream: bool = False,
     timesteps: int | None = None,
     passes: int | None = None,
+    client: int | None = None,
 ) -> Path:
     """As `fedspike export`: write a run folder's model or a model file as "onnx" or "nir". Returns the file."""
     from fedspike.common.export import saving
+    from fedspike.server.run.models import whole_model
 
-    return saving.export(model, out, format, stream, timesteps, passes)
+    if not (isinstance(model, str | PathLike) and isinstance(out, str | PathLike)):
+        raise InputError("export takes the path of one run folder or model file, and the path to write.")
+    return saving.export(whole_model(model, client).drawing(passes).shortened(timesteps), out, format, stream)
 
 
 def load_config(source: str | PathLike[str] | Mapping[str, Any] = "quickstart", *overrides: str) -> Config:
@@ -146,15 +162,18 @@ def evaluate(
     passes: int | None = None,
     timesteps: int | None = None,
     exit_above: float | None = None,
+    client: int | None = None,
 ) -> dict[str, Any]:
     """As `fedspike evaluate --json`. A list of models is an ensemble, and `settings` are those of `--set`."""
     from fedspike.cli import from_python
 
-    return from_python.evaluate(model, settings, data, corrupt, severity, samples, passes, timesteps, exit_above)
+    return from_python.evaluate(
+        model, settings, data, corrupt, severity, samples, passes, timesteps, exit_above, client
+    )
 
 
 def sweep(
-    source: str | PathLike[str],
+    source: str | PathLike[str] | Mapping[str, Any],
     *overrides: str,
     base: str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
@@ -162,7 +181,7 @@ def sweep(
     inline: bool = False,
     progress: bool = True,
 ) -> list[tuple[dict[str, str], Run]]:
-    """As `fedspike sweep`. Returns each run, after its cell's label on each axis."""
+    """As `fedspike sweep`, for a name, a file or a dict like it. Returns each run, after its cell's labels."""
     from fedspike.cli import from_python
 
     return from_python.sweep(source, overrides, base, out, jobs, inline, progress)

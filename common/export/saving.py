@@ -5,17 +5,12 @@ from pathlib import Path
 
 from fedspike.common.errors import InputError, needed
 from fedspike.common.formats.files import write_atomically, writing
+from fedspike.common.formats.model_file import SavedModel
 
 PACKAGES = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "nir": ("nir",)}
 
-Place = str | os.PathLike[str]
 
-
-def export(
-    model: Place, out: Place, format: str | None, stream: bool, timesteps: int | None, passes: int | None
-) -> Path:
-    if not (isinstance(model, str | os.PathLike) and isinstance(out, str | os.PathLike)):
-        raise InputError("export takes the path of one run folder or model file, and the path to write.")
+def export(saved: SavedModel, out: str | os.PathLike[str], format: str | None, stream: bool) -> Path:
     out = Path(os.path.expanduser(out))
     format = format or ("nir" if out.suffix.lower() == ".nir" else "onnx")
     if format not in PACKAGES:
@@ -23,9 +18,6 @@ def export(
     if stream and format == "nir":
         raise InputError("--stream is for ONNX. A NIR graph always goes step by step.")
     _check_free(out)
-    from fedspike.common.formats.model_file import read_model
-
-    saved = read_model(model).drawing(passes).shortened(timesteps)
     for package in PACKAGES[format]:
         needed(package, "export")
     if format == "nir":

@@ -20,7 +20,6 @@ from fedspike.common.errors import InputError
 from fedspike.common.formats.files import write_atomically
 from fedspike.common.losses.bottleneck import Head
 from fedspike.common.losses.learner import HEAD
-from fedspike.common.snn.ensemble import Model, together
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.networks import is_foreign, make_network
 from fedspike.common.snn.spec import ModelSpec
@@ -101,22 +100,18 @@ def write_model(path: Path, model: SavedModel, server: Arrays | None = None, **e
 
 
 def read_model(path: str | os.PathLike[str]) -> SavedModel:
-    """A model file, or the latest model of a run folder, finished or not."""
+    return read_model_file(latest_file(path))[0]
+
+
+def latest_file(path: str | os.PathLike[str]) -> Path:
+    """A model file itself, or the one with the latest model of a run folder, finished or not."""
     path = Path(path).expanduser()
-    if os.path.isdir(path):
-        present = [path / name for name in (CHECKPOINT_FILE, MODEL_FILE) if (path / name).exists()]
-        if not present:
-            raise InputError(f"{path} is not a run folder: it has no {MODEL_FILE} and no {CHECKPOINT_FILE}.")
-        path = present[0]
-    return read_model_file(path)[0]
-
-
-def open_models(
-    paths: Paths, engine: str = "auto", passes: int | None = None, seed: int | None = None, steps: int | None = None
-) -> Model:
-    """One model, or the ensemble of several."""
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return together([read_model(path).drawing(passes, seed).shortened(steps).network(engine) for path in several])
+    if not os.path.isdir(path):
+        return path
+    present = [path / name for name in (CHECKPOINT_FILE, MODEL_FILE) if (path / name).exists()]
+    if not present:
+        raise InputError(f"{path} is not a run folder: it has no {MODEL_FILE} and no {CHECKPOINT_FILE}.")
+    return present[0]
 
 
 def read_model_file(path: Path) -> tuple[SavedModel, Arrays, dict[str, Any]]:

@@ -7,7 +7,7 @@ import typer
 
 import fedspike
 from fedspike.cli.arguments import Plugins
-from fedspike.cli.model_commands import ModelPath, Passes, Timesteps
+from fedspike.cli.model_commands import Client, ModelPath, Passes, Timesteps
 from fedspike.cli.terminal import result
 
 
@@ -22,11 +22,12 @@ def export(
     ] = False,
     timesteps: Timesteps = None,
     passes: Passes = None,
+    client: Client = None,
     plugin: Plugins = None,
 ) -> None:
     """Write a model for ONNX Runtime or a neuromorphic chip."""
     from fedspike.common import plugins
 
     plugins.load(plugin or ())
-    written = fedspike.export(model, out, format, stream=stream, timesteps=timesteps, passes=passes)
+    written = fedspike.export(model, out, format, stream=stream, timesteps=timesteps, passes=passes, client=client)
     result(f"Wrote {written}, {written.stat().st_size / 1e6:.2f} MB. On made-up samples it answers as the model does.")

@@ -88,6 +88,7 @@ def evaluate(
     passes: int | None,
     timesteps: int | None,
     exit_above: float | None,
+    client: int | None,
 ) -> dict[str, Any]:
     _check_counts(samples=samples, passes=passes)
     paths: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
@@ -101,12 +102,12 @@ def evaluate(
     corruptions = [corrupt] if isinstance(corrupt, str) else corrupt
     source = None if data is None else os.fspath(data)
     choice = Choice(source, corruptions, severities, samples, reading, timesteps, exit_above)
-    return score_saved([Path(path).expanduser() for path in paths], choice, passes, ignore)
+    return score_saved([Path(path).expanduser() for path in paths], choice, passes, ignore, client)
 
 
 @_torch_as_found()
 def sweep(
-    source: Place,
+    source: Source,
     overrides: Sequence[str],
     base: Place | None,
     out: Place | None,
@@ -117,7 +118,7 @@ def sweep(
     _check_counts(jobs=jobs)
     parent, folder = os.fspath(base) if base else None, Path(out) if out else None
     observe = tell if progress else ignore
-    sweeper = Sweeper(os.fspath(source), overrides, parent, folder, jobs, inline, None, observe)
+    sweeper = Sweeper(source, overrides, parent, folder, jobs, inline, None, observe)
     sweeper.play()
     sweeper.write_tables()
     sweeper.write_report()

@@ -23,6 +23,9 @@ Timesteps = Annotated[int | None, typer.Option(min=1, help="Compute only the fir
 ExitAbove = Annotated[
     float | None, typer.Option(metavar="P", help="Stop each sample at the first step with a higher confidence.")
 ]
+Client = Annotated[
+    int | None, typer.Option(min=0, metavar="K", help="This client's personal model, as under FedPer and FedBN.")
+]
 
 
 def evaluate(
@@ -48,6 +51,7 @@ def evaluate(
     keys: Reading = None,
     timesteps: Timesteps = None,
     exit_above: ExitAbove = None,
+    client: Client = None,
 ) -> None:
     """Score a model on a test set, clean or corrupted."""
     with loading():
@@ -58,7 +62,7 @@ def evaluate(
     paths = [path.expanduser() for path in (model, *(others or ()))]
     with reading(keys) as settings:
         choice = Choice(data, corrupt or (), severity or (), samples, settings, timesteps, exit_above)
-        scores = score_saved(paths, choice, passes, tell)
+        scores = score_saved(paths, choice, passes, tell, client)
     if as_json:
         print(json.dumps(scores))
         return
@@ -97,17 +101,18 @@ def predict(
     keys: Reading = None,
     timesteps: Timesteps = None,
     exit_above: ExitAbove = None,
+    client: Client = None,
 ) -> None:
     """Label images or recordings, and say how sure the model is."""
     with loading():
         from fedspike.common import plugins
         from fedspike.common.config.checking import reading_config
         from fedspike.common.config.schema import DataConfig
-        from fedspike.common.formats.model_file import open_models
         from fedspike.common.scoring import prediction
+        from fedspike.server.run.models import open_models
 
     plugins.load(plugin or ())
-    opened = open_models([model, *(others or ())], passes=passes, seed=seed, steps=timesteps)
+    opened = open_models([model, *(others or ())], passes=passes, seed=seed, steps=timesteps, client=client)
     with reading(keys) as settings:
         rules = reading_config(DataConfig(), settings)
         found = list(prediction.predict(opened, images, threshold, tell, rules, exit_above))

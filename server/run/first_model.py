@@ -3,14 +3,16 @@
 import torch
 
 from fedspike.common.config.schema import Config
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer
-from fedspike.common.formats.model_file import SavedModel, read_model
+from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.losses.learner import Learner
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import ModelState
+from fedspike.common.tensors import Arrays, ModelState
+from fedspike.server.run.class_rows import class_axes, matched, with_known_rows
+from fedspike.server.run.models import global_model
 
 
 def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelState:
@@ -19,15 +21,37 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     fresh = learner.export()
     if config.model.init is None:
         return fresh
-    saved = _read_init(config.model.init)
-    _check_init(saved.spec, spec, f"model.init: {config.model.init}", observe)
-    arrays = saved.state.arrays  # a bottleneck head is taken over where both sides have one
+    saved, origin = _read_init(config.model.init), f"model.init: {config.model.init}"
+    _check_init(saved.spec, spec, origin, observe)
+    if not saved.is_whole:
+        local = some(sorted(saved.local), 2)
+        observe(Note(f"{origin} gives only what its clients shared. They kept {local}, which start untrained."))
+    arrays = saved.state.arrays | _readout(saved, spec, fresh.arrays, origin, observe)
+    # A bottleneck head is taken over where both sides have one.
     return fresh.like({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
+
+
+def _readout(saved: SavedModel, spec: ModelSpec, fresh: Arrays, origin: str, observe: Observer) -> Arrays:
+    """The tensors that other classes change. A class keeps its row, and a new one starts afresh."""
+    known, wanted = saved.spec.classes, spec.classes
+    places = matched(known, wanted)
+    if [places.get(place) for place in range(len(wanted))] == list(range(len(known))):
+        if known != wanted:
+            observe(Note(f"{origin} or the data has no class names. Its outputs are taken to be {some(wanted, 3)}."))
+        return {}
+    if not (axes := class_axes(spec)):
+        raise InputError(
+            f"{origin} has other classes than the data, and the model {spec.architecture.name} has no layer with a row "
+            f"for each of its num_classes. Give it one, or use data of the same classes: {some(known, 10)}."
+        )
+    if new := [name for place, name in enumerate(wanted) if place not in places]:
+        observe(Note(f"{origin} knows {len(places)} of the {len(wanted)} classes. These start afresh: {some(new)}."))
+    return with_known_rows(fresh, saved.state.arrays, axes, places)
 
 
 def _read_init(path: str) -> SavedModel:
     try:
-        return read_model(path)
+        return global_model(path)
     except InputError as error:
         raise InputError(f"model.init: {error}") from None
 
@@ -42,8 +66,6 @@ def scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
 
 
 def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
-    if len(saved.classes) != len(wanted.classes):
-        raise InputError(f"{origin} has {len(saved.classes)} classes, but the data has {len(wanted.classes)}.")
     if (saved.signal or wanted.signal) and (saved.kind, saved.image_shape) != (wanted.kind, wanted.image_shape):
         raise InputError(
             f"{origin} takes {saved.kind} of shape {saved.image_shape}, but the data is {wanted.kind} of shape "
@@ -61,5 +83,3 @@ def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Obser
         raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
     if differing:
         observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))
-    if saved.classes != wanted.classes and not all(name.isdecimal() for name in saved.classes):
-        observe(Note(f"{origin} has other class names than the data. Its outputs are taken in their order."))

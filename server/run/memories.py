@@ -29,7 +29,7 @@ class OnDevices(NoMemory):
 
     def __init__(self, state: ServerState) -> None:
         self._run = state.run
-        self._since = {client: record["round"] for record in state.history for client in record["clients"]}
+        self._since = latest_rounds(state)
 
     def follow(self, state: ServerState) -> None:
         self._since |= dict.fromkeys(state.history[-1]["clients"], state.round)
@@ -58,6 +58,11 @@ class InRunFolder(OnDevices):
 
     def keep(self, round: int, update: Update) -> None:
         self._files.write(update.client, round, update.memory)
+
+
+def latest_rounds(state: ServerState) -> dict[int, int]:
+    """For each client that has trained, the round whose memory counts."""
+    return {client: record["round"] for record in state.history for client in record["clients"]}
 
 
 def memories_of(state: ServerState, folder: Path) -> NoMemory:

@@ -1,0 +1,73 @@
+"""`model.init` hands each class its own output."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import make_spec
+from torch import nn
+
+import fedspike
+from fedspike import plugin
+from fedspike.common.formats.model_file import SavedModel, write_model
+from fedspike.server.run.first_model import first_model
+
+WORDS = ("down", "go", "left", "up")
+
+
+def start(classes, *overrides, **architecture):
+    """The spec, the tensors and the notes of a run's first model."""
+    config, notes = fedspike.load_config("quickstart", "loss.name=ce", *overrides), []
+    spec = make_spec(**architecture).model_copy(update={"classes": classes})
+    return spec, first_model(config, spec, notes.append), " ".join(note.text for note in notes)
+
+
+def stored(classes, local=(), **architecture):
+    spec, state, _ = start(classes, "seed=9", **architecture)
+    state = state.like({name: array + 1 for name, array in state.arrays.items()})
+    write_model(Path("from.safetensors"), SavedModel(spec, state, local=frozenset(local)))
+    return state.arrays
+
+
+@pytest.mark.parametrize(
+    "classes", [("go", "left", "stop", "up"), ("up", "go"), ("a", "down", "go", "left", "up"), ("no", "yes")]
+)
+def test_a_class_keeps_its_row_and_a_new_one_starts_afresh(classes):
+    trained, fresh = stored(WORDS), start(classes)[1].arrays
+    _, state, notes = start(classes, "model.init=from.safetensors")
+    for row, name in enumerate(classes):
+        expected = trained["fc2.weight"][WORDS.index(name)] if name in WORDS else fresh["fc2.weight"][row]
+        assert (state.arrays["fc2.weight"][row] == expected).all()
+        assert (name in notes.partition("afresh:")[2]) == (name not in WORDS)
+    assert all((own == trained[name]).all() for name, own in state.arrays.items() if name != "fc2.weight")
+
+
+@pytest.mark.parametrize(
+    ("known", "wanted", "rows"),
+    [(tuple("0123"), WORDS, [0, 1, 2, 3]), (WORDS, tuple("0123"), [0, 1, 2, 3]), (tuple("0123"), ("1", "3"), [1, 3])],
+)
+def test_numbers_stand_for_positions_only_beside_names(known, wanted, rows):
+    trained = stored(known)
+    assert (start(wanted, "model.init=from.safetensors")[1].arrays["fc2.weight"] == trained["fc2.weight"][rows]).all()
+
+
+def test_a_torch_modules_last_layer_is_found_by_its_shape():
+    plugin.model("plain")(lambda num_classes: nn.Sequential(nn.Flatten(), nn.Linear(64, 4), nn.Linear(4, num_classes)))
+    trained = stored(WORDS, name="plain")
+    found = start(WORDS[::-1], "model.init=from.safetensors", name="plain")[1].arrays
+    for name in ("weight", "bias"):
+        assert np.array_equal(found[f"module.1.{name}"], trained[f"module.1.{name}"])
+        assert np.array_equal(found[f"module.2.{name}"], trained[f"module.2.{name}"][::-1])
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Linear(64, 4), lambda num_classes: nn.Linear(64, 10 * num_classes)])
+def test_a_model_without_a_row_for_each_class_is_refused(make):
+    plugin.model("odd")(make)
+    stored(WORDS, name="odd")
+    with pytest.raises(fedspike.InputError, match="no layer with a row for each"):
+        start(WORDS[::-1], "model.init=from.safetensors", name="odd")
+
+
+def test_tensors_that_only_clients_trained_are_named():
+    stored(WORDS, local=["fc2.weight"])
+    assert "They kept fc2.weight, which start untrained" in start(WORDS, "model.init=from.safetensors")[2]
