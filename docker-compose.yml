@@ -12,14 +12,15 @@ x-fedspike: &fedspike
   security_opt: ["no-new-privileges:true"]
 
 services:
-  # Docker makes ./results as root. This, the one step that runs as root, opens it to the server and to you.
+  # Docker makes ./results as root. This, the one step that runs as root, gives it to the server's user,
+  # and to the group that owns this checkout. Every folder made in it inherits that group.
   results:
     <<: *fedspike
     user: root
-    cap_add: [FOWNER]
+    cap_add: [CHOWN, FOWNER, FSETID]
     network_mode: none
-    command: [chmod, "777", /results]
-    volumes: [./results:/results]
+    command: [sh, -c, 'chown "10001:$$(stat -c %g /setup/checkout)" /results && chmod 2775 /results']
+    volumes: [./results:/results, ./deploy:/setup/checkout:ro]
 
   # Makes the credentials on first start and keeps them after that, and cuts the shards.
   setup:
@@ -30,8 +31,8 @@ services:
 
   server:
     <<: *fedspike
-    # With no umask, you can delete the results, though another user wrote them.
-    entrypoint: [sh, -c, 'umask 000; exec "$$@"', sh]
+    # With this umask, your group can delete the results, though another user wrote them.
+    entrypoint: [sh, -c, 'umask 002; exec "$$@"', sh]
     command: >-
       fedspike serve /setup/server/config.yaml --credentials /setup/server --out /results/${RUN:-run}-${CLIENTS:-3}
     restart: on-failure:5

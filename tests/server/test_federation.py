@@ -239,6 +239,8 @@ def test_composes_services_run_as_processes(tmp_path):
         def keys():
             return {path: path.read_bytes() for path in (tmp_path / "volumes").glob("unclaimed/*/bundle.json")}
 
+        (checkout := tmp_path / "volumes/deploy").mkdir(parents=True)
+        os.chown(checkout, 4321, 4321)
         assert [start(name).status() for name in ("results", "setup")] == [0, 0]
         first = keys()
         assert (start("setup").status(), keys(), len(first)) == (0, first, 3)
@@ -255,5 +257,6 @@ def test_composes_services_run_as_processes(tmp_path):
     assert {(tmp_path / "volumes" / name / "bundle.json").read_bytes() for name in lab.names} == set(first.values())
     run = tmp_path / "volumes/results/run-3"
     assert [line["clients"] for line in records(run)] == [[0, 1, 2]] * 2
-    assert (run.stat().st_mode & 0o777, (run / "model.safetensors").stat().st_mode & 0o777) == (0o777, 0o666)
+    assert (run.stat().st_mode & 0o777, (run / "model.safetensors").stat().st_mode & 0o777) == (0o775, 0o664)
+    assert (run.parent.stat().st_uid, run.parent.stat().st_mode & 0o7777, run.stat().st_gid) == (10001, 0o2775, 4321)
     np.testing.assert_equal(weights(tmp_path / "volumes/device-3/model"), weights(run))
