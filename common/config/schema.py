@@ -37,10 +37,6 @@ Side = Annotated[int, Field(ge=1, le=4096)]
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    def for_the_wire(self) -> str:
-        """Without defaults, so that an older node takes part unless a setting that it lacks is used."""
-        return self.model_dump_json(exclude_defaults=True)
-
 
 class PixelRules(Section):
     """What an image file leaves open. A model keeps them, to read new files as it read its training images."""
