@@ -53,7 +53,8 @@ def answer(
     if faults and faults.attack == "label-flip":
         shard, faults = attacks.flip_labels(shard, len(task.spec.classes)), None
     model = privacy.past_warm_up(model) if task.privacy else model
-    method, draws = ClientSide(task, parcel), partial(generator, task.seed, round=task.round, client=client)
+    draws = partial(generator, task.seed, round=task.round, client=client)
+    method = ClientSide(task, parcel, draws("noise of extras") if seeded else SecretDraws())
     secret = task.privacy is not None and not (seeded and task.privacy.simulated)
     try:
         # In a private run, a device answers even if none of its data fits.

@@ -7,8 +7,6 @@
 The mean is weighted by the shards' sizes, which the paper takes to be equal.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from pydantic import Field
 from torch import Tensor
@@ -28,7 +26,7 @@ class FedDyn(plugin.Method):
             pull = self.settings.alpha * (weight - client.received[name])
             gradients[name] = gradients[name] - client.state.get(name, 0) + pull
 
-    def end(self, client: plugin.Client, delta: Mapping[str, Tensor]) -> None:
+    def end(self, client: plugin.Client, delta: dict[str, Tensor]) -> None:
         for name, change in delta.items():
             client.state[name] = client.state.get(name, 0) - self.settings.alpha * change
 

@@ -1,20 +1,21 @@
 """SCAFFOLD (Karimireddy et al. 2020, Stochastic Controlled Averaging for Federated Learning).
 
     each step         g ← g + c − c_k
-    after training    c_k ← the mean of the round's uncorrected gradients, and its change is uploaded
-    server            c ← c + Σ Δc_k / K
+    after training    c_k ← the mean of the round's uncorrected gradients, plus noise; its change is uploaded
+    server            c = Σ n_k·c_k / (K·n̄)
 
 With plain SGD that mean is the paper's option II, c_k − c + (x − y)/(steps·rate). Unlike that formula, it also holds
-with momentum, Adam and Muon.
+with momentum, Adam and Muon. The controls weigh by samples, as the updates do, so that the corrections cancel in the
+mean. n̄ is the mean size of the clients heard so far, since a real server knows no others.
 """
-
-from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedspike import plugin
+
+SIZES = "client sizes"  # in the server's state, beside Σ n_k·c_k / K: each n_k as first heard, and 0 before that
 
 
 @plugin.method("scaffold")
@@ -25,7 +26,8 @@ class Scaffold(plugin.Method):
         return weights
 
     def send(self, round: plugin.Round) -> dict[str, np.ndarray]:
-        return round.state
+        sizes = _sizes(round)
+        return {name: total / float(sizes[sizes > 0].mean()) for name, total in round.state.items() if name != SIZES}
 
     def begin(self, client: plugin.Client) -> None:
         self.correction = {name: client.extras.get(name, 0) - client.state.get(name, 0) for name in client.weights}
@@ -38,12 +40,21 @@ class Scaffold(plugin.Method):
             self.sums[name] += gradient
             gradients[name] = gradient + self.correction[name]
 
-    def end(self, client: plugin.Client, delta: Mapping[str, Tensor]) -> None:
+    def end(self, client: plugin.Client, delta: dict[str, Tensor]) -> None:
         for name in delta:
-            control = self.sums.get(name, 0 * delta[name]) / self.steps  # a tied weight's second name has no gradient
+            mean = self.sums.get(name, 0 * delta[name]) / self.steps  # a tied weight's second name has no gradient
+            control = client.noised(name, mean)
             client.upload[name] = control - client.state.get(name, 0)
             client.state[name] = control
 
     def receive(self, round: plugin.Round, update: plugin.Upload) -> None:
+        sizes = round.state[SIZES] = _sizes(round, update.client + 1)
+        size = sizes[update.client] = int(sizes[update.client]) or update.samples
         for name, change in update.extras.items():
-            round.state[name] = round.state.get(name, 0) + change / round.config.federation.clients
+            round.state[name] = round.state.get(name, 0) + size * change / round.config.federation.clients
+
+
+def _sizes(round: plugin.Round, at_least: int = 0) -> np.ndarray:
+    """A checkpoint with controls but no sizes has weighed its clients evenly, and must go on so."""
+    sizes = round.state.get(SIZES, np.full(round.config.federation.clients, bool(round.state), np.int64))
+    return np.pad(sizes, (0, max(0, at_least - len(sizes))))

@@ -14,12 +14,13 @@ from fedspike.common.config.schema import MethodConfig
 from fedspike.common.errors import RunError
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
-from fedspike.common.plugins.method import has_hook, local_names, make_method, named_metrics
-from fedspike.common.seeds import derive_seed
+from fedspike.common.plugins.method import Method, has_hook, local_names, make_method, named_metrics
+from fedspike.common.seeds import Draws, SecretDraws, derive_seed
 from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState, part, prefixed
+from fedspike.common.stages.noise import GaussianNoise
+from fedspike.common.tensors import Arrays, ModelState, misshapen, part, prefixed
 from fedspike.common.wire.update import Parcel, Task, Update
 
 LOCAL, STATE = "local.", "state."  # how the names in a client's memory begin
@@ -37,8 +38,8 @@ def local_tensors(method: MethodConfig, spec: ModelSpec) -> frozenset[str]:
 
 
 class ClientSide:
-    def __init__(self, task: Task, parcel: Parcel = Parcel()) -> None:
-        self._task, self._parcel = task, parcel
+    def __init__(self, task: Task, parcel: Parcel = Parcel(), noise: Draws | None = None) -> None:
+        self._task, self._parcel, self._noise = task, parcel, noise or SecretDraws()
         self._who = f"The method {task.method.name}"
         self._blamed = functools.partial(plugins.blamed, self._who)
         self._begun = False
@@ -63,6 +64,7 @@ class ClientSide:
             state=self._tensors(part(self._parcel.memory, STATE)),
             rng=torch.Generator(self._device).manual_seed(derive_seed(task.seed, "method", task.round, number)),
             frozen=self._frozen,
+            noised=self._noised,
         )
         with self._blamed():
             for method in self._methods:
@@ -94,7 +96,7 @@ class ClientSide:
         client, method = self._client, self._methods[-1]
         shared = ModelState(update.delta, update.statistics).without(self._local)
         with self._blamed(), torch.no_grad():
-            method.end(client, _Tensors(shared.weights, self._device))
+            delta = self._ended(method, shared.weights) if has_hook(self._task.method, "end") else shared.weights
             extras, state = _arrays(client.upload), _arrays(client.state)
             metrics = named_metrics("method", client.metrics)
         if state and not method.remembers:
@@ -105,12 +107,28 @@ class ClientSide:
             memory |= _arrays({LABEL_SHIFT: label_share_shift(client.labels, len(self._task.spec.classes))})
         return replace(
             update,
-            delta=shared.weights,
+            delta=delta,
             statistics=shared.statistics,
             metrics=update.metrics | metrics,
             extras=extras,
             memory=memory,
         )
+
+    def _ended(self, method: Method, delta: Arrays) -> Arrays:
+        """Δ as the method leaves it."""
+        tensors = self._tensors(delta)
+        if isinstance(method.end(self._client, tensors), Mapping):  # type: ignore[func-returns-value]
+            raise ValueError("what `end` returns is not sent. Edit `delta` itself")
+        if problem := misshapen(edited := _arrays(tensors), delta):
+            raise ValueError(f"`end` must keep the names, shapes and types in `delta`, but {problem}")
+        return {name: edited[name] for name in delta}
+
+    def _noised(self, name: str, tensor: Tensor) -> Tensor:
+        if not self._task.noise.strength:
+            return tensor
+        delta = self._client.weights.get(name, received := self._client.received[name]) - received
+        own = _arrays({"values": tensor, "delta": delta})
+        return torch.tensor(GaussianNoise(self._task.noise).like(**own, rng=self._noise), device=self._device)
 
     def _frozen(self, tensors: Mapping[str, Tensor]) -> Network:
         network = make_network(self._task.spec, self._learner.network.engine)

@@ -69,6 +69,7 @@ class Client:
     state: dict[str, Tensor]  # as its last accepted round left it
     rng: torch.Generator
     frozen: Callable[[Mapping[str, Tensor]], Network]  # a model with these tensors, in eval mode and without gradients
+    noised: Callable[[str, Tensor], Tensor]  # with as much noise for its size as noise.strength gives that weight's Δ
     upload: dict[str, Tensor] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
 

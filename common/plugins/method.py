@@ -58,8 +58,8 @@ class Method:
     def adjust(self, client: Client, gradients: dict[str, Tensor]) -> None:
         """On a client, in each step: change the gradients before the optimiser uses them."""
 
-    def end(self, client: Client, delta: Mapping[str, Tensor]) -> None:
-        """On a client, after its last step. `delta` is the change of its weights, with the noise of noise.strength."""
+    def end(self, client: Client, delta: dict[str, Tensor]) -> None:
+        """On a client, after its last step. `delta` is what it sends, with the noise of noise.strength: edit it."""
 
     def receive(self, round: Round, update: Upload) -> None:
         """On the server, for each accepted update."""

@@ -24,3 +24,10 @@ class GaussianNoise:
             deviation = np.float32(self.config.strength * unit)
             noisy[name] = delta + deviation * rng.standard_normal(delta.shape, np.float32)
         return replace(update, delta=noisy)
+
+    @np.errstate(all="ignore")
+    def like(self, values: np.ndarray, delta: np.ndarray, rng: Draws) -> np.ndarray:
+        """Values that tell of this Δ, with as much noise for their size, so that they give it away no better."""
+        size, of_delta = (np.abs(own).mean(dtype=np.float64) for own in (values, delta))
+        unit = size / of_delta if self.config.scale == "absolute" and of_delta else size
+        return values + np.float32(self.config.strength * unit) * rng.standard_normal(values.shape, np.float32)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from fedspike.common.config.schema import Config
+from fedspike.common.errors import InputError
+from fedspike.common.plugins.method import has_hook, has_memory
 from fedspike.common.stages.accounting import Accountant
 from fedspike.common.stages.privacy import SMALLEST_BOUND, Mechanism
 from fedspike.common.tensors import MEAN, VARIANCE
@@ -28,7 +30,14 @@ def accountant(config: Config) -> Accountant:
 
 
 def first_spending(config: Config) -> Spending | None:
-    return Spending(accountant(config).multiplier(config.federation.rounds), 0) if config.privacy.epsilon else None
+    if not config.privacy.epsilon:
+        return None
+    if has_hook(config.method, "receive") and has_memory(config.method):  # refused here, so that a stored run resumes
+        raise InputError(
+            f"method.name={config.method.name} keeps the clients' state in step with the server's, which the clipping "
+            "and noise of privacy.epsilon would undo. Use another method."
+        )
+    return Spending(accountant(config).multiplier(config.federation.rounds), 0)
 
 
 def charged(state: ServerState) -> ServerState | None:

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 import fedspike
 from fedspike import plugin
 from fedspike.common.methods.moon import Moon
+from fedspike.common.methods.scaffold import SIZES, Scaffold
 
 
 class OneWeight(torch.nn.Module):
@@ -50,7 +51,9 @@ def after(tmp_path):
         done = fedspike.run(config, f"federation.rounds={rounds}", *overrides, inline=True, progress=False)
         checkpoint = load_file(done.folder / "checkpoint.safetensors")
         clients = [load_file(path)["state.module.w"].item() for path in sorted(done.folder.glob("clients/*"))]
-        return checkpoint["module.w"].item(), float(np.sum(checkpoint.get("server.kept.method.module.w", 0))), clients
+        sizes = checkpoint.get(f"server.kept.method.{SIZES}", np.ones(1))
+        state = np.sum(checkpoint.get("server.kept.method.module.w", 0)) / sizes[sizes > 0].mean()
+        return checkpoint["module.w"].item(), float(state), clients
 
     return run
 
@@ -76,6 +79,45 @@ def test_scaffold(after):
     assert after(1, "method.name=scaffold") == (3 / 4, -3 / 8, [-3 / 4])
     assert after(2, "method.name=scaffold") == (87 / 32, -75 / 64, [-3 / 4, -51 / 32])
     assert after(3, "method.name=scaffold") == (447 / 256, (357 / 256 - 51 / 32) / 2, [357 / 256, -51 / 32])
+
+
+def test_scaffold_weighs_its_controls_as_the_updates_are_weighed(after):
+    """With 1 and 3 samples, the corrections c − c_k must cancel in that mean."""
+    images, labels = np.zeros((4, 2, 2), np.uint8), np.array([0, 1, 1, 1])
+    np.savez("data.npz", x_train=images, y_train=labels, x_test=images, y_test=labels)
+    _, sent, (first, second) = after(3, "method.name=scaffold")
+    assert sent == pytest.approx((first + 3 * second) / 4)
+    assert first != pytest.approx(second)
+
+
+def test_scaffold_goes_on_evenly_from_a_checkpoint_without_sizes():
+    config = fedspike.load_config("quickstart", "federation.clients=4", "federation.per_round=2")
+    round, method = SimpleNamespace(config=config, state={"w": np.float32([1])}), Scaffold(None)
+    method.receive(round, plugin.Upload(2, 100, {}, {"w": np.float32([2])}))
+    assert method.send(round) == {"w": 1.5}
+
+
+def test_feddyn_is_refused_with_the_clients_privacy_noise(after):
+    with pytest.raises(fedspike.InputError, match="feddyn keeps the clients' state in step with the server's"):
+        after(1, "method.name=feddyn", "privacy.epsilon=8", "privacy.noise_by=client")
+
+
+@pytest.mark.parametrize(
+    "end", [lambda delta: delta["module.w"].mul_(2), lambda delta: delta.update({"module.w": 2 * delta["module.w"]})]
+)
+def test_edits_to_delta_are_sent(after, end):
+    plugin.method("twice")(type("Twice", (plugin.Method,), {"end": lambda self, client, delta: end(delta)}))
+    assert after(1, "method.name=twice") == (3 / 2, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("end", "cause"),
+    [(dict.clear, "but module.w is missing"), (dict.copy, "what `end` returns is not sent")],
+)
+def test_edits_to_delta_that_cannot_be_sent_are_refused(after, end, cause):
+    plugin.method("odd")(type("Odd", (plugin.Method,), {"end": lambda self, client, delta: end(delta)}))
+    with pytest.raises(fedspike.InputError, match=cause):
+        after(1, "method.name=odd")
 
 
 def test_feddyn(after):

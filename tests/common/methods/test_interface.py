@@ -17,7 +17,7 @@ from fedspike import plugin
 from fedspike.client.device import Device
 from fedspike.client.pipeline import answer
 from fedspike.client.site import StoppedError
-from fedspike.common.config.schema import MethodConfig
+from fedspike.common.config.schema import MethodConfig, NoiseConfig
 from fedspike.common.data.partition import held_by
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
@@ -113,7 +113,7 @@ def test_what_cannot_work_is_refused_by_name(words, cause):
     "words",
     [
         "method.name=moon aggregation.rule=median",
-        "method.name=feddyn privacy.epsilon=1000 privacy.noise_by=client",
+        "method.name=moon privacy.epsilon=1000 privacy.noise_by=client",
         "method.name=fedbn compression.name=int8 aggregation.rule=trimmed-mean",
         "method.name=scaffold compression.name=int4 faults.dropout=0.3 train.optimiser=muon",
     ],
@@ -139,10 +139,27 @@ def test_extras_are_counted_and_checked(scaffold, train):
     server.absorb([good, *(replace(good, client=k, extras=own) for k, own in enumerate(spoilt, start=1))])
     record = server.state.history[-1]
     assert [own["reason"].startswith("among its extras") for own in record["dropped"]] == [True] * 3
-    np.testing.assert_equal(server.state.kept["method.fc2.weight"], good.extras["fc2.weight"] / 5)
+    np.testing.assert_equal(server.state.kept["method.fc2.weight"], 20 * good.extras["fc2.weight"] / 5)
     assert [path.name for path in server.folder.path.glob("clients/*")] == ["0-1.safetensors"]
     more = summary(train("method.name=scaffold"))["upload_bytes"] - summary(train())["upload_bytes"]
     assert more == 9 * sum(array.nbytes for array in server.state.model.weights.values())
+
+
+@pytest.mark.parametrize("noise", [NoiseConfig(strength=1), NoiseConfig(strength=0.01, scale="absolute")], ids=str)
+def test_scaffolds_control_is_as_noisy_as_its_update(scaffold, noise):
+    server, shard, task = scaffold
+    clean, noisy = (
+        answer(task.model_copy(update={"noise": own}), server.state.model, shard, 0, Hardware("cpu"))
+        for own in (NoiseConfig(), noise)
+    )
+    name = max(clean.delta, key=lambda name: clean.delta[name].size)
+    of_delta, of_control = (
+        ((after[name] - before[name]) / np.abs(before[name]).mean()).ravel()
+        for before, after in ((clean.delta, noisy.delta), (clean.extras, noisy.extras))
+    )
+    assert of_control.std() == pytest.approx(of_delta.std(), rel=0.1)
+    assert abs(np.corrcoef(of_delta, of_control)[0, 1]) < 0.1  # or their difference would cancel it
+    np.testing.assert_equal(noisy.memory[f"state.{name}"], noisy.extras[name])
 
 
 def test_no_task_draws_extras_or_metrics_out_of_a_private_client(scaffold):
