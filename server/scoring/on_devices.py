@@ -26,7 +26,8 @@ class DeviceEvaluator(Evaluator):
         """Over the devices that are online. Only the last round insists on an answer."""
         fleet, terms = self.fleet, self.fleet.terms()
         arrays = to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))
-        config = {"spec": state.spec.model_dump_json(), "seconds": terms.seconds, "method": state.config.method.name}
+        config = {"spec": state.spec.model_dump_json(), "method": state.config.method.model_dump_json()}
+        config |= {"seconds": terms.seconds}
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)
