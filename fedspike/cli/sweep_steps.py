@@ -3,6 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Sweeper:
         address: str | None,
         observe: Observer,
     ) -> None:
-        self.sweep = read_sweep(source, base, overrides)
+        sweep = read_sweep(source, base, overrides)
         name = "sweep" if isinstance(source, Mapping) else Path(source).stem
         self.folder = folder = absolute(out or Path("runs", name))
         self._inline = inline or os.name != "posix"  # workers need process groups
@@ -46,12 +47,17 @@ class Sweeper:
         if of_no_sweep and (not folder.is_dir() or os.listdir(folder)):
             raise InputError(f"{folder} is neither empty nor a sweep's folder. Choose another --out.")
         self._observe, self._costs = observe, Costs(observe)
+        cells = [replace(cell, inputs=self._costs.inputs(cell.configs[0])) for cell in sweep.cells]
+        self.sweep = replace(sweep, cells=cells)
         self._runs = runs = running.pending(self.sweep, folder)
         self._total = total = sum(len(cell.configs) for cell in self.sweep.cells)
         jobs = 1 if self._inline else jobs
         self._sharing = running.share(runs, self._costs, jobs, address) if runs else running.Sharing(1, 1)
         count = f"{total:,} runs" if total > 1 else f"{total} run"
         self.outline = f"{count}, {len(runs):,} still to do, {self._sharing.jobs} at a time"
+        if outdated := sum(cell.is_outdated(config, folder) for cell in cells for config in cell.configs):
+            why = "their data, their first model or their code has changed. Their earlier folders stay"
+            observe(Note(f"{outdated:,} of the runs are to do again, since {why}."))
 
     def seconds(self) -> float:
         """An estimate, for the runs that are still to do."""

@@ -18,6 +18,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "legend.frameon": False,
 }
+SETTLED: dict[str, Any] = {"marker": "*", "markersize": 8, "linestyle": ""}  # a point that is on no learning curve
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 

@@ -11,28 +11,33 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from fedspike.server.report import certainty, contact_sheet, in_time, round_times
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, line_look, new_axes, printable, shortened
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, SETTLED, Plot, line_look, new_axes, printable, shortened
 from fedspike.server.run.results import Run
 
 MOST_NAMES = 25  # on one axis
 MOST_BANDS = 100
 
 
-def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
-    def series(run: Run, key: str) -> list[tuple[float, float]]:
-        if key == "clock":
-            score = "validation_accuracy" if any("validation_accuracy" in line for line in run.metrics) else "accuracy"
-            return [(line[key], line[score]) for line in run.metrics if {key, score} <= line.keys()]
-        if key == "upload_bytes":
-            sent = [line[key] for line in run.metrics if line[key] is not None]
-            return list(enumerate(np.cumsum(sent).tolist(), start=1))
-        return [(line["round"], line[key]) for line in run.metrics if key in line]
+def _series(run: Run, key: str) -> list[tuple[float, float, bool]]:
+    """Each point with whether it follows settling."""
+    across = "round"
+    if key == "upload_bytes":
+        sent = np.cumsum([line[key] for line in run.metrics if line[key] is not None]).tolist()
+        return [(round, total, False) for round, total in enumerate(sent, start=1)]
+    if key == "clock":
+        across, key = key, run.usual_score
+    if run.personal_models and key in ("accuracy", "validation_accuracy"):
+        return []
+    settled = run.settled_rounds(key)
+    return [(line[across], line[key], line["round"] in settled) for line in run.metrics if {across, key} <= line.keys()]
 
+
+def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
     logged = sorted({key for run in runs for line in run.metrics for key in line if "." in key})
     for key, title, unit, caption in (
         ("accuracy", "Test accuracy", "accuracy", "Of the global model."),
         ("validation_accuracy", "Validation accuracy", "accuracy", "Of the global model."),
-        ("clock", "Accuracy over simulated time", "accuracy", "On the validation set, or without one, the test set."),
+        ("clock", "Accuracy over simulated time", "accuracy", "Personal, validation or else test accuracy."),
         ("personal_accuracy", "Personal accuracy", "accuracy", "Of each client's own model, on its held-out data."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
         (
@@ -45,7 +50,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
         *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
     ):
-        found = {name: points for name, run in zip(names, runs, strict=True) if (points := series(run, key))}
+        found = {name: points for name, run in zip(names, runs, strict=True) if (points := _series(run, key))}
         if not found:
             continue
         if len(runs) == 1 and len(runs[0].metrics) > 1 and len(found[names[0]]) == 1:  # a dot is no curve
@@ -54,8 +59,11 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         figure, axes = new_axes(across, unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=across == "round")
         lines = []
         for name, points in found.items():
-            look = line_look(names.index(name))
-            lines += axes.plot(*zip(*points, strict=True), marker="." if len(points) < 15 else "", **look)
+            look, (x, y, settled) = line_look(names.index(name)), map(np.array, zip(*points, strict=True))
+            lines += axes.plot(x[~settled], y[~settled], marker="." if len(points) < 15 else "", **look)
+            axes.plot(x[settled], y[settled], color=look["color"], **SETTLED)
+        if any(settled for points in found.values() for *_, settled in points):
+            caption += " A star is the score after the running statistics were settled."
         if key not in ("loss", "kl", "epsilon", *logged):
             axes.yaxis.set_major_formatter(EngFormatter("B") if key == "upload_bytes" else PercentFormatter(1))
         axes.grid(alpha=0.3)
@@ -75,7 +83,8 @@ def details(run: Run) -> Iterator[Plot]:
     yield from round_times.plots(run)
     if any(line.get("kept") for line in run.metrics):
         yield _kept(run)
-    if by_class := summary.get("class_accuracy"):
+    of_global = {} if run.personal_models else summary
+    if by_class := of_global.get("class_accuracy"):
         accuracy = np.array(by_class, float)
         yield _by_class(accuracy, summary["classes"])
         if run.class_counts and len(run.class_counts) > 1:
@@ -83,14 +92,14 @@ def details(run: Run) -> Iterator[Plot]:
     if personal := summary.get("personal_accuracies"):
         caption = "Each client's own model, on the data that it holds out."
         yield _spread("personal-accuracies", "Personal accuracy by client", caption, np.array(list(personal.values())))
-    yield from certainty.plots(summary)
+    yield from certainty.plots(of_global)
     if any("spike_rates" in line for line in run.metrics):
         yield _rates_over_rounds(run)
     if energy := summary.get("energy"):
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
             yield _rates(firing, run.config.model.burst)
         yield _energy(energy)
-    yield from in_time.plots(summary)
+    yield from in_time.plots(of_global)
 
 
 def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:

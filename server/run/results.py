@@ -33,6 +33,18 @@ class Run:
         unasked = not self.config.evaluation.personal and any("personal_accuracy" in line for line in self.metrics)
         return (self.summary or {}).get("personal_models", unasked or self.config.method.name in ("fedbn", "fedper"))
 
+    @property
+    def usual_score(self) -> str:
+        """The accuracy to judge it by over the rounds."""
+        if self.personal_models:
+            return "personal_accuracy"
+        return "validation_accuracy" if any("validation_accuracy" in line for line in self.metrics) else "accuracy"
+
+    def settled_rounds(self, key: str) -> list[int]:
+        """Those in which this value follows settling, and so is not comparable with the other rounds'."""
+        is_score = key.endswith(("accuracy", "nll", "brier", "ece")) and "." not in key
+        return [line["round"] for line in self.metrics if is_score and line.get("settled")]
+
     def __repr__(self) -> str:
         state = "finished" if self.summary else "unfinished"
         if self.summary and (key := "personal_accuracy" if self.personal_models else "accuracy") in self.summary:

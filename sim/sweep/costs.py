@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from fedspike.common import machine
+from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE
@@ -16,6 +17,7 @@ from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
 from fedspike.server.fleet.pace import samples_shown
 from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
+from fedspike.sim.sweep.inputs import Inputs, code_digest, digest, first_model_digest
 
 START_SECONDS = 4  # the data and the report
 
@@ -27,6 +29,7 @@ class Data(NamedTuple):
     classes: tuple[str, ...]
     signal: Signal | None = None
     owners: int = 0
+    inputs: Inputs = Inputs()
 
 
 class Costs:
@@ -34,6 +37,10 @@ class Costs:
         self._observe = observe
         self._data = functools.cache(self._read)
         self._pace = functools.cache(self._time)
+
+    def inputs(self, config: Config) -> Inputs:
+        load_plugins(config)
+        return self._data(config.data).inputs._replace(model=first_model_digest(config), code=code_digest(config))
 
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
@@ -66,8 +73,9 @@ class Costs:
         if entry := CATALOGUE.get(config.source or ""):
             return Data(*entry.sizes, *shape_and_classes(config, entry))
         data = load_dataset(config, self._observe)
-        owners = 0 if data.train.owners is None else len(set(data.train.owners.tolist()))
-        return Data(len(data.train), len(data.test), data.image_shape, data.classes, data.signal, owners)
+        owners = [] if data.train.owners is None else data.train.owners.tolist()
+        sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
+        return Data(*sizes, data.image_shape, data.classes, data.signal, len(set(owners)), inputs)
 
     @staticmethod
     def _time(config: Config) -> tuple[float, float]:

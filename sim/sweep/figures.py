@@ -5,6 +5,7 @@ import math
 import re
 import statistics
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fedspike.common.config.checking import is_key
-from fedspike.server.report.canvas import Plot, line_look, new_axes, shortened
+from fedspike.server.report.canvas import SETTLED, Plot, line_look, new_axes, shortened
 from fedspike.sim.sweep.grid import Grid, Results, curve, described
 
 MOST_LINES = 8  # in a figure, if another axis can split it
@@ -24,8 +25,7 @@ MARKERS = "osD^vP"
 
 
 def plots(grid: Grid, metric: str) -> Iterator[Plot]:
-    grid = Grid([cell for cell in grid.cells if cell.runs])
-    scored = Grid([cell for cell in grid.cells if cell.values(metric)])
+    scored = grid.where(lambda cell: cell.values(metric))
     for axis in scored.varying:
         others = [other for other in scored.varying if other != axis]
         for number, (part, where) in enumerate(_panels(scored, others), start=1):
@@ -34,7 +34,7 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
             figure = _against(part, lines, axis, metric)
             yield _plot(name, f"{described(metric).title} by {axis}", where, part, figure)
     for key in dict.fromkeys([metric, "loss", "spike_rate"]):
-        curved = Grid([cell for cell in grid.cells if any(len(curve(run, key)) > 1 for run in cell.runs)])
+        curved = grid.where(partial(_has_curve, key))
         panels = _panels(curved, curved.varying) if curved.cells else ()
         for number, (part, where) in enumerate(panels, start=1):
             name = f"{key}-{number}" if where else key
@@ -42,6 +42,25 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
             if key == metric != "clock" and all(curve(run, "clock") for cell in part.cells for run in cell.runs):
                 title = f"{described(key).title} over simulated time"
                 yield _plot(f"{name}-by-clock", title, where, part, _over_rounds(part, key, clocked=True))
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text)[:100]
+
+
+def _has_curve(metric: str, cell: Results) -> bool:
+    return any(len(curve(run, metric)) > 1 for run in cell.runs)
+
+
+def _look(grid: Grid, axes: Sequence[str], cell: Results) -> dict[str, Any]:
+    """Of the line through this cell, among lines that differ on these axes. A label has one colour in every figure.
+
+    The colour shows the longest axis of names, or else of numbers. The other axes show in the dashes and the marker.
+    """
+    order = sorted(axes, key=lambda axis: (bool(_numbers(grid.whole[axis])), -len(grid.whole[axis])))
+    lead, *others = [grid.whole[axis].index(cell.place.labels[axis]) for axis in order] or [0]
+    rest = int(np.ravel_multi_index([0, *others], [1, *(len(grid.whole[axis]) for axis in order[1:])]))
+    return line_look(lead + 10 * rest) | {"marker": MARKERS[(rest if others else lead) % len(MARKERS)], "markersize": 4}
 
 
 def _panels(grid: Grid, axes: list[str]) -> Iterator[tuple[Grid, str]]:
@@ -63,7 +82,7 @@ def _plot(name: str, title: str, where: str, grid: Grid, figure: Figure) -> Plot
     caption = where + (f"The mean of {seeds} seeds, ± one standard deviation." if most > 1 else "One seed.")
     if max(map(len, grid.axes.values()), default=0) > MOST_LABELS:
         caption += f" Legends and lists of labels end after {MOST_LABELS}; --only picks others."
-    return Plot(re.sub(r"[\W_]+", "-", name)[:100], title, caption, figure)
+    return Plot(file_name(name), title, caption, figure)
 
 
 def _name(axes: Sequence[str], labels: Sequence[str]) -> str:
@@ -94,13 +113,12 @@ def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: 
     places = dict(zip(labels, numbers or range(len(labels)), strict=True))
     height = 2.9 if numbers else 0.9 + len(labels) * (0.16 + 0.05 * len(lines))
     figure, axes = new_axes(*((shortened(axis, 50), title) if numbers else (title, "")), height)
-    legend, paper = {}, []
+    legend, paper, others = {}, [], [other for other in grid.varying if other != axis]
     for index, (own, line) in enumerate(lines.items()):
         at = {places[label]: cell for cell in line.cells if (label := cell.place.labels[axis]) in places}
         if not (cells := [at[place] for place in sorted(at)]):
             continue
-        where, look = np.array(sorted(at), float), line_look(index)
-        look.update(marker=MARKERS[index % len(MARKERS)], markersize=4)
+        where, look = np.array(sorted(at), float), _look(grid, others, cells[0])
         mean, deviation = _mean_and_deviation([cell.values(metric) for cell in cells])
         if numbers:
             handle = _band(axes, where, mean, deviation, look)
@@ -108,7 +126,7 @@ def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: 
             look["linestyle"] = ""
             where += 0.6 * ((index + 0.5) / len(lines) - 0.5)
             handle = axes.errorbar(mean, where, xerr=deviation, **look)[0]
-        legend[_name([other for other in grid.varying if other != axis], own)] = handle
+        legend[_name(others, own)] = handle
         paper += _published(axes, where, cells, look["color"], bool(numbers)) if metric == "accuracy" else []
     if not numbers:
         axes.set_yticks(range(len(labels)), [shortened(label, 28) for label in labels])
@@ -132,7 +150,7 @@ def _over_rounds(grid: Grid, metric: str, clocked: bool = False) -> Figure:
     """With `clocked`, each round stands at the mean of the times at which it ended."""
     figure, axes = new_axes("simulated seconds" if clocked else "round", described(metric).title, x_whole=not clocked)
     legend = {}
-    for index, cell in enumerate(grid.cells[:MOST_LABELS]):
+    for cell in grid.cells[:MOST_LABELS]:
         curves = [curve(run, metric) for run in cell.runs]
         rounds = sorted(set().union(*curves))
         by_round = [[own[round] for own in curves if round in own] for round in rounds]
@@ -140,7 +158,14 @@ def _over_rounds(grid: Grid, metric: str, clocked: bool = False) -> Figure:
         name = _name(grid.varying, [cell.place.labels[axis] for axis in grid.varying])
         clocks = [curve(run, "clock") for run in cell.runs]
         where = [statistics.mean(own[at] for own in clocks if at in own) for at in rounds] if clocked else rounds
-        legend[name] = _band(axes, np.array(where), mean, deviation, line_look(index))
+        points, look = np.array([where, mean, deviation]), _look(grid, grid.varying, cell)
+        settled = np.isin(rounds, [at for run in cell.runs for at in run.settled_rounds(metric)])
+        look["marker"] = "." if sum(~settled) == 1 else ""
+        legend[name] = _band(axes, *points[:, ~settled], look=look)
+        if settled.any():
+            axes.errorbar(*points[:, settled], color=look["color"], linewidth=0.8, **SETTLED)
+    if axes.containers:
+        legend["after settling"] = axes.plot([], [], color="black", **SETTLED)[0]
     return _finished(figure, axes, axes.yaxis, metric, legend)
 
 

@@ -2,8 +2,8 @@
 
 import json
 import statistics
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -51,13 +51,13 @@ def described(metric: str) -> Metric:
 def usual_metric(runs: Sequence[Run]) -> str:
     """Validation accuracy if every run has it, so that a choice never saw the test set.
 
-    Personal accuracy that nobody asked for comes from a method with local tensors, whose global model is not whole.
+    Where some clients keep tensors local, only personal accuracy compares all the runs.
     """
 
     def all_have(metric: str) -> bool:
         return bool(runs) and all(final_value(run, metric) is not None for run in runs)
 
-    if all_have("personal_accuracy") and not all(run.config.evaluation.personal for run in runs):
+    if all_have("personal_accuracy") and any(run.personal_models for run in runs):
         return "personal_accuracy"
     return "validation_accuracy" if all_have("validation_accuracy") else "accuracy"
 
@@ -73,8 +73,15 @@ def final_value(run: Run, metric: str) -> float | None:
     return (run.metrics[-1] | run.summary | run.summary.get("privacy", {}) | derived).get(metric)
 
 
+def applies(metric: str, run: Run) -> bool:
+    """A global model whose local tensors nobody trained has no scores worth a table or a figure."""
+    return not (metric.removeprefix("validation_") in _SCORES and run.personal_models)
+
+
 def curve(run: Run, metric: str) -> dict[int, float]:
     """By round. Here the spike rate is that of the clients' training."""
+    if not applies(metric, run):
+        return {}
     if metric == "spike_rate":
         rates = {line["round"]: line["spike_rates"] for line in run.metrics if "spike_rates" in line}
         return {round: statistics.mean(layers.values()) for round, layers in rates.items()}
@@ -107,19 +114,25 @@ class Results:
     runs: list[Run]  # those that have finished
 
     def values(self, metric: str) -> list[float]:
-        return [value for run in self.runs if (value := final_value(run, metric)) is not None]
+        return list(self.by_seed(metric).values())
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        values = {run.config.seed: final_value(run, metric) for run in self.runs if applies(metric, run)}
+        return {seed: value for seed, value in values.items() if value is not None}
 
 
 @dataclass(frozen=True)
 class Grid:
     cells: list[Results]
+    whole: dict[str, list[str]] = field(default_factory=dict)  # the axes of the sweep of which this may be a part
 
     @classmethod
     def of(cls, layout: Layout, out: Path) -> Self:
         def finished(place: Place) -> list[Run]:
             return [run for name in place.folders if (run := stored(out / "runs" / name)) and run.summary]
 
-        return cls([Results(place, finished(place)) for place in layout.cells])
+        grid = cls([Results(place, finished(place)) for place in layout.cells])
+        return replace(grid, whole=grid.axes)
 
     @classmethod
     def read(cls, out: Path) -> Self:
@@ -167,6 +180,9 @@ class Grid:
             groups.setdefault(tuple(cell.place.labels[axis] for axis in axes), []).append(cell)
         return {labels: replace(self, cells=cells) for labels, cells in groups.items()}
 
+    def where(self, wanted: Callable[[Results], object]) -> Self:
+        return replace(self, cells=list(filter(wanted, self.cells)))
+
     def only(self, choices: Iterable[str]) -> Self:
         """Each choice is AXIS=LABEL. Several for one axis add up."""
         wanted: dict[str, list[str]] = {}
@@ -174,8 +190,7 @@ class Grid:
             if label not in self.labels_of(axis):
                 raise InputError(f"The axis {axis} has no {label!r}. It has: {some(self.labels_of(axis), 10)}.")
             wanted.setdefault(axis, []).append(label)
-        kept = [cell for cell in self.cells if all(cell.place.labels[axis] in wanted[axis] for axis in wanted)]
-        return replace(self, cells=kept)
+        return self.where(lambda cell: all(cell.place.labels[axis] in wanted[axis] for axis in wanted))
 
     def metric(self, asked: str | None = None) -> str:
         if asked is None:

@@ -8,7 +8,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,11 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
 from fedspike.sim.sweep import published
+from fedspike.sim.sweep.inputs import Inputs
 
 SWEEPS = {path.stem: path for path in sorted((Path(__file__).parents[2] / "common/sweeps").glob("*.yaml"))}
 MAX_RUNS = 10_000
+DIGEST = 10  # characters
 DEFAULTS = flatten(Config())
 
 Axes = dict[str, dict[str, Settings]]  # axis → label → what it sets
@@ -34,20 +36,36 @@ class Cell:
     configs: tuple[Config, ...]  # by seed
     published: float | None  # accuracy, from 0 to 1
     code: bytes  # of its plug-ins, as they were when the sweep was read
+    inputs: Inputs = field(default_factory=Inputs)  # known once its data has been read
 
     def folder(self, config: Config, out: Path) -> Path:
-        """Known by its plug-ins' text and the settings that differ from the defaults. The labels are for the reader."""
-        settings = flatten(config)
-        changed = {key: own for key, own in settings.items() if key not in DEFAULTS or own != DEFAULTS[key]}
-        digest = hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:10]
+        """Known by its plug-ins' text, its settings and its inputs. The labels are for the reader."""
+        digest, mark = self._digest(config), self.inputs.mark
+        stored = _stored_names(out).setdefault(digest, {})
+        if mark not in stored and "" in stored and self.inputs.may_have_made(stored[""]):
+            stored[mark] = stored[""]
         words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
-        name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}".lstrip("_-")
-        return _stored_names(out).setdefault(digest, out / "runs" / name)
+        name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}{mark}".lstrip("_-")
+        return stored.setdefault(mark, out / "runs" / name)
+
+    def is_outdated(self, config: Config, out: Path) -> bool:
+        """Whether it has been run only with other inputs."""
+        own, others = self.folder(config, out), _stored_names(out)[self._digest(config)].values()
+        return not own.exists() and any(map(Path.exists, others))
+
+    def _digest(self, config: Config) -> str:
+        changed = {key: own for key, own in flatten(config).items() if key not in DEFAULTS or own != DEFAULTS[key]}
+        return hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:DIGEST]
 
 
 @functools.cache
-def _stored_names(out: Path) -> dict[str, Path]:
-    return {path.name.rpartition("_")[2]: path for path in sorted(out.glob("runs/*/"))}
+def _stored_names(out: Path) -> dict[str, dict[str, Path]]:
+    """By the digest of a run's settings, and then the mark of its inputs."""
+    found: dict[str, dict[str, Path]] = {}
+    for path in sorted(out.glob("runs/*/")):
+        end = path.name.rpartition("_")[2]
+        found.setdefault(end[:DIGEST], {})[end[DIGEST:]] = path
+    return found
 
 
 @dataclass(frozen=True)

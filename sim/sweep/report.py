@@ -6,6 +6,7 @@ from pathlib import Path
 from fedspike.server.report.page import MOST_RUNS, Overview, write_report
 from fedspike.server.run.results import Run
 from fedspike.sim.sweep import figures
+from fedspike.sim.sweep.figures import file_name
 from fedspike.sim.sweep.grid import Grid, described
 from fedspike.sim.sweep.tables import rows_by_columns, write_grid_table
 
@@ -24,8 +25,8 @@ def write_sweep_report(
     metric = grid.metric(metric)
     table = rows_by_columns(grid, metric, columns)
     unit = " (%)" if described(metric).form.endswith("%") else ""
-    caption = f"{described(metric).title}{unit}: the mean ± the standard deviation over seeds."
+    caption = f"{described(metric).title}{unit}: means over seeds, ± a standard deviation."
     overview = Overview(name, table, caption, figures.plots(grid, metric))
     write_report(runs if len(runs) <= MOST_RUNS else [], page, export, kind, overview)
     if export:
-        write_grid_table(table, export)
+        write_grid_table(table, caption, export, "grid" if metric == grid.metric() else file_name(f"grid-{metric}"))

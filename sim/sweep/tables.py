@@ -47,6 +47,7 @@ def write_tables(sweep: Sweep, out: Path) -> str:
             run_of_row.append(run)
             if run and summary:
                 finished[-1].append(run)
+            if run and summary and not run.personal_models:
                 by_class = zip(summary["classes"], summary["class_accuracy"], strict=True)
                 classes += [[*place, name, accuracy] for name, accuracy in by_class]
     grid = Grid(list(map(Results, places, finished)))
@@ -56,13 +57,14 @@ def write_tables(sweep: Sweep, out: Path) -> str:
     head = [*axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *later]
     rows = _means(sweep, grid)
     files = {"results.csv": as_csv([head, *runs]), "classes.csv": as_csv(classes)}
-    files |= {"table.md": as_markdown(rows), "table.tex": as_latex(rows)}
+    note = "Means over seeds, ± a 95% interval."
+    files |= {"table.md": as_markdown(rows, note), "table.tex": as_latex(rows, note)}
     _write(files | {GRID_FILE: json.dumps(Layout(cells=places).model_dump(), indent=1)}, out)
     return as_markdown(rows)
 
 
-def write_grid_table(rows: Sequence[Sequence[str]], out: Path) -> None:
-    _write({"grid.md": as_markdown(rows), "grid.tex": as_latex(rows)}, out)
+def write_grid_table(rows: Sequence[Sequence[str]], note: str, out: Path, name: str) -> None:
+    _write({f"{name}.md": as_markdown(rows, note), f"{name}.tex": as_latex(rows, note)}, out)
 
 
 def _write(files: dict[str, str], out: Path) -> None:
@@ -96,24 +98,27 @@ def _spread(cell: Results, metric: str) -> str:
 
 
 def _means(sweep: Sweep, grid: Grid) -> list[list[str]]:
-    key, (axis, label) = grid.metric(), sweep.baseline or ("", "")
-
-    def by_seed(cell: Results) -> dict[int, Any]:
-        return {run.config.seed: final_value(run, key) for run in cell.runs}
-
+    """Personal accuracy has columns of its own wherever a run has it."""
+    keys = [grid.metric()]
+    if keys != ["personal_accuracy"] and any(cell.values("personal_accuracy") for cell in grid.cells):
+        keys.append("personal_accuracy")
+    axis, label = sweep.baseline or ("", "")
     cells = {tuple(cell.place.labels.items()): cell for cell in grid.cells}
     any_published = any(cell.published is not None for cell in sweep.cells)
-    head = [*grid.axes, "Seeds", f"{described(key).title} (%)"]
-    head += [f"Against {label}"] if sweep.baseline else []
+    head = [*grid.axes, "Seeds"]
+    for key in keys:
+        head += [f"{described(key).title} (%)", *[f"Against {label}"] * bool(sweep.baseline)]
     rows = [[*head, "Published"] if any_published else head]
     for cell in grid.cells:
-        place, own = cell.place, by_seed(cell)
-        count = str(len(own)) if len(own) == len(place.folders) else f"{len(own)} of {len(place.folders)}"
-        row = [*place.labels.values(), count, _interval(list(own.values()))]
-        if sweep.baseline:
-            baseline = cells[tuple((place.labels | {axis: label}).items())]
-            other = {} if baseline is cell else by_seed(baseline)
-            row.append(_interval([own[seed] - other[seed] for seed in own if seed in other], "+"))
+        place, done = cell.place, len(cell.runs)
+        row = [*place.labels.values(), str(done) if done == len(place.folders) else f"{done} of {len(place.folders)}"]
+        for key in keys:
+            own = cell.by_seed(key)
+            row.append(_interval(list(own.values())))
+            if sweep.baseline:
+                baseline = cells[tuple((place.labels | {axis: label}).items())]
+                other = {} if baseline is cell else baseline.by_seed(key)
+                row.append(_interval([own[seed] - other[seed] for seed in own if seed in other], "+"))
         if any_published:
             row.append("" if place.published is None else f"{100 * place.published:.2f}")
         rows.append(row)
@@ -139,18 +144,17 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue()
 
 
-def as_markdown(rows: Sequence[Sequence[str]]) -> str:
+def as_markdown(rows: Sequence[Sequence[str]], note: str = "") -> str:
     special = r"[\\`*\[\]<>|&~$]|\b_|_\b"
-    cells = [[re.sub(special, r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in rows]
+    *cells, (note,) = ([re.sub(special, r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in (*rows, [note]))
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells) + (note and f"\n{note}\n")
 
 
-def as_latex(rows: Sequence[Sequence[str]]) -> str:
-    escapes = str.maketrans(LATEX)
-    cells = [[" ".join(cell.split()).translate(escapes) for cell in row] for row in rows]
+def as_latex(rows: Sequence[Sequence[str]], note: str) -> str:
+    escapes, width = str.maketrans(LATEX), len(rows[0])
+    *cells, (note,) = ([" ".join(cell.split()).translate(escapes) for cell in row] for row in (*rows, [note]))
     head, *body = (" & ".join(row) + r" \\" for row in cells)
-    begin = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
-    lines = [begin, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
+    begin, foot = rf"\begin{{tabular}}{{{'l' * width}}}", rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {note}}} \\"
+    return "\n".join([begin, r"\hline", head, r"\hline", *body, r"\hline", foot, r"\end{tabular}"]) + "\n"

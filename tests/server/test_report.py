@@ -59,6 +59,16 @@ def test_several_runs_with_their_figures_as_files(cli, train, tmp_path):
     } == drawn.keys()
 
 
+@pytest.mark.slow
+def test_a_run_of_personal_models_shows_their_accuracy_and_not_the_global_models(cli, small_npz, train, tmp_path):
+    status, out, _ = cli("run", *settings(small_npz, "method.name=fedper"), "--inline", "--out", "run")
+    personal, page = f"{summary('run')['personal_accuracy']:.1%}", (tmp_path / "run/report.html").read_text()
+    assert (status, f"Personal accuracy {personal}" in out, "Test accuracy" in out + page) == (0, True, False)
+    assert (f"<dd>{personal}</dd>" in page, personal in repr(fedspike.load_run("run"))) == (True, True)
+    assert cli("report", "run", train()).status == 0
+    assert re.search(rf"<td></td>\s*<td>{personal}</td>", (tmp_path / "report.html").read_text())
+
+
 def test_an_unfinished_run_and_bad_input(cli, train, tmp_path):
     shutil.copytree(train(), "run")
     (tmp_path / "run/metrics.jsonl").write_text((train() / "metrics.jsonl").read_text()[:-9])

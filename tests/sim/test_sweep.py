@@ -155,6 +155,8 @@ def test_means_intervals_and_paired_differences(tmp_path, train):
     ]
     assert table[2:] == [["ce", "3", "60.00 ± 24.84", ""], ["sdfil", "2 of 3", "57.00 ± 76.24", "+2.00 ± 12.71"]]
     assert r"0.1 & sdfil & 2 of 3 & 57.00 $\pm$ 76.24 & +2.00 $\pm$ 12.71 \\" in (tmp_path / "table.tex").read_text()
+    assert r"$\pm$ a 95\% interval.}" in (tmp_path / "table.tex").read_text()
+    assert (tmp_path / "table.md").read_text().endswith("|\n\nMeans over seeds, ± a 95% interval.\n")
     assert [row["status"] for row in rows("results.csv")] == ["done"] * 5 + ["unfinished"]
     assert [row["class"] for row in rows("classes.csv")[:2]] == ["'=1+1", "<b>x</b>"]
 
@@ -162,7 +164,7 @@ def test_means_intervals_and_paired_differences(tmp_path, train):
 def test_text_stays_text():
     assert tables.as_csv([["=1+1", " @a", "-1.5", -2, "-2+3", None]]) == "'=1+1,' @a,-1.5,-2,'-2+3,\r\n"
     assert tables.as_markdown([["a_b"], ["<b>|\n*"]]).splitlines()[::2] == ["| a_b        |", r"| \<b\>\| \* |"]
-    assert r"\textbackslash{}input\{a\_b\} 5\% \\" in tables.as_latex([["a"], [r"\input{a_b} 5%"]])
+    assert r"\textbackslash{}input\{a\_b\} 5\% \\" in tables.as_latex([["a"], [r"\input{a_b} 5%"]], "")
 
 
 def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):

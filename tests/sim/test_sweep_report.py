@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from helpers import figures as figures_on
 
+import fedspike
+from fedspike.common.config.loading import to_yaml, with_settings
+from fedspike.server.report import figures as run_figures
 from fedspike.sim.sweep import figures, tables
 from fedspike.sim.sweep.grid import Grid
 from fedspike.sim.sweep.plan import read_sweep
@@ -27,9 +30,11 @@ def swept(tmp_path, train):
     (tmp_path / "sweep.yaml").write_text(SWEEP)
     sweep, out = read_sweep("sweep.yaml"), tmp_path / "out"
     runs = [(cell, config) for cell in sweep.cells for config in cell.configs]
+    tiny = fedspike.load_run(train()).config
     for cell, config in runs[:-1]:
         folder = shutil.copytree(train(), cell.folder(config, out), ignore=shutil.ignore_patterns("*.safetensors"))
         accuracy = config.partition.alpha / 10 + (config.loss.name == "sdfil") / 10 + config.seed / 100
+        (folder / "config.yaml").write_text(to_yaml(with_settings(tiny, {"seed": config.seed})))
         summary, lines = (folder / name for name in ("summary.json", "metrics.jsonl"))
         summary.write_text(json.dumps(json.loads(summary.read_text()) | {"accuracy": accuracy, "ece": accuracy / 2}))
         rounds = [line | {"accuracy": accuracy * line["round"] / 3} for line in map(json.loads, lines.open())]
@@ -96,7 +101,9 @@ def test_the_command_picks_a_metric_and_cells_and_names_stay_text(cli, swept, tm
     assert ("<th>plain &lt;b&gt;</th>" in page, "<b>" in page, "<td>0.25</td>" in page) == (True, False, False)
     assert {"plain <b>", "$ours$", "Test ECE"} <= set(drawn["ece-by-partition-alpha"])
     assert (tmp_path / "paper/ece-by-method.pdf").read_bytes().startswith(b"%PDF")
-    assert r"4 & 0.205 $\pm$ 0.005 & 0.255 $\pm$ 0.005 \\" in (tmp_path / "paper/grid.tex").read_text()
+    assert r"4 & 0.205 $\pm$ 0.005 & 0.255 $\pm$ 0.005 \\" in (tmp_path / "paper/grid-ece.tex").read_text()
+    assert r"Test ECE: means over seeds, $\pm$ a standard deviation." in (tmp_path / "paper/grid-ece.tex").read_text()
+    assert not (tmp_path / "paper/grid.tex").exists()
 
 
 @pytest.mark.slow
@@ -120,11 +127,43 @@ def test_a_sweep_of_the_first_release_is_compared_run_by_run(cli, swept):
     assert "<h1>17 runs</h1>" in (swept / "report.html").read_text()
 
 
-def test_a_sweep_of_personal_models_shows_their_accuracy(swept):
-    assert Grid.read(swept).metric() == "accuracy"
-    for summary in swept.glob("runs/*/summary.json"):
-        summary.write_text(json.dumps(json.loads(summary.read_text()) | {"personal_accuracy": 0.9}))
-    assert Grid.read(swept).metric() == "personal_accuracy"
-    for config in swept.glob("runs/*/config.yaml"):
-        config.write_text(config.read_text().replace("personal: false", "personal: true"))
-    assert Grid.read(swept).metric() == "accuracy"
+def change_summaries(swept, pattern, **changes):
+    for summary in swept.glob(f"runs/{pattern}/summary.json"):
+        summary.write_text(json.dumps(json.loads(summary.read_text()) | changes))
+
+
+def test_a_table_shows_personal_models_accuracy_and_never_their_untrained_global_one(swept):
+    def table():
+        lines = tables.write_tables(read_sweep("sweep.yaml"), swept).splitlines()
+        return [[cell.strip().partition(" ±")[0] for cell in lines[row].split("|")[4:-2]] for row in (0, 2, 3)]
+
+    change_summaries(swept, "*ours*", personal_models=True, personal_accuracy=0.9)
+    assert table() == [["Test accuracy (%)", "Personal accuracy (%)"], ["41.00", ""], ["", "90.00"]]
+    assert tables.rows_by_columns(Grid.read(swept), "accuracy", "method")[1] == ["4", "41.00 ± 1.00", ""]
+    change_summaries(swept, "*plain*", personal_accuracy=0.8)
+    assert table() == [["Personal accuracy (%)"], ["80.00"], ["90.00"]]
+
+
+def test_a_label_has_one_colour_in_every_figure(swept):
+    for lines in swept.glob("runs/*plain*/metrics.jsonl"):  # as in a private run
+        lines.write_text(lines.read_text().replace('"loss"', '"withheld"'))
+    found = set()
+    for grid in (Grid.read(swept), Grid.read(swept).only(["partition.alpha=1", "partition.alpha=0.25"])):
+        for plot in figures.plots(grid, "accuracy"):
+            (legend,) = plot.figure.legends
+            names = [text.get_text().rpartition(", ")[2] for text in legend.texts]
+            found.update(zip(names, (line.get_color() for line in legend.legend_handles), strict=True))
+    assert {colour for name, colour in found if name == "$ours$"} == {"C1"}
+    assert {colour for name, colour in found if name == "plain <b>"} == {"C0"}
+    assert {colour for name, colour in found if name == "partition.alpha=1"} == {"C2"}
+
+
+def test_a_settled_score_stands_apart_from_its_curve(swept):
+    for lines in swept.glob("runs/*/metrics.jsonl"):
+        lines.write_text(lines.read_text().replace('"round": 3,', '"round": 3, "settled": true,'))
+    grid = Grid.read(swept)
+    for plots in (figures.plots(grid, "accuracy"), run_figures.curves(grid.runs[:1], ["run"])):
+        drawn = {plot.name: plot.figure.axes[0].lines for plot in plots}
+        curve, star = drawn["accuracy"][:2]
+        assert (list(curve.get_xdata()), list(star.get_xdata()), star.get_marker()) == ([1, 2], [3], "*")
+        assert list(drawn["loss"][0].get_xdata()) == [1, 2, 3]
