@@ -86,7 +86,7 @@ class Lab:
             self.address = f"127.0.0.1:{free_port()}"
         provision(self.credentials, [self.address], len(self.names))
         data = load_dataset(self.config.data)
-        self.shards = list(write_shards(data, assign_owners(data.train.labels, self.config), self.folder).values())
+        self.shards = list(write_shards(data, assign_owners(data.train, self.config), self.folder).values())
         self._guard.__enter__()
         try:
             if self.namespaces:

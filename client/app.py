@@ -69,7 +69,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         site.permit(task)
         site.expect(task.method.name)
         shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
-        held_out = functools.partial(site.held_out_data, client, task.spec)
+        held_out = functools.partial(site.held_out_data, client, task.spec, asked["hold-out"])
         task = task.model_copy(update={"spec": task.spec.model_copy(update={"classes": site.class_names(task.spec)})})
         update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel, held_out)
         return Message(_content(site.remember(task, parcel, update)), reply_to=message)
@@ -80,7 +80,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         check = _checker(site, asked)
         site.expect(method := _method(asked).name)
         spec = ModelSpec.model_validate_json(asked["spec"])
-        samples = site.held_out_data(_client(context), spec)
+        samples = site.held_out_data(_client(context), spec, asked["hold-out"])
         if not (model := _own_model(site, message, context)):
             raise StoppedError(f"it has not yet trained the tensors that {method} keeps local")
         if has_own_classes(method):
@@ -180,5 +180,5 @@ def _shard(config: Config, client: int) -> Samples:
 def _shards(config: Config) -> Callable[[int], Samples]:
     """Workers last for the whole simulation and serve any client, so each reads the data once."""
     train = (data := load_dataset(config.data)).train
-    owners = assign_owners(train.labels, following_owners(config, data), train.owners)
+    owners = assign_owners(train, following_owners(config, data))
     return lambda client: train[owners == client]

@@ -28,9 +28,9 @@ from fedspike.common.config.schema import DataConfig, Kind
 from fedspike.common.data.census import counted
 from fedspike.common.data.damage import Damage, TooDamagedError
 from fedspike.common.data.dataset import Dataset, Samples, Source
+from fedspike.common.data.hold_out import split_off_test, takes_of
 from fedspike.common.data.request import Request
-from fedspike.common.data.sources import hold_out as fifth_held_out
-from fedspike.common.data.sources import known_classes, read_source, refuse_overlap, relabel
+from fedspike.common.data.sources import known_classes, read_source, refuse_overlap
 from fedspike.common.errors import InputError, RunError, some
 from fedspike.common.events import Event, Note, Observer, ignore
 from fedspike.common.formats.memories import FOLDER, Memories
@@ -43,6 +43,7 @@ from fedspike.common.wire import protocol
 from fedspike.common.wire.update import Parcel, Task, Update
 
 UNREADABLE = f"{protocol.UNREADABLE}; the device's log names the file"
+OTHER_CLASSES = f"{protocol.UNREADABLE} as the run's classes: half or more of it is of others, which its log names"
 
 
 class _OwnDataError(InputError):
@@ -51,6 +52,10 @@ class _OwnDataError(InputError):
     def __init__(self, cause: InputError) -> None:
         super().__init__(str(cause))
         self.for_the_server = protocol.TOO_DAMAGED if isinstance(cause, TooDamagedError) else UNREADABLE
+
+
+class _OtherClassesError(InputError):
+    """Too much of the data is of classes that the server does not list."""
 
 
 @dataclass
@@ -69,13 +74,13 @@ class Device:
     brake: Brake = field(default_factory=Brake)
     _own_classes: bool = False
     _loaded: tuple[object, Dataset] | None = None
+    _trained: set[str] = field(default_factory=set)  # the recordings that it has trained on, and so never holds out
 
     def __post_init__(self) -> None:
         self._watch = DataWatch(self.data)
 
-    def introduce(
-        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
-    ) -> dict[str, Any]:
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
+        """`hold_out` is the run's data.hold_out, or empty if devices hold nothing out."""
         self.problem = None
         if self.ledger and noise_by != "client":
             self.problem = (
@@ -118,20 +123,22 @@ class Device:
             balance = self.ledger.charge(task.privacy.client_multiplier if task.privacy else None)
             self.observe(Note(f"This device's budget: {balance}."))
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
         with self._discreetly(private), self._watch.look(at_once=False) as changed:
             before = self._loaded and len(self._loaded[1].train)
             train = self._dataset(spec, hold_out, private, changed or self.damage.has_changed).train
         if changed and before:
             self.observe(Note(f"The data has changed. It has {len(train):,} training samples, and had {before:,}."))
+        if hold_out and train.origins:
+            self._trained.update(takes_of(train))
         self.brake.start()
         return train
 
-    def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
+    def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
         if self.ledger:
             raise StoppedError("it has a privacy budget of its own, and reports no scores")
         with self._discreetly():
-            return self._dataset(spec, hold_out=True).test
+            return self._dataset(spec, hold_out).test
 
     def recall(self, client: int, parcel: Parcel) -> Parcel:
         if self._is_simulated(parcel):
@@ -185,10 +192,11 @@ class Device:
         except InputError as error:
             self.observe(Note(str(error)))
             self.failing = True
-            told = error.for_the_server if isinstance(error, _OwnDataError) and not private else UNREADABLE
-            raise StoppedError(told) from None
+            told = OTHER_CLASSES if isinstance(error, _OtherClassesError) else UNREADABLE
+            told = error.for_the_server if isinstance(error, _OwnDataError) else told
+            raise StoppedError(UNREADABLE if private else told) from None
 
-    def _dataset(self, spec: ModelSpec, hold_out: bool, private: bool = False, anew: bool = False) -> Dataset:
+    def _dataset(self, spec: ModelSpec, hold_out: str, private: bool = False, anew: bool = False) -> Dataset:
         """In the server's image shape and class order."""
         key = spec.image_shape, spec.classes, spec.pixels, spec.signal, hold_out, private, self._own_classes
         if self._loaded is None or self._loaded[0] != key or anew:
@@ -198,16 +206,22 @@ class Device:
                 self.observe(Note(line))
         return self._loaded[1]
 
-    def _whole(self, spec: ModelSpec, hold_out: bool) -> Dataset:
-        source = self._read(spec)
+    def _whole(self, spec: ModelSpec, hold_out: str) -> Dataset:
+        source = self._read(spec, hold_out=hold_out)
         classes = source.classes if self._own_classes else spec.classes
-        parts = {name: relabel(part, source.classes, classes, "The device") for name, part in source.parts.items()}
+        parts, unknown = self._listed(source, classes)
+        if 2 * len(parts["train"]) <= len(source.parts["train"]):  # then the classes are named amiss, and not a stray
+            raise _OtherClassesError(
+                f"Half or more of the device's data is of classes that the model does not know: {some(unknown)}. "
+                f"It knows {some(classes, 10)}. Rename them, or leave them out with data.skip_classes."
+            )
         data = Dataset(parts["train"], parts.get("test") or parts.get("validation") or parts["train"][:0], classes)
-        if hold_out and not data.test:
-            refuse_overlap(source, reading_config(DataConfig(), self.reading))
-            train, test = fifth_held_out(data.train, "The device")
-            return replace(data, train=train, test=test)
-        return data
+        if not hold_out or data.test:
+            return data
+        if hold_out == "samples":
+            refuse_overlap(source, reading_config(DataConfig(hold_out="samples"), self.reading))
+        train, test, _ = split_off_test(data.train, "The device", hold_out, self._trained)
+        return replace(data, train=train, test=test)
 
     def _what_fits(self, spec: ModelSpec) -> Dataset:
         """Refuses only data that fits no model. Else a server could learn its classes or size by offering models."""
@@ -218,10 +232,15 @@ class Device:
             self.observe(Note(f"This device will send no more than noise. {error}"))
             nothing = Samples(np.empty((0, *spec.image_shape), np.uint8), np.empty(0, np.int64))
             return Dataset(nothing, nothing, spec.classes)
-        train, unknown = known_classes(source.parts["train"], source.classes, spec.classes)
-        if unknown:
-            self.observe(Note(f"Leaving out the classes that the server does not list: {some(unknown, 10)}."))
+        train = self._listed(source, spec.classes)[0]["train"]
         return Dataset(train, train[:0], spec.classes)
+
+    def _listed(self, source: Source, classes: tuple[str, ...]) -> tuple[dict[str, Samples], list[str]]:
+        """Its parts with these classes alone, and the names of the others."""
+        found = {name: known_classes(part, source.classes, classes) for name, part in source.parts.items()}
+        if unknown := sorted({name for _, own in found.values() for name in own}):
+            self.observe(Note(f"Leaving out the classes that the server does not list: {some(unknown, 10)}."))
+        return {name: part for name, (part, _) in found.items()}, unknown
 
     def _check_readable(self) -> None:
         """As the kind that its files suggest, or else as any other."""
@@ -234,9 +253,11 @@ class Device:
                 problems.append(problem)
         raise problems[0]
 
-    def _read(self, spec: ModelSpec | None, kind: Kind | None = None) -> Source:
+    def _read(self, spec: ModelSpec | None, kind: Kind | None = None, hold_out: str = "") -> Source:
         """Without a model, as small as can be, to see whether it can be read at all."""
-        config = reading_config(DataConfig(source=self.data, image_size=None if spec else 1, kind=kind), self.reading)
+        own = {"source": self.data, "image_size": None if spec else 1, "kind": kind}
+        own |= {"hold_out": "samples"} if hold_out == "samples" else {}
+        config = reading_config(DataConfig.model_validate(own), self.reading)
         try:
             request = Request.for_model(config, spec, self.observe) if spec else Request.of(config)
             source = read_source(replace(request, damage=self.damage))

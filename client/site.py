@@ -21,9 +21,7 @@ class Site(Protocol):
     hardware: Hardware
     seeded: bool  # whether its update noise follows from the seed
 
-    def introduce(
-        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
-    ) -> dict[str, Any]:
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
         """Its answer to the server's handshake. `noise_by` is set in a private run."""
 
     def expect(self, method: str) -> None:
@@ -35,9 +33,9 @@ class Site(Protocol):
     def permit(self, task: Task) -> None:
         """Raise StoppedError unless it may answer this task."""
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples: ...
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples: ...
 
-    def held_out_data(self, client: int, spec: ModelSpec) -> Samples: ...
+    def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples: ...
 
     def recall(self, client: int, parcel: Parcel) -> Parcel:
         """With the client's memory in it."""
@@ -65,9 +63,7 @@ class SimulatedSite:
         plugins.run(self.code)
         return self
 
-    def introduce(
-        self, spec: ModelSpec, batch_size: int, hold_out: bool, noise_by: str | None = None
-    ) -> dict[str, Any]:
+    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
         return {}
 
     def expect(self, method: str) -> None:
@@ -79,10 +75,10 @@ class SimulatedSite:
     def permit(self, task: Task) -> None:
         """A simulated client has no budget of its own."""
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: bool, private: bool = False) -> Samples:
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
         return self.shard_of(client)
 
-    def held_out_data(self, client: int, spec: ModelSpec) -> Samples:
+    def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
         return self.shard_of(held_by(client))
 
     def recall(self, client: int, parcel: Parcel) -> Parcel:

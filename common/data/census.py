@@ -9,7 +9,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.disk import chunks
 from fedspike.common.data.fitting import fit_images
-from fedspike.common.data.partition import held_for_validation
+from fedspike.common.data.partition import validation_sides
 from fedspike.common.data.pixels import FILLED
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.errors import some
@@ -23,8 +23,8 @@ def as_a_run_has_it(config: Config, observe: Observer) -> Dataset:
     data = load_dataset(config.data, observe)
     if not config.data.validation:
         return data
-    held = held_for_validation(len(data.train), config)
-    return replace(data, train=data.train[~held], validation=data.train[held])
+    sides = validation_sides(data.train, config)
+    return replace(data, train=data.train[sides.kept], validation=data.train[sides.held])
 
 
 def census(data: Dataset) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def census(data: Dataset) -> dict[str, Any]:
         "classes": list(data.classes),
         **{f"{name}_samples": len(part) for name, part in parts.items()},
         "class_counts": counts,
-        "owners": None if seen.owners is None else len(np.unique(seen.owners)),
+        "owners": len(seen.owner_names) or None,
         "pixel_range": _range_of(seen) if seen and not data.signal else None,
         **({"signal": data.signal.model_dump(mode="json", exclude_defaults=True)} if data.signal else {}),
         "skipped": list(data.skipped),

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedspike.common.data.disk import Values, chunks
+from fedspike.common.data.origins import Origins
 from fedspike.common.snn.spec import Signal
 
 
@@ -16,14 +17,24 @@ from fedspike.common.snn.spec import Signal
 class Samples:
     images: Values  # uint8 [N, C, H, W]; or of a signal, float32 [N, T, ...]
     labels: np.ndarray  # int64 [N], indices into the dataset's classes
-    owners: np.ndarray | None = None  # text [N], where the source says whose each image is
+    owners: np.ndarray | None = None  # text [N], where the source says whose they are; empty for nobody's
+    origins: Origins | None = None  # where they have names
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
         owners = None if self.owners is None else self.owners[chosen]
-        return Samples(self.images[chosen], self.labels[chosen], owners)
+        return Samples(self.images[chosen], self.labels[chosen], owners, self.origins and self.origins[chosen])
+
+    @property
+    def rows(self) -> "Samples":
+        """With each sample's row in its place, to be split without copying."""
+        return replace(self, images=np.arange(len(self)))
+
+    @property
+    def owner_names(self) -> set[str]:
+        return set() if self.owners is None else set(self.owners.tolist()) - {""}
 
     def spread(self, count: int | None) -> "Samples":
         """At most so many, evenly spaced, since files are often sorted by class."""

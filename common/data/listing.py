@@ -18,6 +18,7 @@ from fedspike.common.data.disk import Values
 from fedspike.common.data.fitting import fit_image
 from fedspike.common.data.items import CACHE_FROM, PROGRESS_SECONDS, Listing
 from fedspike.common.data.names import PART_NAMES, natural
+from fedspike.common.data.origins import Origins
 from fedspike.common.data.pixels import FILLED, Extent, usual_range
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals.recordings import read_recordings, try_alone
@@ -61,9 +62,10 @@ def _read_all(origin: Path | str, listing: Listing, request: Request) -> Source:
     parts, start = {}, 0
     for part, items in kept.items():
         if items:
-            owners = np.array([item.owner for item in items]) if all(item.owner for item in items) else None
+            owners, names = np.array([item.owner or "" for item in items]), [item.name or "" for item in items]
+            origins = Origins.named(names, [item.fold for item in items]) if all(names) else None
             labels = np.array([index[item.label] for item in items], np.int64)
-            parts[part] = Samples(pixels[start : start + len(items)], labels, owners)
+            parts[part] = Samples(pixels[start : start + len(items)], labels, owners, origins)
             start += len(items)
     return Source(parts, classes)
 

@@ -17,20 +17,22 @@ def iid(split: plugin.Split) -> np.ndarray:
 
 @plugin.partition("owner")
 def by_owner(split: plugin.Split) -> np.ndarray:
-    """Client k is the k-th owner in sorted order."""
+    """Client k is the k-th owner in sorted order. The samples that are nobody's are dealt out evenly."""
     names, config = split.owners, split.config
     if names is None:
         raise InputError(
-            f"partition.scheme is owner, but {config.data.source} does not give every training sample an owner. Use "
+            f"partition.scheme is owner, but {config.data.source} gives few or no training samples an owner. Use "
             f"folders CLASS/OWNER/, a CSV column called {config.data.owner_column} (data.owner_column), or owner_train."
         )
-    index = {name: client for client, name in enumerate(sorted(set(names.tolist()), key=natural))}
+    index = {name: client for client, name in enumerate(sorted(set(names.tolist()) - {""}, key=natural))}
     if len(index) != config.federation.clients:
         raise InputError(
             f"The training set has {len(index):,} owners, but federation.clients is {config.federation.clients:,}. "
             f"Set federation.clients={len(index)}."
         )
-    return np.array([index[name] for name in names.tolist()])
+    clients, unowned = np.array([index.get(name, 0) for name in names.tolist()]), np.flatnonzero(names == "")
+    clients[unowned] = split.rng.permutation(len(unowned)) % len(index)
+    return clients
 
 
 @plugin.partition("classes")

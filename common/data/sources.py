@@ -1,7 +1,6 @@
 """From `data.source` to a dataset for training, or to a test set for a given model."""
 
 import difflib
-import math
 import os
 import tarfile
 import zipfile
@@ -14,15 +13,16 @@ import numpy as np
 from fedspike.common import plugins
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data import archive, hugging_face, kinds, npz, rows
+from fedspike.common.data.belonging import as_windows, with_usable_owners
 from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE, YOUR_OWN
 from fedspike.common.data.classes import check_classes
 from fedspike.common.data.columns import no_label
 from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.fitting import DEFAULT_SIZE, Fit, fit_images
 from fedspike.common.data.folder import read_folder
+from fedspike.common.data.hold_out import split_off_test
 from fedspike.common.data.listing import read_listing
 from fedspike.common.data.named import read_named
-from fedspike.common.data.partition import HELD_OUT_EVERY, every_fifth
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals import arrays as signal_arrays
 from fedspike.common.data.signals.event_files import HDF5
@@ -51,8 +51,8 @@ def load_dataset(config: DataConfig, observe: Observer = ignore, known: tuple[st
         request.note(f"{config.source} has no test set, so its validation set serves as one.")
         parts["test"] = parts.pop("validation")
     elif "test" not in parts:
-        parts["train"], parts["test"] = hold_out(parts["train"], str(config.source))
-        request.note(f"{config.source} has no test set, so every fifth {one} of each class is held out as one.")
+        parts["train"], parts["test"], how = split_off_test(parts["train"], str(config.source), config.hold_out)
+        request.note(f"{config.source} has no test set, so {len(parts['test']):,} {one}s are held out as one: {how}.")
     return Dataset(
         parts["train"], parts["test"], source.classes, parts.get("validation"), tuple(request.skipped), source.signal
     )
@@ -116,6 +116,9 @@ def read_source(request: Request) -> Source:
         channels, size = request.fit.channels or shape[0], request.fit.size_for({(shape[1], shape[2])})
         if shape != (channels, *size) or isinstance(source.for_testing.images, np.ndarray):
             parts = {name: replace(own, images=fit_images(own.images, channels, size)) for name, own in parts.items()}
+    elif source.signal.kind == "series":
+        parts = {name: as_windows(own, config.stride) for name, own in parts.items()}
+    parts = {name: with_usable_owners(own, name, request) for name, own in parts.items()}
     if config.classes:
         origin = str(config.source)
         parts = {name: relabel(own, source.classes, config.classes, origin) for name, own in parts.items()}
@@ -141,10 +144,10 @@ def _check_kind(source: Source, request: Request) -> None:
 def refuse_overlap(source: Source | Dataset, config: DataConfig) -> None:
     """Call it before samples are held out of the training set."""
     train = source.parts["train"] if isinstance(source, Source) else source.train
-    if source.signal and source.signal.kind == "series" and (config.stride or math.inf) < train.images.shape[1]:
+    if config.hold_out == "samples" and train.origins and train.origins.overlap:
         raise InputError(
-            f"With data.stride={config.stride} the windows overlap, so those held out of the training set would share "
-            "rows with it. Leave data.stride unset, or give the data its own val and test splits."
+            f"With data.stride={config.stride} the windows overlap, so single ones that are held out would share rows "
+            "with the training set. Set data.hold_out=groups."
         )
 
 
@@ -242,10 +245,3 @@ def _what_it_is(path: Path) -> str:
     if path.suffix.lower() in (".rar", ".7z") or (os.access(path, os.R_OK) and tarfile.is_tarfile(path)):
         return "an archive: unpack it, and name the folder"
     return f"a {path.suffix} file, which cannot be read" if path.suffix else "a file of a kind that cannot be read"
-
-
-def hold_out(samples: Samples, origin: str) -> tuple[Samples, Samples]:
-    held = every_fifth(samples.labels)
-    if not held.any():
-        raise InputError(f"{origin} has no test set, and no class can spare one: that takes {HELD_OUT_EVERY} samples.")
-    return samples[~held], samples[held]

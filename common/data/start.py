@@ -3,7 +3,7 @@
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset
-from fedspike.common.data.partition import held_for_validation
+from fedspike.common.data.partition import validation_sides
 from fedspike.common.data.signals.scaling import scaled
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec, architecture_of
@@ -30,9 +30,9 @@ def spec_of(config: Config, data: Dataset) -> ModelSpec:
 
 def following_owners(config: Config, data: Dataset) -> Config:
     """With partition.follow_owners, one client for each owner who has something to train on, in plain settings."""
-    if not config.partition.follow_owners or data.train.owners is None:
+    if not config.partition.follow_owners or not data.train.owner_names:  # a real server has no training data
         return config
-    count = len(set(data.train.owners[~held_for_validation(len(data.train), config)].tolist()))
+    count = len(data.train.rows[validation_sides(data.train, config).kept].owner_names)
     sizes = {"federation.clients": count, "federation.per_round": min(count, config.federation.per_round)}
     return with_settings(config, sizes | {"partition.scheme": "owner", "partition.follow_owners": False})
 

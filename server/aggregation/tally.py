@@ -18,7 +18,7 @@ class Terms:
     max_samples: int = MAX_SAMPLES
     seconds: float | None = None  # the deadline
     attempts: int = 1
-    hold_out: bool = False  # clients keep some data back, to evaluate on
+    hold_out: str = ""  # data.hold_out, if clients keep some data back to evaluate on
     name: Callable[[int], str] = "client {}".format
     on_drop: Callable[[int, str], None] = lambda client, why: None
     times: Callable[[], dict[str, Any]] = dict  # for the record of a round that has counted

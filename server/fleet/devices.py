@@ -41,7 +41,7 @@ Pending = dict[str, Sent]  # by the message's id
 
 class DeviceFleet(Fleet):
     def __init__(
-        self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
+        self, membership: Membership, config: Config, hold_out: str, check: Callable[[], None] = lambda: None
     ) -> None:
         """`check` is called while the fleet waits, and may raise to stop the run."""
         self.membership, self.observe, self.network = membership, membership.observe, config.network

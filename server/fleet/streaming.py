@@ -17,7 +17,7 @@ from fedspike.server.state import ServerState
 
 class StreamingFleet(DeviceFleet):
     def __init__(
-        self, membership: Membership, config: Config, hold_out: bool, check: Callable[[], None] = lambda: None
+        self, membership: Membership, config: Config, hold_out: str, check: Callable[[], None] = lambda: None
     ) -> None:
         super().__init__(membership, config, hold_out, check)
         self.federation, self.quorum, self._round = config.federation, 1, 0

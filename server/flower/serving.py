@@ -67,7 +67,7 @@ def run_server(
     exporter: Exporter | None = None,
 ) -> dict[str, Any]:
     state, config = server.state, server.state.config
-    hold_out = not server.evaluator.test or scores_each_client(config)
+    hold_out = config.data.hold_out if not server.evaluator.test or scores_each_client(config) else ""
     # Room for an update and for pieces that are sent again over a bad link, and no more.
     uploaded = (*state.model.arrays.values(), *server.declared.extras.values())
     copies = 3 if state.served else 12  # the testbed's nodes also send what they remember

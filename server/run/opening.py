@@ -104,7 +104,7 @@ def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState
     spec = spec_of(config, data)
     if spec.signal and config.model.init:
         spec = scaled_as_init(spec, config.model.init)
-    owners = assign_owners(data.train.labels, config, data.train.owners) if data.train else np.empty(0, np.int32)
+    owners = assign_owners(data.train, config) if data.train else np.empty(0, np.int32)
     state = ServerState(config, spec, ModelState({}, {}), owners, data.fingerprint())
     check_hardware(config, spec, state.largest_batch)  # before a model that is too large is made
     state = replace(state, model=first_model(config, spec, observe), spending=budget.first_spending(config))

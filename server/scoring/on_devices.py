@@ -27,7 +27,7 @@ class DeviceEvaluator(Evaluator):
         fleet, terms = self.fleet, self.fleet.terms()
         arrays = to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))
         config = {"spec": state.spec.model_dump_json(), "method": state.config.method.model_dump_json()}
-        config |= {"seconds": terms.seconds}
+        config |= {"seconds": terms.seconds, "hold-out": terms.hold_out}
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)

@@ -75,7 +75,7 @@ class Costs:
         data = load_dataset(config, self._observe)
         owners = [] if data.train.owners is None else data.train.owners.tolist()
         sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
-        return Data(*sizes, data.image_shape, data.classes, data.signal, len(set(owners)), inputs)
+        return Data(*sizes, data.image_shape, data.classes, data.signal, len(data.train.owner_names), inputs)
 
     @staticmethod
     def _time(config: Config) -> tuple[float, float]:

@@ -24,7 +24,7 @@ def dealt(config: Config, observe: Observer) -> tuple[Config, Dataset, np.ndarra
     """As a simulation starts: its config, its data with the scaling of a signal, and each sample's client."""
     data = load_dataset(config.data, observe)
     config, data = following_owners(config, data), replace(data, signal=scaled(data, config))
-    return config, data, assign_owners(data.train.labels, config, data.train.owners)
+    return config, data, assign_owners(data.train, config)
 
 
 def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Samples]:

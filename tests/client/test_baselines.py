@@ -10,6 +10,7 @@ from helpers import model_bytes, records, settings, summary
 import fedspike
 from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.schema import AggregationConfig
+from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.errors import InputError
 from fedspike.common.hardware import Hardware
@@ -86,7 +87,7 @@ def test_centralised_sees_a_cohorts_share_and_ignores_noise_and_the_server(train
 @pytest.mark.parametrize(("clients", "each"), [(5, 2), (20, 1), (7, 3), (4, 10)])
 def test_each_client_holds_that_many_classes(clients, each):
     settings = "partition.scheme=classes", f"partition.classes_per_client={each}", f"federation.clients={clients}"
-    owners = assign_owners(LABELS, config(*settings))
+    owners = assign_owners(Samples(LABELS, LABELS), config(*settings))
     assert [len(set(LABELS[owners == client])) for client in range(clients)] == [each] * clients
     holders = [len(set(owners[label == LABELS])) for label in range(10)]
     assert max(holders) - min(holders) <= 1
@@ -94,27 +95,23 @@ def test_each_client_holds_that_many_classes(clients, each):
 
 def test_natural_owners_are_the_clients():
     names = np.array(["10", "9", "b", "a"])[np.arange(1000) % 4]
-    assert assign_owners(LABELS, config("partition.scheme=owner", "federation.clients=4"), names)[:4].tolist() == [
-        1,
-        0,
-        3,
-        2,
-    ]
+    owned = Samples(LABELS, LABELS, names)
+    assert assign_owners(owned, config("partition.scheme=owner", "federation.clients=4"))[:4].tolist() == [1, 0, 3, 2]
     with pytest.raises(InputError, match=r"Set federation.clients=4"):
-        assign_owners(LABELS, config("partition.scheme=owner"), names)
+        assign_owners(owned, config("partition.scheme=owner"))
 
 
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
-        (["partition.scheme=owner"], "does not give every training sample an owner"),
+        (["partition.scheme=owner"], "no training samples an owner"),
         (["partition.scheme=classes", "federation.clients=4"], "must be from 3 to 10"),
         (["partition.scheme=classes", "partition.classes_per_client=11"], "must be from 1 to 10"),
     ],
 )
 def test_an_impossible_split_is_refused(overrides, cause):
     with pytest.raises(InputError, match=cause):
-        assign_owners(LABELS, config(*overrides))
+        assign_owners(Samples(LABELS, LABELS), config(*overrides))
 
 
 def test_that_share_of_clients_drops_out():

@@ -247,7 +247,7 @@ def test_a_device_with_a_budget_tells_nothing_else(small_npz, tmp_path):
     first, second = (device.introduce(spec, 8, False, "client") for _ in range(2))
     assert (first["samples"], first["fingerprint"] == second["fingerprint"]) == (1, False)
     with pytest.raises(StoppedError, match="no scores"):
-        device.held_out_data(0, spec)
+        device.held_out_data(0, spec, "groups")
 
 
 @pytest.mark.parametrize(("shape", "classes", "left"), [((1, 14, 14), 4, range(50, 200)), ((1, 900, 900), 10, [0])])
@@ -259,8 +259,8 @@ def test_no_model_that_a_server_offers_draws_out_what_a_device_holds(
     batches, spec = [], make_spec(shape, classes)
     monkeypatch.setattr(machine, "check_fits", lambda spec, batch, *rest: batches.append(batch))
     monkeypatch.setattr(machine, "total_memory", lambda: 2**24)
-    assert (device.introduce(spec, 9999, True, "client").keys(), batches) == ({"samples", "fingerprint"}, [9999])
-    assert len(device.training_data(0, spec, True, private=True)) in left
+    assert (device.introduce(spec, 9999, "groups", "client").keys(), batches) == ({"samples", "fingerprint"}, [9999])
+    assert len(device.training_data(0, spec, "groups", private=True)) in left
     assert norm(pipeline.answer(task, server.state.model, data.train[:0], 0, Hardware()).delta) > 100
 
 

@@ -18,7 +18,7 @@ from safetensors.numpy import load_file
 
 import fedspike
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.sources import hold_out
+from fedspike.common.data.hold_out import split_off_test
 from fedspike.common.offline import SWITCHES
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.server.credentials.provisioning import provision
@@ -66,7 +66,7 @@ def test_a_server_without_data_scores_on_the_devices_whose_noise_it_cannot_deriv
         for name in lab.names:
             np.testing.assert_equal(weights(tmp_path / name), weights(lab.run))
 
-        splits = [hold_out(shard, "") for shard in lab.shards]
+        splits = [split_off_test(shard, "")[:2] for shard in lab.shards]
         held = Samples(*(np.concatenate([getattr(test, part) for _, test in splits]) for part in ("images", "labels")))
         expected = evaluate(fedspike.load_model(tmp_path / "device-1"), held)
         assert {name: summary(lab.run)[name] for name in expected} == pytest.approx(expected, abs=1e-4)

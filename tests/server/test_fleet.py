@@ -72,15 +72,15 @@ def device_of(source):
 def test_a_few_damaged_files_are_skipped_and_named_on_the_device_alone(tmp_path, monkeypatch):
     cut(photos := draw(tmp_path / "photos", range(40)), [3, 4])
     device, said = device_of(photos)
-    about = device.introduce(SPEC, 4, False)
+    about = device.introduce(SPEC, 4, "")
     assert (about["samples"], sorted(about)) == (38, ["fingerprint", "samples"])
     assert [line.split()[0] for line in said[-4:-1]] == ["Skipped", *(f"{photos}/dog/secret-{n}.png" for n in (3, 4))]
 
     decoded, decode = [], images.decode
     monkeypatch.setattr(images, "decode", lambda file, rules: decoded.append(file) or decode(file, rules))
-    assert (len(device.training_data(0, SPEC, False)), decoded) == (38, [])
+    assert (len(device.training_data(0, SPEC, "")), decoded) == (38, [])
     draw(photos, [3]), draw(photos, [50, 51], "eel")
-    assert np.bincount(device.training_data(0, SPEC, False).labels).tolist() == [0, 39, 2]
+    assert np.bincount(device.training_data(0, SPEC, "").labels).tolist() == [0, 39, 2]
     assert len(decoded) == 41  # each once, and the file that is still damaged not at all
 
 
@@ -88,18 +88,18 @@ def test_a_table_is_read_again_when_a_file_that_it_lists_is_mended(tmp_path):
     cut(photos := draw(tmp_path / "photos", range(20)), [0])
     (photos / "list.csv").write_text("file,label\n" + "".join(f"dog/secret-{n}.png,dog\n" for n in range(20)))
     device, _ = device_of(photos / "list.csv")
-    assert device.introduce(SPEC, 4, False)["samples"] == 19
+    assert device.introduce(SPEC, 4, "")["samples"] == 19
     draw(photos, [0])
-    assert len(device.training_data(0, SPEC, False)) == 20
+    assert len(device.training_data(0, SPEC, "")) == 20
 
 
 def test_a_private_run_is_not_told_that_files_are_damaged(tmp_path):
     device, _ = device_of(photos := draw(tmp_path / "photos", range(10)))
-    assert device.introduce(SPEC, 4, False, "client")["samples"] == 1
+    assert device.introduce(SPEC, 4, "", "client")["samples"] == 1
     cut(photos, [0])
     with pytest.raises(StoppedError) as error:
-        device.training_data(0, SPEC, False, private=True)
-    assert "damaged" not in f"{error.value} {device.introduce(SPEC, 4, False, 'client')}"
+        device.training_data(0, SPEC, "", private=True)
+    assert "damaged" not in f"{error.value} {device.introduce(SPEC, 4, '', 'client')}"
     assert "1 of 10 files are damaged" in device.problem
 
 
@@ -109,7 +109,7 @@ def served(link, tmp_path):
     config, folder = load_config("edge", *PAIR, "federation.rounds=10"), tmp_path / "run"
     folder.mkdir()
     (folder / "config.yaml").write_text(to_yaml(config))
-    fleet, model = DeviceFleet(link.membership, config, hold_out=False), first_model(config, SPEC, lambda note: None)
+    fleet, model = DeviceFleet(link.membership, config, hold_out=""), first_model(config, SPEC, lambda note: None)
     asked = {"task": make_task(config, SPEC, 1).model_dump_json(), "hold-out": False}
 
     def play():

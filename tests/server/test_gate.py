@@ -213,7 +213,7 @@ def test_a_node_refuses_any_bundle_but_the_shim(link, tmp_path):
 def test_a_device_that_lacks_a_class_keeps_the_right_labels_and_its_twin_is_refused(link, tmp_path):
     node = handshake(link, tmp_path)
     assert (node.error, link.notes) == (None, ["device-1 joined, with 2 samples."])
-    assert node.device.training_data(0, SPEC, hold_out=False).labels.tolist() == [1, 2]
+    assert node.device.training_data(0, SPEC, hold_out="").labels.tolist() == [1, 2]
     twin = handshake(link, tmp_path, "device-2")
     assert "same data as device-1" in twin.error
     assert "same data as device-1" in link.notes[1]
@@ -246,9 +246,9 @@ def test_no_path_of_a_table_or_a_plugin_reaches_the_server(tmp_path, source):
     (tmp_path / "secret.png").write_text("junk")
     plugins.register("dataset", "fails")(lambda: (tmp_path / "secret.npy").read_bytes())
     device = Device(source if ":" in source else str(tmp_path / source), tmp_path, Hardware("cpu"))
-    about = device.introduce(SPEC, 4, False)
+    about = device.introduce(SPEC, 4, "")
     with pytest.raises(StoppedError) as later:
-        device.training_data(0, SPEC, False)
+        device.training_data(0, SPEC, "")
     assert ("secret" in device.problem, "secret" in f"{about} {later.value}") == (True, False)
 
 

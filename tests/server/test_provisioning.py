@@ -130,7 +130,7 @@ def test_partition_writes_the_simulations_shards(cli, small_npz, tmp_path):
     assert cli("partition", *settings(small_npz)).status == 0
     config = load_config("edge", *settings(small_npz))
     data = load_dataset(config.data)
-    owners = assign_owners(data.train.labels, config)
+    owners = assign_owners(data.train, config)
     for client in range(5):
         with np.load(f"shards/device-{client + 1}.npz") as shard:
             assert sorted(shard.files) == ["classes", "x_train", "y_train"]

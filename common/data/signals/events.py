@@ -68,9 +68,9 @@ class EventFrames(Reader):
             )
 
     def pieces(self, file: File) -> Iterator[Piece]:
-        for found in recordings_in(file):
+        for number, found in enumerate(recordings_in(file)):
             if not isinstance(found, np.ndarray):
-                yield Piece(self._counted(found, file), found.label, found.owner)
+                yield Piece(self._counted(found, file), found.label, found.owner, recording=str(number or ""))
             elif found.shape == self.shape:
                 yield Piece(as_numbers(found, file))
             else:

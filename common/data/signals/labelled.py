@@ -31,5 +31,5 @@ def self_labelled(path: Path, request: Request) -> Listing | None:
         folders = [name_of(Path(name)) for name in file.relative_to(path).parts[:-1]]
         part = next(filter(None, map(part_in, [*folders, file.stem] if path.is_dir() else [])), "train")
         owners = [name for name in folders if not part_in(name) and request.config.layout == "owner-first"]
-        listing.setdefault(part, []).append(Item(file, "", owners[0] if owners else None))
+        listing.setdefault(part, []).append(Item(file, "", owners[0] if owners else None, folder="/".join(folders)))
     return listing

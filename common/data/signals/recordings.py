@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,15 +17,25 @@ from fedspike.common.data.dataset import Samples, Source
 from fedspike.common.data.disk import OnDisk, Values
 from fedspike.common.data.items import CACHE_FROM, PROGRESS_SECONDS, Item, Listing
 from fedspike.common.data.names import PART_NAMES, natural
+from fedspike.common.data.origins import Origins
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals.reader import Reader, reader_of, stamp
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import Signal
 
-CACHE_VERSION = 2  # of the decoding
-SPEAKER = re.compile(r"([^/\\]+)_nohash_\d+\.\w+$")  # as Speech Commands names its files
+CACHE_VERSION = 3  # of the decoding
+# As Speech Commands names its files. Its test set has the word before the speaker's eight digits.
+SPEAKER = re.compile(r"(?:.*_(?=[0-9a-f]{8}_nohash))?(.+)_nohash_\d+\.")
 
-Tag = tuple[str, str | None, str]  # a sample's label, owner and part
+
+class Tag(NamedTuple):
+    """What is known of a sample. What is not known is empty."""
+
+    label: str
+    owner: str
+    part: str
+    recording: str
+    fold: str
 
 
 def read_recordings(origin: Path | str, listing: Listing, request: Request, names: tuple[str, ...] = ()) -> Source:
@@ -38,17 +48,17 @@ def read_recordings(origin: Path | str, listing: Listing, request: Request, name
     values, facts = _decoded(origin, items, request)
     for remark in facts["remarks"]:
         request.skip(remark)
-    labels, owners, parts = (np.array(own) for own in zip(*facts["tags"], strict=True))
-    known = owners[parts == "train"].astype(bool)
-    if known.any() and not known.all():
-        request.note(f"{(~known).sum():,} of {len(known):,} training samples have no owner, so no owners are used.")
-    classes = names or tuple(sorted(set(labels.tolist()), key=natural))
+    tags = [Tag(*own) for own in facts["tags"]]
+    classes = names or tuple(sorted({tag.label for tag in tags}, key=natural))
     index = {name: number for number, name in enumerate(classes)}
-    everything, found = Samples(values, np.array([index[label] for label in labels.tolist()], np.int64)), {}
+    labels, owners = np.array([index[tag.label] for tag in tags], np.int64), np.array([tag.owner for tag in tags])
+    origins = Origins.named([tag.recording for tag in tags], [tag.fold for tag in tags])
+    has_names = items[0][1].name or len(tags) > len(items)  # an array's row matters only if it is cut into windows
+    everything, found = Samples(values, labels, owners, origins if has_names else None), {}
+    parts = np.array([tag.part for tag in tags])
     for part in (own for own in PART_NAMES if own in parts):
         chosen = np.flatnonzero(parts == part)
-        own = everything[slice(chosen[0], chosen[-1] + 1) if (np.diff(chosen) == 1).all() else chosen]
-        found[part] = Samples(own.images, own.labels, owners[chosen].astype(str) if all(owners[chosen]) else None)
+        found[part] = everything[slice(chosen[0], chosen[-1] + 1) if (np.diff(chosen) == 1).all() else chosen]
     return Source(found, classes, Signal.model_validate(facts["signal"]))
 
 
@@ -87,14 +97,16 @@ def _samples(
     told = time.monotonic()
     for done, (part, item) in enumerate(items, start=1):
         file = item.file
-        speaker = SPEAKER.search(str(file))
+        speaker = SPEAKER.match(file.name) if isinstance(file, Path) else None
         for piece in reader.pieces(file):
             if (label := item.label or piece.label) is None:
                 raise InputError(f"{file} has no column called label, as the files before it have.")
             if label in reader.config.skip_classes:
                 reader.remarks["Skipped {} samples of data.skip_classes."] += 1
                 continue
-            tags.append((label, piece.owner or item.owner or (speaker and speaker[1]), piece.part or part))
+            owner = piece.owner or item.owner or (speaker and speaker[1]) or ""
+            recording = "/".join([item.name or str(done), piece.owner or "", piece.recording or ""])
+            tags.append(Tag(label, owner, piece.part or part, recording, piece.fold or item.fold or ""))
             yield piece.sample
         if time.monotonic() - told >= PROGRESS_SECONDS:
             told = time.monotonic()

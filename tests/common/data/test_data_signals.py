@@ -93,7 +93,7 @@ def test_no_window_crosses_a_label_an_owner_a_split_or_a_gap_in_time():
     assert "1 gaps in the time column" in data.skipped[0]
     assert len(read("log.csv", window=4, stride=2).train) == 16
     with pytest.raises(InputError, match="windows overlap"):
-        read("log.csv", window=4, stride=2, validation=0.2)
+        read("log.csv", window=4, stride=2, validation=0.2, hold_out="samples")
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_blank_labels_are_refused_and_blank_owners_are_said():
         read("a.csv", kind="series", window=4)
     said = []
     load_dataset(DataConfig(source="a.csv", kind="series", window=4, skip_classes=("",)), said.append)
-    assert "5 of 15 training samples have no owner" in str(said)
+    assert "5 of 15 samples have no owner" in str(said)
 
 
 @pytest.mark.parametrize("name", ["a/x/0.csv", "b/y/3.csv"])
@@ -296,4 +296,4 @@ def test_an_owner_whose_samples_all_went_to_validation_is_no_client():
     names = np.arange(len(data.train)).astype(str)
     data = replace(data, train=replace(data.train, owners=names))
     config = following_owners(fedspike.load_config("sensors", "data.validation=0.5"), data)
-    assert config.federation.clients == (assign_owners(data.train.labels, config, names) >= 0).sum() < len(names)
+    assert config.federation.clients == (assign_owners(data.train, config) >= 0).sum() < len(names)

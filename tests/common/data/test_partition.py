@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from fedspike import InputError, load_config
 from fedspike.common import plugins
 from fedspike.common.config.schema import Config, PartitionConfig
+from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.plugin import Split
 
 LABELS = np.arange(50_000) % 10
+SAMPLES = Samples(LABELS, LABELS)
 
 
 def deal(labels, clients, seed=0, **config):
@@ -76,10 +78,12 @@ def test_too_few_samples_are_refused_with_the_numbers():
 
 
 def test_validation_samples_belong_to_no_client():
-    owners = assign_owners(LABELS, load_config("quickstart", "data.validation=0.1"))
+    owners = assign_owners(SAMPLES, load_config("quickstart", "data.validation=0.1"))
     assert (owners == VALIDATION).sum() == 5000
-    assert np.array_equal(owners, assign_owners(LABELS, load_config("quickstart", "data.validation=0.1")))
-    assert not np.array_equal(owners, assign_owners(LABELS, load_config("quickstart", "data.validation=0.1", "seed=1")))
+    assert np.array_equal(owners, assign_owners(SAMPLES, load_config("quickstart", "data.validation=0.1")))
+    assert not np.array_equal(
+        owners, assign_owners(SAMPLES, load_config("quickstart", "data.validation=0.1", "seed=1"))
+    )
 
 
 def test_without_self_balancing_the_last_class_is_spread_like_the_first():
