@@ -66,3 +66,11 @@ def lively(name, shape, kind, engine="auto", **settings):
             weight.data.normal_(0, 0.7, generator=draws)
     x = torch.rand(5, *shape, generator=draws) * 2 - 1
     return network.eval(), (x > 0).float() if kind == "events" else x
+
+
+def lengthened(network, steps):
+    """A network for signals that takes longer ones."""
+    arch, shape = network.spec.architecture.model_copy(update={"timesteps": steps}), (steps, *network.image_shape[1:])
+    longer = make_network(network.spec.model_copy(update={"architecture": arch, "image_shape": shape}))
+    longer.load_state_dict(network.state_dict())
+    return longer.eval()

@@ -1,7 +1,8 @@
-"""A model as a NIR graph: a chain of synapses with their norms folded in, LIF neurons and average pools.
+"""A model as a NIR graph: a chain of synapses with their norms folded in, LIF neurons and sum pools.
 
-NIR's neuron lives in continuous time: τ·dv/dt = −v + r·I. In steps of DT it is ours, with τ = DT/(1 − leak) and
-r = τ/DT. The graph gives each step's logits, whose mean is the model's.
+NIR's neuron lives in continuous time: τ·dv/dt = −v + r·I. In steps of DT, with τ = DT/(1 − leak) and r = 1, its v
+is 1 − leak times ours, and so is its threshold. Norse knows no other r, and no average pool, whose ¼ is therefore
+folded into the next weights. The graph gives each step's logits, whose mean is the model's.
 """
 
 import functools
@@ -99,9 +100,10 @@ def _chain(network: Network) -> list[Layer]:
 def _nodes(network: Network, layers: list[Layer]) -> list[Any]:
     spec, arch = network.spec, network.spec.architecture
     shape = spec.image_shape[bool(spec.signal) :]  # of one step's values
-    nodes = [nir.Input(np.array(shape))]
+    nodes, share = [nir.Input(np.array(shape))], 1.0
     for layer in layers:
         synapse, (weight, bias) = layer.synapse, _folded(layer)
+        weight, share = share * weight, 0.25 if layer.pool else 1.0
         if isinstance(synapse, Conv) and len(shape) == 3:
             sizes = {"stride": synapse.stride, "padding": synapse.padding, "dilation": synapse.dilation, "groups": 1}
             nodes.append(nir.Conv2d(shape[1:], weight, bias=bias, **sizes))
@@ -114,13 +116,13 @@ def _nodes(network: Network, layers: list[Layer]) -> list[Any]:
             nodes += [*_flattened(shape), nir.Affine(weight, bias)]
         shape = tuple(map(int, nodes[-1].output_type["output"]))
         full = functools.partial(np.full, shape, dtype=np.float32)
-        tau = DT / (1 - arch.leak)
-        nodes.append(nir.LIF(tau=full(tau), r=full(tau / DT), v_leak=full(0), v_threshold=full(arch.threshold)))
+        rate = 1 - arch.leak
+        nodes.append(nir.LIF(tau=full(DT / rate), r=full(1), v_leak=full(0), v_threshold=full(rate * arch.threshold)))
         if layer.pool:
-            nodes.append(nir.AvgPool2d(np.array([2, 2]), np.array([2, 2]), np.array([0, 0])))
+            nodes.append(nir.SumPool2d(np.array([2, 2]), np.array([2, 2]), np.array([0, 0])))
             shape = shape[0], shape[1] // 2, shape[2] // 2
     shift = np.array(spec.label_shift or [0] * len(spec.classes), np.float32)
-    readout = nir.Affine(network.fc2.weight.numpy(force=True) / spec.temperature, shift / spec.temperature)
+    readout = nir.Affine(share * network.fc2.weight.numpy(force=True) / spec.temperature, shift / spec.temperature)
     return [*nodes, *_flattened(shape), readout]
 
 
@@ -161,8 +163,8 @@ def _fired(node: Any, currents: Tensor) -> Tensor:
 def _mapped(node: Any, x: Tensor) -> Tensor:
     if isinstance(node, nir.Flatten):
         return x.flatten(int(node.start_dim))
-    if isinstance(node, nir.AvgPool2d):
-        return F.avg_pool2d(x, tuple(node.kernel_size))
+    if isinstance(node, nir.SumPool2d):
+        return F.avg_pool2d(x, tuple(node.kernel_size), divisor_override=1)
     weight, bias = torch.from_numpy(node.weight), torch.from_numpy(node.bias)
     if isinstance(node, nir.Affine):
         return F.linear(x, weight, bias)

@@ -45,7 +45,7 @@ def to_onnx(model: SavedModel, stream: bool) -> bytes:
             "code of its own. Export it without --stream."
         )
     if stream:
-        graph = _step_graph(network, samples, INPUT, [])
+        graph = _step_graph(network, streaming.step, samples, INPUT, [])
     else:
         needs = _needs(network, samples)
         unused = model.network("reference")  # another library's neurons remember the shape of their last batch
@@ -121,9 +121,9 @@ def _written_out(network: Network, samples: Tensor, needs: Sequence[Need]) -> on
 
 
 def _looped(network: Network, samples: Tensor, needs: Sequence[Need]) -> onnx.GraphProto:
-    """The logits are one more part of the loop's state. An image is the same in each step, so it is no row."""
+    """The logits are one more part of the loop's state. The body reads nothing from outside, which OpenVINO refuses."""
     spec, steps = network.spec, network.spec.architecture.steps
-    body = _step_graph(network, samples, "frame" if spec.signal else INPUT, needs, "latest")
+    body = _step_graph(network, _step_within, samples, "frame", needs, "latest")
     (frame, *others), held = body.input, len(body.output) - 1
     state, drawn = [_info("earlier", [len(spec.classes)]), *others[:held]], others[held:]
     graph = Graph()
@@ -133,8 +133,7 @@ def _looped(network: Network, samples: Tensor, needs: Sequence[Need]) -> onnx.Gr
     if spec.signal:
         rows.append(x.first(steps, axis=1).swapped(1 + len(spec.image_shape)))
     else:
-        rows.append(graph.constant(list(range(steps))))
-        frame = helper.make_tensor_value_info("step", onnx.TensorProto.INT64, [])
+        rows.append(x.op("Expand", [steps, 1, 1, 1, 1]))
     loop = helper.make_graph(body.node, "step", [*state, *drawn, frame], body.output, body.initializer)
     graph.call(graph.ops("Scan", len(state), *start, *rows, body=loop, num_scan_inputs=len(rows))[0], LOGITS)
     return helper.make_graph(
@@ -142,15 +141,20 @@ def _looped(network: Network, samples: Tensor, needs: Sequence[Need]) -> onnx.Gr
     )
 
 
+def _step_within(network: Network, x: Tensor, state: Sequence[Tensor]) -> tuple[Tensor, streaming.State]:
+    _, so_far, state = streaming.advance(network, x[:, None] if network.spec.signal else x, state)
+    return so_far[0], state
+
+
 def _step_graph(
-    network: Network, samples: Tensor, frame: str, needs: Sequence[Need], logits: str = LOGITS
+    network: Network, stepper: Callable, samples: Tensor, frame: str, needs: Sequence[Need], logits: str = LOGITS
 ) -> onnx.GraphProto:
     """From one step's input, the state and the draws, to the logits and the next state."""
 
     def step(x: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         held = len(others) - len(needs)
         with _drawing(needs, [given[:, None] for given in others[held:]]):
-            answer, state = streaming.step(network, x, others[:held])
+            answer, state = stepper(network, x, others[:held])
         return answer, *(part.clone() for part in state)  # one value may stand in two places
 
     x = samples[:, 0] if network.spec.signal else samples

@@ -24,13 +24,15 @@ def _has(flag: str) -> bool:
 
 
 def is_available() -> bool:
-    return _has("avx512_bf16") or has_tiles()
+    return _has("avx512_bf16") or _has("amx_bf16")
 
 
 @functools.cache
 def has_tiles() -> bool:
-    """Linux lets a process use the matrix units once it has asked."""
-    if not _has("amx_bf16"):
+    """Whether Numba compiles for the matrix units. Linux lets a process use them once it has asked."""
+    from fedspike.common.snn.fused.simd import FEATURES
+
+    if sys.platform != "linux" or not {"+amx-tile", "+amx-bf16"} <= set(FEATURES.split(",")):
         return False
     return ctypes.CDLL(None).syscall(*map(ctypes.c_long, (ARCH_PRCTL, REQUEST_PERMISSION, TILE_DATA))) == 0
 

@@ -44,7 +44,9 @@ class Network(nn.Module):
         self.neuron = Neuron(arch.leak, to_zero, arch.surrogate_height, threshold=arch.threshold, burst=arch.burst)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
-        self.fc2 = self._make_fc2(self.build())
+        features = self.build()
+        self._check_names()
+        self.fc2 = self._make_fc2(features)
 
     @functools.cached_property
     def timesteps(self) -> int:
@@ -155,6 +157,17 @@ class Network(nn.Module):
         with self.masks_of_pass(images, turn=turn):
             logits = self.read_out_steps(self.hidden(images, turn=turn), mean)
         return logits + logits.new_tensor(self.spec.label_shift) if self.spec.label_shift else logits
+
+    def _check_names(self) -> None:
+        """torch would keep a layer with a method's name, and call the method."""
+        methods = {name for name in dir(Network) if callable(getattr(Network, name))}
+        layers = {*self._modules, *self._parameters, *self._buffers}
+        taken = layers & {*dir(Network), "fc2", "spec", "classes", "image_shape", "engine", "watcher", "after_layer"}
+        if taken := taken | (vars(self).keys() & methods - {"conv", "linear"}):
+            raise InputError(
+                f"The model {self.spec.architecture.name} sets self.{min(taken)}, which fedspike.nn.Network uses "
+                f"itself. Give it another name, such as self.my_{min(taken)}."
+            )
 
     def _make_fc2(self, features: int) -> Dense:
         return Dense(features, len(self.classes))

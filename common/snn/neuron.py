@@ -18,6 +18,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from fedspike.common.errors import InputError
+
 probe: ContextVar[list[tuple[Tensor, Tensor]] | None] = ContextVar("probe", default=None)  # collects each s_t and u_t
 
 
@@ -29,6 +31,10 @@ class Neuron:
     surrogate: Literal["triangle", "arctan"] = "triangle"
     threshold: float = 1.0
     burst: int = 1  # D
+
+    def __post_init__(self) -> None:
+        if self.surrogate not in ("triangle", "arctan"):
+            raise InputError(f"A Neuron's surrogate is {self.surrogate!r}, but it must be triangle or arctan.")
 
     @property
     def leak_value(self) -> float:

@@ -12,7 +12,7 @@ from fedspike.common.snn.foreign import Foreign
 from fedspike.common.snn.layers import Temporal
 from fedspike.common.snn.network import Network
 
-# The number of steps so far, [B]; the sum of their votes; and what the layers hold. All zeros is the start.
+# The number of steps so far, [B]; their votes; and what the layers hold. All zeros is the start.
 State = tuple[Tensor, ...]
 
 
@@ -34,15 +34,22 @@ def check_steppable(network: object) -> Network:
     return network
 
 
+@torch.no_grad()
 def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> tuple[Tensor, State]:
-    """The logits that the steps so far give, and the next state. x is one step of a signal, or the image again."""
+    """The logits of the latest steps, up to as many as it was trained on, and the next state.
+
+    x is one step of a signal, or the image again.
+    """
     spec = check_steppable(network).spec
     if spec.signal and x.shape[1:] != spec.image_shape[1:]:
         raise InputError(f"One step of this model is {['B', *spec.image_shape[1:]]}, but this is {list(x.shape)}.")
     if state and state[0].shape[0] != x.shape[0]:
         raise InputError(f"The state is of {len(state[0])} samples, but the input has {len(x)}.")
-    _, logits, state = advance(network, x[:, None] if spec.signal else x, state)
-    return logits[0], state
+    length = 1 if spec.architecture.prediction == "last-step" else spec.architecture.steps
+    count, window, *held = state or _at_rest(x, length, len(spec.classes))
+    logits, held = _own_logits(network, x[:, None] if spec.signal else x, count, held, 0)
+    window = torch.cat([window[:, 1:], _votes(network, logits)[0, :, None]], 1)
+    return _answer(network, window.sum(1) / (count[:, None] + 1).clamp(max=length)), (count + 1, window, *held)
 
 
 def takes_stretches(network: Network) -> bool:
@@ -53,23 +60,42 @@ def takes_stretches(network: Network) -> bool:
 def advance(
     network: Network, x: Tensor, state: Sequence[Tensor] | None, stretch: bool = False
 ) -> tuple[Tensor, Tensor, State]:
-    """Each step's own logits and those so far, both [steps, B, classes], and the next state.
+    """Within one sample: each step's own logits and those so far, both [steps, B, classes], and the next state.
 
     A signal has its axis of time here: one step, or with `stretch` several, whose state fits no single step.
     """
-    prediction, steps = network.spec.architecture.prediction, x.shape[1] if stretch else 1
-    count, votes, *held = state or (x.new_zeros(x.shape[:1], dtype=torch.int64), x.new_zeros(()))
-    token = carried.set(carry := Carry(count[0], iter(held), steps if stretch else 0))
+    steps = x.shape[1] if stretch else 1
+    count, total, *held = state or _at_rest(x, len(network.classes))
+    logits, held = _own_logits(network, x, count, held, steps if stretch else 0)
+    if network.spec.architecture.prediction == "last-step":
+        totals = mean = logits
+    else:
+        totals = total + _votes(network, logits).cumsum(0)
+        mean = totals / (count[:, None] + torch.arange(1, steps + 1, device=x.device)[:, None, None])
+    so_far = _answer(network, mean.flatten(0, 1)).reshape(steps, -1, len(network.classes))
+    return logits, so_far, (count + steps, totals[-1], *held)
+
+
+def _at_rest(x: Tensor, *shape: int) -> State:
+    return x.new_zeros(x.shape[:1], dtype=torch.int64), x.new_zeros(x.shape[0], *shape)
+
+
+def _own_logits(
+    network: Network, x: Tensor, count: Tensor, held: Sequence[Tensor], stretch: int
+) -> tuple[Tensor, list[Tensor]]:
+    token = carried.set(carry := Carry(count[0], iter(held), stretch))
     try:
-        logits = network._each_step(x)
+        return network._each_step(x), carry.kept
     finally:
         carried.reset(token)
-    if prediction == "last-step":
-        votes = mean = logits
-    else:
-        votes = votes + (logits.softmax(2) if prediction == "mean-probabilities" else logits).cumsum(0)
-        mean = votes / (count[:, None] + torch.arange(1, steps + 1, device=x.device)[:, None, None])
-    if prediction == "mean-probabilities":
+
+
+def _votes(network: Network, logits: Tensor) -> Tensor:
+    return logits.softmax(2) if network.spec.architecture.prediction == "mean-probabilities" else logits
+
+
+def _answer(network: Network, mean: Tensor) -> Tensor:
+    """From the mean of some steps' votes, [B, classes], to logits."""
+    if network.spec.architecture.prediction == "mean-probabilities":
         mean = mean.clamp(min=torch.finfo(mean.dtype).tiny).log()
-    so_far = network.combine_opinions(mean.flatten(0, 1)[None, None]).reshape(steps, -1, len(network.classes))
-    return logits, so_far, (count + steps, votes[-1], *carry.kept)
+    return network.combine_opinions(mean[None, None])

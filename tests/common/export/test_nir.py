@@ -1,4 +1,4 @@
-"""Exported NIR graphs, run by snnTorch's importer beside the model."""
+"""Exported NIR graphs, run by snnTorch's and Norse's importers beside the model."""
 
 import json
 from pathlib import Path
@@ -30,6 +30,19 @@ def in_snntorch(file, model, x):
     return torch.stack([network(step)[0] for step in steps]).mean(0).numpy()
 
 
+@torch.no_grad()
+def in_norse(file, model, x):
+    from norse.torch import from_nir
+
+    graph, state, logits = nir.read(file), None, []
+    network = from_nir(graph, dt=graph.metadata["dt"])
+    for step in x.transpose(0, 1) if model.spec.signal else [x] * model.timesteps:
+        own, state = network(step, state)
+        logits.append(own)
+    return torch.stack(logits).mean(0).numpy()
+
+
+@pytest.mark.parametrize("library", [in_snntorch, in_norse])
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
@@ -42,31 +55,31 @@ def in_snntorch(file, model, x):
         (SERIES, {}),
     ],
 )
-def test_snntorch_answers_as_the_model(kind, settings):
+def test_other_libraries_answer_as_the_model(library, kind, settings):
     plugins.load([ROOT / "examples/own_model.py"])
     file = fedspike.export(path := saved(kind, **FIT, **settings), "model.nir")
     model = fedspike.load_model(path)
-    assert_alike(in_snntorch(file, model, x := samples_for(model)), model, x)
+    assert_alike(library(file, model, x := samples_for(model)), model, x)
 
 
 def test_neurons_have_their_layers_shape_and_the_file_names_the_classes():
     graph = nir.read(fedspike.export(saved(**FIT, leak=0.9), "model.graph", "nir"))
     first, third = graph.nodes["lif"], graph.nodes["lif_2"]
     assert (first.tau.shape, third.v_threshold.shape, graph.nodes["lif_7"].r.shape) == ((4, 9, 7), (8, 4, 3), (64,))
-    assert (first.tau.max(), first.r.max(), graph.metadata["dt"]) == pytest.approx((1e-3, 10, 1e-4))
+    assert (first.tau.max(), first.r.max(), graph.metadata["dt"]) == pytest.approx((1e-3, 1, 1e-4))
     assert json.loads(graph.metadata["classes"]) == ["0", "1", "2", "3"]
     assert json.loads(graph.metadata["model"])["timesteps"] == 2
 
 
 @pytest.mark.full
-def test_the_preset_learns_and_runs_in_snntorch(cli):
+def test_the_preset_learns_and_runs_in_other_libraries(cli):
     run = fedspike.run("neuromorphic", inline=True, progress=False)
     assert run.summary["accuracy"] > 0.773
     assert cli("export", run.folder, "--format", "nir", "--out", "model.nir").status == 0
     with np.load(SAMPLE_FILE) as sample:
         model, x = fedspike.load_model(run.folder), normalise(sample["x_test"][:, None])
-    same = in_snntorch("model.nir", model, x).argmax(1) == model(x).argmax(1).numpy()
-    assert same.mean() >= 0.98
+    for library in (in_snntorch, in_norse):
+        assert (library("model.nir", model, x).argmax(1) == model(x).argmax(1).numpy()).mean() >= 0.98
 
 
 @pytest.mark.parametrize(

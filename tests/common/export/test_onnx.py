@@ -9,6 +9,7 @@ import pytest
 import torch
 from exported import AUDIO, EVENTS, IMAGE, SERIES, assert_alike, metadata_of, onnxruntime, opened, samples_for, saved
 from helpers import DATA, ROOT, make_spec, small_arrays
+from signals import lengthened
 from torch import nn
 
 import fedspike
@@ -125,6 +126,29 @@ def test_a_stream_gives_each_steps_answer(cli, case):
         state = dict(zip(state, held, strict=True))
         if index in (1, model.timesteps - 1):
             assert_alike(logits, fedspike.load_model(path, timesteps=index + 1), x)
+
+
+@pytest.mark.slow
+def test_a_stream_past_its_length_answers_for_the_latest_window():
+    path = saved(((6, 3), SERIES[1]), name="conv1d")
+    model, session = fedspike.load_model(path), opened(fedspike.export(path, "step.onnx", stream=True))
+    x = torch.cat(samples_for(model, 40).split(8), 1)
+    state = {part.name: np.zeros((8, *part.shape[1:]), np.float32) for part in session.get_inputs()[1:]}
+    state["state_0"] = np.zeros(8, np.int64)
+    for frame in x.unbind(1):
+        logits, *held = session.run(None, {"input": frame.numpy(), **state})
+        state = dict(zip(state, held, strict=True))
+    own = lengthened(model, 30).opinions_on(x)[0].detach()
+    assert np.median(np.abs(logits - own[-6:].mean(0).numpy())) < 1e-4 < np.median(np.abs(logits - own.mean(0).numpy()))
+
+
+@pytest.mark.slow
+def test_the_loop_reads_nothing_from_outside_itself():
+    graph = onnx.load(fedspike.export(saved(timesteps=5, name="vgg6-bntt"), "model.onnx")).graph
+    (body,) = (part.g for node in graph.node for part in node.attribute if part.name == "body")
+    known = {"", *(part.name for part in (*body.input, *body.initializer))}
+    known |= {name for node in body.node for name in node.output}
+    assert {name for node in body.node for name in node.input} <= known
 
 
 @pytest.mark.full

@@ -12,7 +12,7 @@ from fedspike import plugin
 from fedspike.common import machine
 from fedspike.common.snn.footprint import footprint
 from fedspike.common.snn.networks import make_network
-from fedspike.nn import Network, dense
+from fedspike.nn import Network, Neuron, dense
 
 MINE = "model.name=mine", "loss.name=ce"
 
@@ -137,3 +137,19 @@ def test_a_module_that_cannot_be_the_model_is_refused_at_once(small_npz, tmp_pat
     with pytest.raises(fedspike.InputError, match=cause):
         run_tiny(small_npz, *MINE, *words, out="run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["hidden", "features", "conv", "linear", "fc2", "classes", "train"])
+def test_a_layer_with_a_name_that_is_taken_is_refused_by_that_name(name):
+    class Clashing(Network):
+        def build(self):
+            setattr(self, name, self.linear(64, 8))
+            return 8
+
+    with pytest.raises(fedspike.InputError, match=f"sets self.{name}, which fedspike.nn.Network uses itself"):
+        Clashing(make_spec())
+
+
+def test_an_unknown_surrogate_is_refused():
+    with pytest.raises(fedspike.InputError, match=r"'sigmoid'.*triangle"):
+        Neuron(surrogate="sigmoid")

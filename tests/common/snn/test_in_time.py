@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from signals import lively
+from signals import lengthened, lively
 
 import fedspike
 import fedspike.nn
@@ -73,6 +73,21 @@ def test_step_by_step_gives_the_whole_sequences_result(name, shape, kind, settin
     torch.testing.assert_close(logits, network(x), atol=1e-4, rtol=1e-4)
     shorter = SavedModel(network.spec, state_of(network)).shortened(2).network()
     torch.testing.assert_close(shorter(x), expected[1], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("prediction", ["mean-logits", "mean-probabilities", "last-step"])
+@pytest.mark.parametrize("name", ["conv1d", "recurrent"])
+def test_past_its_length_a_stream_answers_for_the_latest_window(name, prediction):
+    network, x = lively(name, *SERIES, "reference", prediction=prediction)
+    x, state = torch.cat([x, -x, x.flip(0)], 1), None
+    own = lengthened(network, 63).opinions_on(x).detach()
+    for step, frame in enumerate(x.unbind(1)):
+        logits, state = fedspike.step(network, frame, state)
+        if prediction == "last-step" and step == 62:
+            torch.testing.assert_close(logits, own[0, -1], atol=1e-4, rtol=1e-4)
+        elif prediction != "last-step":
+            expected = network.combine_opinions(own[:, max(0, step - 20) : step + 1])
+            torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

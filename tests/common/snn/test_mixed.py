@@ -1,5 +1,7 @@
 """Products of bfloat16 on a processor that has them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +66,13 @@ def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, burst, la
         found.append(torch.autograd.grad(loss, [synapse.weight for synapse in network.hidden_synapses()]))
     for exact, rounded in zip(*found, strict=True):
         assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("target", "used"), [("", False), ("+avx2,-amx-bf16,-amx-tile", False), ("+amx-bf16,+amx-tile", True)]
+)
+def test_the_matrix_units_are_used_only_where_the_compiler_targets_them(monkeypatch, target, used):
+    monkeypatch.setattr(mixed, "_has", lambda flag: True)
+    monkeypatch.setattr(mixed.ctypes, "CDLL", lambda name: SimpleNamespace(syscall=lambda *given: 0))
+    monkeypatch.setattr("fedspike.common.snn.fused.simd.FEATURES", target)
+    assert mixed.has_tiles.__wrapped__() == used
