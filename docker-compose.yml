@@ -19,7 +19,7 @@ services:
     user: root
     cap_add: [CHOWN, FOWNER, FSETID]
     network_mode: none
-    command: [sh, -c, 'chown "10001:$$(stat -c %g /setup/checkout)" /results && chmod 2775 /results']
+    command: [sh, -c, 'chown "10001:$$(stat -Lc %g /setup/checkout)" /results && chmod 2775 /results']
     volumes: [./results:/results, ./deploy:/setup/checkout:ro]
 
   # Makes the credentials on first start and keeps them after that, and cuts the shards.

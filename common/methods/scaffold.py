@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedspike import plugin
 
-SIZES = "client sizes"  # in the server's state, beside Σ n_k·c_k / K: each n_k as first heard, and 0 before that
+SIZES = "client sizes"  # in the server's state, beside c: each n_k as first heard, and 0 before that
 
 
 @plugin.method("scaffold")
@@ -26,8 +26,7 @@ class Scaffold(plugin.Method):
         return weights
 
     def send(self, round: plugin.Round) -> dict[str, np.ndarray]:
-        sizes = _sizes(round)
-        return {name: total / float(sizes[sizes > 0].mean()) for name, total in round.state.items() if name != SIZES}
+        return {name: control for name, control in round.state.items() if name != SIZES}
 
     def begin(self, client: plugin.Client) -> None:
         self.correction = {name: client.extras.get(name, 0) - client.state.get(name, 0) for name in client.weights}
@@ -48,13 +47,16 @@ class Scaffold(plugin.Method):
             client.state[name] = control
 
     def receive(self, round: plugin.Round, update: plugin.Upload) -> None:
-        sizes = round.state[SIZES] = _sizes(round, update.client + 1)
-        size = sizes[update.client] = int(sizes[update.client]) or update.samples
+        clients = round.config.federation.clients
+        # A checkpoint with controls but no sizes has weighed its clients evenly, and must go on so.
+        sizes = round.state.get(SIZES, np.full(clients, bool(round.state), np.int64))
+        sizes = round.state[SIZES] = np.pad(sizes, (0, max(0, update.client + 1 - len(sizes))))
+        before = _usual(sizes)
+        sizes[update.client] = sizes[update.client] or update.samples
+        kept, weight = before / _usual(sizes), int(sizes[update.client]) / _usual(sizes)
         for name, change in update.extras.items():
-            round.state[name] = round.state.get(name, 0) + size * change / round.config.federation.clients
+            round.state[name] = kept * round.state.get(name, 0) + weight * change / clients
 
 
-def _sizes(round: plugin.Round, at_least: int = 0) -> np.ndarray:
-    """A checkpoint with controls but no sizes has weighed its clients evenly, and must go on so."""
-    sizes = round.state.get(SIZES, np.full(round.config.federation.clients, bool(round.state), np.int64))
-    return np.pad(sizes, (0, max(0, at_least - len(sizes))))
+def _usual(sizes: np.ndarray) -> float:
+    return int(sizes.sum()) / max(1, int(np.count_nonzero(sizes)))

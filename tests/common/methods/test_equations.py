@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 import fedspike
 from fedspike import plugin
 from fedspike.common.methods.moon import Moon
-from fedspike.common.methods.scaffold import SIZES, Scaffold
+from fedspike.common.methods.scaffold import Scaffold
 
 
 class OneWeight(torch.nn.Module):
@@ -51,9 +51,7 @@ def after(tmp_path):
         done = fedspike.run(config, f"federation.rounds={rounds}", *overrides, inline=True, progress=False)
         checkpoint = load_file(done.folder / "checkpoint.safetensors")
         clients = [load_file(path)["state.module.w"].item() for path in sorted(done.folder.glob("clients/*"))]
-        sizes = checkpoint.get(f"server.kept.method.{SIZES}", np.ones(1))
-        state = np.sum(checkpoint.get("server.kept.method.module.w", 0)) / sizes[sizes > 0].mean()
-        return checkpoint["module.w"].item(), float(state), clients
+        return checkpoint["module.w"].item(), float(np.sum(checkpoint.get("server.kept.method.module.w", 0))), clients
 
     return run
 

@@ -139,7 +139,7 @@ def test_extras_are_counted_and_checked(scaffold, train):
     server.absorb([good, *(replace(good, client=k, extras=own) for k, own in enumerate(spoilt, start=1))])
     record = server.state.history[-1]
     assert [own["reason"].startswith("among its extras") for own in record["dropped"]] == [True] * 3
-    np.testing.assert_equal(server.state.kept["method.fc2.weight"], 20 * good.extras["fc2.weight"] / 5)
+    np.testing.assert_equal(server.state.kept["method.fc2.weight"], good.extras["fc2.weight"] / 5)
     assert [path.name for path in server.folder.path.glob("clients/*")] == ["0-1.safetensors"]
     more = summary(train("method.name=scaffold"))["upload_bytes"] - summary(train())["upload_bytes"]
     assert more == 9 * sum(array.nbytes for array in server.state.model.weights.values())
