@@ -73,7 +73,7 @@ class Server:
             method.receive(update)
             self.memories.keep(tally.round, update)
         if regime.may_step(tally):
-            mean = self.schedule.fit.mean(regime.mean(state, tally, rule), state.model)
+            mean = self.schedule.parts.mean(regime.mean(state, tally, rule), state.model)
             state = self._stepped(method.advance(mean))
         kept, metrics = left_by(rounds)
         jobs, timing = self.schedule.close(self.state, [update.client for update in tally.accepted])
@@ -124,7 +124,7 @@ class Server:
 
     def _checked(self, update: Update) -> Update:
         self.schedule.admit(self.state, update)
-        shared = self.schedule.fit.expected(self._shared, self.schedule.share_of(update.client))
+        shared = self.schedule.part_of(update.client, self._shared)
         codec = self.state.config.compression.name
         return self.regime.checked(decompressed(update, shared, codec), shared, self.declared.extras)
 

@@ -40,6 +40,10 @@ class Method:
         """The names in the model's state dict that each client keeps for itself."""
         return ()
 
+    def width(self, client: int) -> float:
+        """On the server: the share of each layer's channels that this client trains, the same in every round."""
+        return 1
+
     def uploads(self, weights: Arrays) -> Arrays:
         """Arrays with the names, shapes and types of what each client will put into `client.upload`."""
         return {}
@@ -76,6 +80,8 @@ def checked_class(kind: Any) -> type[Method]:
         raise InputError(f"{kind.__name__}.Settings must be a subclass of fedspike.plugin.Settings.")
     if kind.own_classes and kind.local is Method.local:
         raise InputError(f"{kind.__name__} has own_classes, so its `local` must name the readout's tensors.")
+    if kind.width is not Method.width and kind.local is not Method.local:
+        raise InputError(f"{kind.__name__} has both `width` and `local`, but a personal model must be a whole one.")
     if "name" in kind.Settings.model_fields:
         raise InputError(f"{kind.__name__}.Settings has a field called name, but method.name chooses the method.")
     if aliased := [name for name, field in kind.Settings.model_fields.items() if field.validation_alias]:
@@ -107,6 +113,14 @@ def local_names(config: MethodConfig, model: nn.Module) -> frozenset[str]:
     if unknown := names - model.state_dict().keys():
         raise InputError(f"The method {config.name} keeps {min(map(str, unknown))} local, which the model lacks.")
     return names
+
+
+def width_of(config: MethodConfig, client: int) -> float:
+    with plugins.blamed(f"The method {config.name}", InputError):
+        width = float(make_method(config).width(client)) if has_hook(config, "width") else 1
+    if not 0 < width <= 1:
+        raise InputError(f"The method {config.name} gives client {client} the width {width:g}, not a share up to 1.")
+    return width
 
 
 def named_metrics(role: str, metrics: Mapping[str, Any]) -> dict[str, float]:

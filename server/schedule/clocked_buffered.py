@@ -55,12 +55,12 @@ class ClockedBuffered(Buffered):
         return sorted(self.given, key=lambda client: (-state.shard_sizes[client], client))
 
     def order(self, client: int, task: Task, model: ModelState) -> tuple[Task, ModelState]:
-        began, share = self.given[client]
+        began = self.given[client].round
         model = self._looking_ahead(model)
         if began < task.round:
             task = task.model_copy(update={"round": began, "lr": learning_rate(self.config, began)})
             model = model.like(part(self._state.kept, f"{MODELS}.{began}."))
-        return self.fit.order(task, model, share)
+        return self._fitted(client, task, model)
 
     def close(self, state: ServerState, accepted: list[int]) -> tuple[Arrays, dict[str, Any]]:
         kept = {JOBS: np.array(self._jobs, float).reshape(-1, 4)}

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedspike.common.plugins.method import width_of
 from fedspike.common.seeds import generator
 from fedspike.common.tensors import Arrays
 from fedspike.server.aggregation.method import Declared
@@ -21,7 +22,7 @@ def _megabits(arrays: Arrays) -> float:
 class Speeds:
     def __init__(self, state: ServerState) -> None:
         config, sizes = state.config, state.shard_sizes
-        self.fleet = config.fleet
+        self.fleet, self._method = config.fleet, config.method
         self.pace = slowness(config.seed, len(sizes), self.fleet.spread or 1) / self.fleet.samples_per_second
         self._shown = [samples_shown(config.train, size) for size in sizes.tolist()]
         self._phase = generator(config.seed, "absence").random(len(sizes)) * self.fleet.period
@@ -49,6 +50,7 @@ class Speeds:
     def end(self, client: int, start: float, share: float) -> float:
         """When its update arrives. Its work rests while it is away."""
         seconds = self._link + float(self.pace[client] * self._shown[client]) * share
+        seconds *= width_of(self._method, client) ** 2  # a narrow network's share of the weights and operations
         within = float(start + self._phase[client]) % self.fleet.period
         within = within if within < self._here else 0  # it has just come back, but for rounding
         return start + seconds + (within + seconds) // self._here * self.fleet.away * self.fleet.period
