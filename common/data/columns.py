@@ -36,7 +36,7 @@ def known_places(headings: Sequence[str], config: DataConfig, origin: object) ->
         wanted["label"] = (bare(config.label_column),)
         if bare(config.label_column) not in known:
             raise InputError(
-                f"{origin} has no column called {config.label_column} (data.label_column). {_list(headings)}"
+                f"{origin} has no column called {config.label_column} (data.label_column). {listed(headings)}"
             )
     places = {key: [known.index(name) for name in names if name in known] for key, names in wanted.items()}
     return {key: found[0] for key, found in places.items() if found}
@@ -51,7 +51,7 @@ def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], config:
         files = [index for index in free if names_a_sample(rows[0][index])]
         ids = [index for index in free if {"id", "image", "img", "name"} & set(words(headings[index]))]
         if not (files or ids):
-            raise InputError(f"{origin} has no column called file, and none that names {noun()}s. {_list(headings)}")
+            raise InputError(f"{origin} has no column called file, and none that names {noun()}s. {listed(headings)}")
         places["file"] = (files or ids)[0]
     if "label" in places:
         return Columns(places, {})
@@ -78,13 +78,22 @@ def _split_column(rows: Sequence[Sequence[str]], width: int, taken: dict[str, in
     return {}
 
 
+def no_headings(origin: object) -> InputError:
+    return InputError(
+        f"{origin} has no headings, so nothing says which column is what. Add a first line such as "
+        "subject,label,time,x,y,z. Each row below it must be one reading."
+    )
+
+
 def no_label(headings: Sequence[str], origin: object) -> InputError:
-    return InputError(f"{origin} has no column called label. {_list(headings)} Name one with data.label_column.")
+    if not headings:
+        return no_headings(origin)
+    return InputError(f"{origin} has no column called label. {listed(headings)} Name one with data.label_column.")
 
 
 def bare(heading: str) -> str:
     return re.sub(r"[\s_-]", "", clean(heading).lower())
 
 
-def _list(headings: Sequence[str]) -> str:
+def listed(headings: Sequence[str]) -> str:
     return f"Its columns are: {some(headings, 10)[:300]}."

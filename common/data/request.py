@@ -34,6 +34,7 @@ class Request:
             steps, channels, *_ = spec.image_shape
             settings |= {"window": steps, "frames": steps, "bands": channels, "channels": channels}
             settings |= signal.model_dump(include={"columns", "sample_rate", "seconds", "sensor"}, exclude_none=True)
+            settings |= {"rate": signal.rate, "read_by": "values" if signal.by_values else "headings"}
         request = cls.of(config.model_copy(update=settings), observe, spec.classes)
         return replace(request, fit=fit, rules=config.rules.over(spec.pixels), model=spec)
 

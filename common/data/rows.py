@@ -1,37 +1,60 @@
 """A text file's rows and cells, as spreadsheets and scripts save them."""
 
+import codecs
 import csv
 import io
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-import charset_normalizer
+from typing import TextIO, TypeVar
 
 from fedspike.common.data import kinds
 from fedspike.common.data.names import PARTS
 from fedspike.common.errors import DamagedFileError, InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits; the library's own ranking garbles short labels
 MAX_BYTES = 256 * 2**20
 # A path may hold spaces, so it reaches to its extension.
 ENDS = "|".join(map(re.escape, sorted(set().union(*kinds.SUFFIXES.values()))))
 SPACED = re.compile(rf"(.*?(?:{ENDS}))\s+(.*)", re.IGNORECASE)
 START_BYTES = 2**16
 
+Read = TypeVar("Read")
 Row = tuple[int, list[str]]  # a line's number and its cells
+
+
+def decoded(path: Path, read: Callable[[TextIO], Read]) -> Read:
+    """What `read` makes of the text, in the first encoding that fits. UTF-16 says so in its first two bytes."""
+    try:
+        with open(path, "rb") as file:
+            is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        for encoding in ["utf-16"] if is_wide else ["utf-8-sig", "cp1252"]:
+            with suppress(UnicodeError), open(path, encoding=encoding) as text:
+                if "\0" not in text.read(START_BYTES):
+                    text.seek(0)
+                    return read(text)
+    except OSError as error:
+        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
+    raise DamagedFileError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
+
+
+def as_csv(path: Path, read: Callable[[TextIO], Read]) -> Read:
+    """The same, with JSON lines written as CSV first."""
+    if path.suffix.lower() != ".jsonl":
+        return decoded(path, read)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(cells for _, cells in read_rows(path))
+    text.seek(0)
+    return read(text)
 
 
 def first_rows(path: Path) -> list[Row]:
     """A look at its start. Whatever is wrong with the file is left for its reader to say."""
-    with suppress(OSError, InputError), open(path if path.is_file() else os.devnull, "rb") as file:
-        start = file.read(START_BYTES)
-        if len(start) == START_BYTES:  # whole characters, in UTF-16 too
-            start = start[: start.rfind(b"\n") + 1] if b"\0" not in start else start
-        return _rows("\n".join(_decoded(start, path).splitlines()[:4]), path)[:2]
+    with suppress(InputError):
+        if os.path.isfile(path):
+            return _rows(decoded(path, lambda text: "".join(text.readlines(START_BYTES)[:4])), path)[:2]
     return []
 
 
@@ -41,25 +64,14 @@ def lists_files(path: Path) -> bool:
 
 def read_rows(path: Path) -> list[Row]:
     """Less the empty ones. JSON lines get their keys as a first row."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
-        return _rows(_decoded(path.read_bytes(), path), path)
-    except OSError as error:
-        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
+    if os.path.isfile(path) and path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a table.")
+    return _rows(decoded(path, lambda text: text.read()), path)
 
 
 def _rows(text: str, path: Path) -> list[Row]:
     rows = _json_rows(text, path) if path.suffix.lower() == ".jsonl" else _separated_rows(text, path)
     return [row for row in rows if any(row[1])]
-
-
-def _decoded(content: bytes, path: Path) -> str:
-    fitting = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
-    found = min(fitting, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if found is None or "\0" in str(found):
-        raise DamagedFileError(f"{path} is not text that can be read. Save it as CSV in UTF-8.")
-    return str(found)
 
 
 def _separated_rows(text: str, path: Path) -> list[Row]:

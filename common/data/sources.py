@@ -27,9 +27,10 @@ from fedspike.common.data.request import Request
 from fedspike.common.data.signals import arrays as signal_arrays
 from fedspike.common.data.signals.event_files import HDF5
 from fedspike.common.data.signals.labelled import self_labelled
-from fedspike.common.data.signals.logs import holds_readings
 from fedspike.common.data.signals.reader import reader_of
+from fedspike.common.data.signals.scaling import far_outside
 from fedspike.common.data.table import read_table
+from fedspike.common.data.tables.headings import holds_readings, look_at
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.snn.spec import ModelSpec
@@ -135,10 +136,12 @@ def _check_kind(source: Source, request: Request) -> None:
         return
     if (shape := source.for_testing.images.shape[1:]) != model.image_shape:
         raise InputError(f"The samples of {origin} have the shape {shape}, but the model takes {model.image_shape}.")
-    for key in ("columns", "sample_rate", "seconds", "sensor"):
+    for key in ("columns", "rate", "sample_rate", "seconds", "sensor"):
         theirs, ours = getattr(source.signal, key), getattr(model.signal, key)
         if theirs and ours and theirs != ours:
             raise InputError(f"{origin} was made with data.{key} {theirs}, but the model's data with {ours}.")
+    for remark in far_outside(source.for_testing.images, model.signal, origin):
+        request.note(remark)
 
 
 def refuse_overlap(source: Source | Dataset, config: DataConfig) -> None:
@@ -205,7 +208,7 @@ def _of_files(path: Path, request: Request) -> Source:
         if listing:
             return read_listing(path, listing, request)
         if request.kind == "series" and not path.is_dir() and holds_readings(path):
-            raise no_label(rows.first_rows(path)[0][1], path)
+            raise no_label(look_at(path).headings, path)
         return read_folder(path, request) if path.is_dir() else read_table(path, request)
 
 

@@ -31,7 +31,7 @@ def _preprocessing(spec: ModelSpec) -> dict[str, Any]:
     if not (signal := spec.signal):
         return settings | SCALING | {"resize": "bilinear"} | spec.pixels.model_dump()
     if signal.kind == "series":
-        return settings | {"columns": signal.columns}
+        return settings | {"columns": signal.columns, "rate": signal.rate}
     if signal.kind == "events":
         return settings | {"sensor": signal.sensor}
     settings |= {"sample_rate": signal.sample_rate, "seconds": signal.seconds}

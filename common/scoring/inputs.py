@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from fedspike.common.data.dataset import normalise
 from fedspike.common.data.fitting import fit_image
 from fedspike.common.data.request import Request
 from fedspike.common.data.signals.reader import reader_of, stamp
+from fedspike.common.data.signals.scaling import far_outside
 from fedspike.common.data.tree import images_below
-from fedspike.common.errors import InputError, some
+from fedspike.common.errors import InputError, InputWarning, some
 from fedspike.common.snn.ensemble import Model
 
 MOST_WINDOWS = 10_000  # of one file
@@ -48,7 +50,10 @@ def read(names: Iterable[str | os.PathLike[str]], request: Request) -> Iterator[
             raise InputError(f"{path} holds samples of several labels. To score them, use `fedspike evaluate --data`.")
         if not 0 < len(pieces) <= MOST_WINDOWS:
             raise InputError(" ".join([f"{path} must give from 1 to {MOST_WINDOWS:,} samples.", *reader.said()]))
-        yield path, normalise(np.stack([piece.sample for piece in pieces]))
+        samples = np.stack([piece.sample for piece in pieces])
+        for remark in far_outside(samples, request.model.signal, path):
+            warnings.warn(remark, InputWarning, stacklevel=1)
+        yield path, normalise(samples)
     for remark in reader.said():
         request.note(remark)
 

@@ -63,6 +63,8 @@ class Signal(Section):
 
     kind: Literal["series", "audio", "events"]
     columns: tuple[str, ...] = ()  # of a series, where its files have headings
+    rate: Positive | None = None  # of a series, in rows a second, where it is known
+    by_values: bool = False  # how its tables are read. A model from before 0.3 went by their headings alone
     sample_rate: SampleRate | None = None
     seconds: Seconds | None = None
     sensor: tuple[Side, Side] | None = None  # height and width, where events were read one by one

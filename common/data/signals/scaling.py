@@ -4,11 +4,12 @@ import numpy as np
 
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset
-from fedspike.common.data.disk import chunks
+from fedspike.common.data.disk import Values, chunks
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import Signal
 
 SAMPLES = 2000
+FAR = 6  # times
 
 
 def scaled(data: Dataset, config: Config) -> Signal | None:
@@ -34,6 +35,24 @@ def scaled(data: Dataset, config: Config) -> Signal | None:
         variance = np.full(channels, variance.mean())
     std = np.where(variance > 1e-30, np.sqrt(variance), 1)
     return signal.model_copy(update={"mean": _short(mean), "std": _short(std)})
+
+
+def far_outside(samples: Values, signal: Signal | None, origin: object) -> list[str]:
+    """A sentence, if many windows are far larger than the model's training data, or far smaller and off its level."""
+    if not (signal and signal.kind == "series" and signal.mean and len(samples)):
+        return []
+    values, mean, std = np.asarray(samples[:: 1 + len(samples) // 200]).astype(float), signal.mean, signal.std
+    distances = np.sqrt(np.square((values - mean) / std).mean(1))
+    shrunk = (FAR * np.sqrt(np.square(values).mean(1)) < np.hypot(mean, std)) & (distances > 2)
+    far = (distances > FAR) | shrunk
+    if far.any(1).mean() < 0.25:
+        return []
+    channel = int(far.sum(0).argmax())
+    own, name = values[far[:, channel], :, channel], signal.columns[channel] if signal.columns else channel + 1
+    return [
+        f"The readings of {origin} lie far outside the model's scale: channel {name} has {own.mean():.3g} ± "
+        f"{own.std():.3g}, and had {mean[channel]:.3g} ± {std[channel]:.3g} in training. Are they in another unit?"
+    ]
 
 
 def _short(values: np.ndarray | float) -> tuple[float, ...]:

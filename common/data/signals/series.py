@@ -1,16 +1,21 @@
-"""Readings at a steady rate, cut into windows: [steps, channels]. No window crosses a break in its recording."""
+"""Readings at one rate, cut into windows: [steps, channels]. No window crosses a break in its recording."""
 
+import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from fedspike.common.config.schema import MAX_STEPS
 from fedspike.common.data.request import Request
-from fedspike.common.data.signals import logs
-from fedspike.common.data.signals.logs import Log
 from fedspike.common.data.signals.reader import MAX_CHANNELS, File, Piece, Reader, a_few, array_in, as_numbers
-from fedspike.common.errors import InputError
+from fedspike.common.data.tables import logs
+from fedspike.common.data.tables.clock import MOST_ADDED, resampled
+from fedspike.common.data.tables.headings import has_labels
+from fedspike.common.data.tables.logs import Log, Run
+from fedspike.common.data.tables.roles import LOOKED_AT, Table
+from fedspike.common.errors import InputError, some
 from fedspike.common.snn.spec import Signal
 
 WINDOW = 128
@@ -21,53 +26,127 @@ class Series(Reader):
 
     @classmethod
     def holds_labels(cls, file: Path, request: Request) -> bool:
-        return file.suffix.lower() != ".npy" and logs.has_labels(file, request.config)
+        return _is_table(file) and has_labels(file, request.config)
 
     def plan(self, files: Sequence[File]) -> None:
-        self.columns, self._first = self.config.columns, dict[File, Log]()
-        channels, window = len(self.columns) or self.config.channels or len(self.config.mean), self.config.window
-        if files and not (self.request.model and window):
-            first = self._first[files[0]] = self._log(files[0])
-            self.columns, channels = first.columns, first.values.shape[1]
-            window = window or self._usual_window(first, files)
-        if not (channels and window):
+        config = self.config
+        self.columns, self.rate, window = config.columns, config.rate, config.window
+        self.channels = len(self.columns) or config.channels or len(config.mean)
+        self._tables, self._logs = dict[File, Table](), dict[File, Log]()
+        if files and not self.request.model:
+            with _in_memory(files[0]):
+                self._choose_channels(a_few(files))
+                first = self._logs[files[0]] = self._log(files[0])
+                others = a_few(files)[1 : 1 + LOOKED_AT // len(first.values)]
+                runs = first.runs + [run for file in others for run in self._log(file, keep=True).runs]
+            self.rate = self.rate or _usual_rate(runs)
+            window = window or _usual_window(
+                [round((own.rows.stop - own.rows.start) * self._ratio(own)) for own in runs]
+            )
+        if not (self.channels and window):
             raise InputError("A server without data needs data.window, and data.columns or data.channels.")
-        if channels > MAX_CHANNELS:
-            raise InputError(f"The series has {channels:,} channels, and the limit is {MAX_CHANNELS:,}.")
-        self.signal, self.shape = Signal(kind="series", columns=self.columns), (window, channels)
+        if self.channels > MAX_CHANNELS:
+            raise InputError(f"The series has {self.channels:,} channels, and the limit is {MAX_CHANNELS:,}.")
+        self.signal = Signal(kind="series", columns=self.columns, rate=self.rate, by_values=config.read_by == "values")
+        self.shape = window, self.channels
 
     def pieces(self, file: File) -> Iterator[Piece]:
-        log, (window, channels) = self._first.pop(file, None) or self._log(file), self.shape
-        if log.values.shape[1] != channels:
-            raise InputError(f"{file} has {log.values.shape[1]} channels, where {channels} are needed.")
-        self.remarks["{} gaps in the time column break the recordings. No window crosses one."] += log.gaps
-        self.remarks["{} recordings have times that cannot be read, so a gap there is not seen."] += log.unread_clock
-        for run in log.runs:
-            values = log.values[run.rows]
-            if len(values) < window and len(log.runs) > 1:
-                self.remarks[f"Skipped {{}} stretches that are shorter than a window of {window} rows."] += 1
-                continue
-            if len(values) < window:
-                self.remarks[f"{{}} recordings are shorter than a window of {window} rows, and are repeated."] += 1
-                values = np.pad(values, [(0, window - len(values)), (0, 0)], "symmetric")
-            for start in range(0, len(values) - window + 1, self.config.stride or window):
-                yield Piece(values[start : start + window], run.label, run.owner, run.part)
+        with _in_memory(file):
+            log, window = self._logs.pop(file, None) or self._log(file), self.shape[0]
+            self.remarks["{} gaps in the time column break the recordings. No window crosses one."] += log.gaps
+            self.remarks["{} recordings have times that cannot be read, so a gap there is not seen."] += (
+                log.unread_clock
+            )
+            self.remarks["Passed over {} lines that are comments, or stand above the readings."] += log.passed
+            for run in log.runs:
+                values = self._at_rate(log.values[run.rows], run, file)
+                if len(values) < window and len(log.runs) > 1:
+                    self.remarks[f"Skipped {{}} stretches that are shorter than a window of {window} rows."] += 1
+                    continue
+                if len(values) < window:
+                    self.remarks[f"{{}} recordings are shorter than a window of {window} rows, and are repeated."] += 1
+                    values = np.pad(values, [(0, window - len(values)), (0, 0)], "symmetric")
+                for start in range(0, len(values) - window + 1, self.config.stride or window):
+                    yield Piece(values[start : start + window], *run.marks)
 
-    def _log(self, file: File) -> Log:
-        if isinstance(file, Path) and file.suffix.lower() != ".npy":
-            return logs.read_log(file, self.columns, self.config)
+    def _choose_channels(self, files: Sequence[File]) -> None:
+        """A channel may happen to rise through one short recording, so several are looked at."""
+        if not _is_table(files[0]):
+            self.channels = self._array(files[0]).shape[1]
+        elif not self.columns:
+            for file in filter(_is_table, files):
+                self._tables[file] = logs.read_table(Path(str(file)), self.config)
+                if sum(len(own.changes) for own in self._tables.values()) > LOOKED_AT:
+                    break
+            chosen, left_out = logs.channels_of(tables := list(self._tables.values()), self.config)
+            self.columns = tuple(own.name for own in chosen if tables[0].sheet.has_headings)
+            self.channels, names = len(chosen), some(left_out).replace("{", "{{").replace("}", "}}")
+            self.remarks[f"Left out {{}} columns that only rise or hold a word: {names}. See data.columns."] += len(
+                left_out
+            )
+
+    def _log(self, file: File, keep: bool = False) -> Log:
+        if _is_table(file):
+            table = self._tables.pop(file, None) or logs.read_table(Path(str(file)), self.config)
+            log = logs.log_of(table, self.columns, self.channels, self.config)
+        elif (values := self._array(file)).shape[1] == self.channels:
+            log = Log(values, [Run(slice(0, len(values)))])
+        else:
+            raise InputError(f"{file} has {values.shape[1]} channels, where {self.channels} are needed.")
+        if keep and len(log.values) * len(self._logs) < LOOKED_AT:
+            self._logs[file] = log
+        return log
+
+    def _array(self, file: File) -> np.ndarray:
         values = as_numbers(array_in(file), file)
         if values.ndim not in (1, 2):
             raise InputError(f"{file} has shape {values.shape}, but a series is [steps, channels].")
-        return Log(values.reshape(len(values), -1), self.columns, [logs.Run(slice(0, len(values)))])
+        if len(values) == 1 and isinstance(file, Path) and self.config.read_by == "values":
+            raise logs.one_row(file)
+        return values.reshape(len(values), -1)
 
-    def _usual_window(self, first: Log, files: Sequence[File]) -> int:
-        """Short recordings of one length stay whole."""
-        others = a_few(files)[1 : 1 + 2**18 // len(first.values)]
-        lengths = [run.rows.stop - run.rows.start for log in (first, *map(self._log, others)) for run in log.runs]
-        if len(set(lengths)) == 1 and lengths[0] <= MAX_STEPS:
-            return lengths[0]
-        return min(WINDOW, int(np.median(lengths)))
+    def _ratio(self, run: Run) -> float:
+        return run.pace.ratio_to(self.rate) if run.pace and self.rate else 1.0
+
+    def _at_rate(self, values: np.ndarray, run: Run, file: File) -> np.ndarray:
+        if run.pace and not self.rate:
+            self.remarks["{} recordings have a clock, but there is no data.rate to bring them to."] += 1
+        if not self.rate or (ratio := self._ratio(run)) == 1:
+            return values
+        if not 1e-4 < ratio <= MOST_ADDED:
+            raise InputError(
+                f"{file} has a rate of {self.rate / ratio:.3g} Hz, too far from {self.rate:g} Hz to be resampled. "
+                "Leave it out, or if that is not its rate, put the clock's unit in its heading, such as time (us)."
+            )
+        self.remarks[f"Resampled {{}} recordings of another rate to {self.rate:g} Hz."] += 1
+        return resampled(values, ratio)
+
+
+def _is_table(file: File) -> bool:
+    return isinstance(file, Path) and file.suffix.lower() != ".npy"
+
+
+def _usual_rate(runs: Sequence[Run]) -> float | None:
+    """That of the middle recording, among those whose clocks are surest of it."""
+    if not (paces := sorted((run.pace for run in runs if run.pace), key=lambda own: (own.is_guess, own.doubt))):
+        return None
+    sure = [own.near(paces[0].rate) for own in paces if own.doubt <= max(0.05, paces[0].doubt)]
+    return float(f"{statistics.median_low(sure):.3g}")
+
+
+def _usual_window(lengths: Sequence[int]) -> int:
+    """Short recordings of one length stay whole."""
+    if len(set(lengths)) == 1 and lengths[0] <= MAX_STEPS:
+        return lengths[0]
+    return min(WINDOW, int(np.median(lengths)))
+
+
+@contextmanager
+def _in_memory(file: File) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"{file} does not fit in the memory that is free. Cut it into several files.") from None
 
 
 READER = Series

@@ -1,0 +1,150 @@
+"""A table of readings as columns of numbers. Arrow reads it a block at a time, so its text is never held whole."""
+
+import csv
+import io
+import itertools
+import re
+import statistics
+from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.columns import clean
+from fedspike.common.data.rows import START_BYTES, as_csv
+from fedspike.common.data.signals.reader import LARGEST
+from fedspike.common.data.tables.dialect import COMMENT, STAMP, Dialect, dialect_of, kind_of, number
+from fedspike.common.data.tables.headings import marks_in
+from fedspike.common.errors import DamagedFileError
+
+BLOCK_CELLS = 2**19
+TIME_OF_DAY = r"(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d\d):(?P<seconds>\d\d(?:[.,]\d{1,9})?)"
+
+
+@dataclass(eq=False)
+class Column:
+    name: str  # its heading, or else its number
+    kind: str  # "number"; "time", in seconds; or "text", as a code for each word
+    mark: str | None = None  # such as "label"
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    words: dict[int, str] = field(default_factory=dict)  # by code, of a mark
+    fault: tuple[int, str] | None = None  # the line and the cell of the first that is no reading
+
+
+@dataclass
+class Sheet:
+    file: Path
+    has_headings: bool
+    columns: list[Column]
+    passed: int  # lines that are no readings
+    lines: np.ndarray = field(default_factory=lambda: np.empty(0))  # of each row
+    pauses: list[int] = field(default_factory=list)  # the lines that are blank, or repeat the headings
+
+
+def read_sheet(file: Path, config: DataConfig) -> Sheet:
+    try:
+        return as_csv(file, lambda text: _read(text, file, config))
+    except (csv.Error, pa.ArrowInvalid) as error:
+        raise DamagedFileError(f"{file} cannot be read as a table ({error}). Is a quote left open?") from None
+
+
+def _read(text: TextIO, file: Path, config: DataConfig) -> Sheet:
+    head = text.readlines(START_BYTES)
+    dialect = dialect_of(head, config.read_by == "values")
+    if not dialect.rows:
+        raise DamagedFileError(f"{file} has no readings.")
+    marks, columns = marks_in(dialect, config, file), []
+    for place, name in enumerate(dialect.headings or map(str, range(1, len(dialect.rows[0]) + 1))):
+        kinds = [kind_of(row[place]) for row in dialect.rows if any(row[place : place + 1])]
+        columns.append(
+            Column(name, "text" if place in marks else statistics.mode(kinds or ["number"]), marks.get(place))
+        )
+    sheet, lines = Sheet(file, bool(dialect.headings), columns, dialect.passed), array("i")
+    body = _body(enumerate(itertools.chain(head[dialect.start :], text), dialect.start + 1), dialect, sheet, lines)
+    blocks: list[list[np.ndarray]] = [[] for _ in columns]
+    while block := list(itertools.islice(body, 1 + BLOCK_CELLS // len(columns))):
+        for column, cells, own in zip(columns, _cells(block, dialect, len(columns)), blocks, strict=True):
+            own.append(_converted(cells, column, lines[-len(block) :]))
+    for column in columns:
+        column.values = np.concatenate(blocks.pop(0))
+    sheet.lines = np.asarray(lines)
+    return sheet
+
+
+def _body(numbered: Iterator[tuple[int, str]], dialect: Dialect, sheet: Sheet, lines: "array[int]") -> Iterator[str]:
+    """The lines of readings as plain CSV. Their numbers go to `lines`, and the others are noted in the sheet."""
+    delimiter, width, headings = dialect.delimiter, len(sheet.columns), list(dialect.headings)
+    first = re.escape(next(filter(None, headings), "#"))
+    is_odd = re.compile(rf'[\s"{delimiter}]*+(?:$|{first}|{COMMENT.pattern})').match
+    usual = width - 1 if dialect.is_plain else -1
+    for place, line in numbered:
+        if line.count(delimiter) != usual or line.count('"') % 2 or is_odd(line):
+            is_comment, skip = COMMENT.match(line), bool(STAMP.match(line))
+            cells = dialect.cells(line, () if is_comment else (own for _, own in numbered))
+            if not any(cells) or cells[skip:] == headings[skip:]:
+                sheet.pauses.append(place)
+                continue
+            if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text"):  # a label may be "#"
+                sheet.passed += 1
+                continue
+            if len(cells) < width or any(cells[width:]):
+                raise DamagedFileError(f"{sheet.file}, line {place} does not have the {width} cells of the first line.")
+            line = (
+                delimiter.join('"' + " ".join(cell.replace('"', '""').splitlines()) + '"' for cell in cells[:width])
+                + "\n"
+            )
+        lines.append(place)
+        yield line
+
+
+def _cells(block: list[str], dialect: Dialect, width: int) -> list[pa.Array]:
+    content, names = "".join(block).encode() + b"\n", list(map(str, range(width)))
+    if b"\0" in content:
+        raise UnicodeError
+    table = pyarrow.csv.read_csv(
+        io.BytesIO(content),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content)),
+        pyarrow.csv.ParseOptions(delimiter=dialect.delimiter),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    if len(table) != len(block):
+        raise csv.Error("some of its lines run together")
+    return [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
+
+
+def _converted(cells: pa.Array, column: Column, lines: "array[int]") -> np.ndarray:
+    if column.kind == "text":
+        coded = cells.dictionary_encode()
+        found = [clean(re.sub(r'^"(.*)"$', r"\1", word)) for word in coded.dictionary.to_pylist()]
+        codes = [hash(word) >> 2 for word in found]
+        column.words |= dict(zip(codes, found, strict=True)) if column.mark else {}
+        values = np.array(codes)[np.from_dlpack(coded.indices)]
+    else:
+        values = _numbers(cells) if column.kind == "number" else _seconds(cells)
+    if not column.fault and len(bad := np.flatnonzero(~(np.abs(values) <= LARGEST) | (column.kind != "number"))):
+        column.fault = lines[bad[0]], cells[bad[0]].as_py()
+    return values
+
+
+def _numbers(cells: pa.Array) -> np.ndarray:
+    """NaN where a cell is none."""
+    with suppress(pa.ArrowInvalid):
+        return np.array(np.from_dlpack(pc.replace_substring(cells, ",", ".").cast(pa.float64())))
+    return np.array([number(cell.strip('"')) for cell in cells.to_pylist()], float)
+
+
+def _seconds(cells: pa.Array) -> np.ndarray:
+    """ISO 8601, or else the time of day, since a date may have its day or its month first. NaN if unread."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return np.from_dlpack(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64())) // 1000 / 1e6
+    hours, minutes, seconds = map(pc.extract_regex(cells, TIME_OF_DAY).field, range(3))
+    return 3600 * _numbers(pc.utf8_lpad(hours, 1, "0")) + 60 * _numbers(minutes) + _numbers(seconds)
