@@ -39,7 +39,7 @@ def check_classes(source: Source, request: Request, training: bool) -> None:
     if request.known:
         return
     listed = f": {setting('data.classes', classes)}" if len(classes) <= MOST_LISTED else " in data.classes"
-    if (marker := _marker(classes)) is not None:
+    if not source.declared and (marker := _marker(classes)) is not None:
         raise InputError(
             f"{origin} has the class {marker!r}, which looks like a marker for samples without a label. To leave them "
             f"out, add {setting('data.skip_classes', [marker])}. If it is a class, list the classes{listed}."
@@ -72,7 +72,8 @@ def _bare(name: str) -> str:
 def _marker(classes: Sequence[str]) -> str | None:
     symbols = sum(len(name) == 1 and not name.isalnum() for name in classes) > 1  # then "?" is one of them
     for name in classes:
-        if _bare(name) in MARKERS and not (symbols and len(name) == 1):
+        is_zero = _bare(name) == "null" and "eins" in map(_bare, classes)  # in German
+        if _bare(name) in MARKERS and not (symbols and len(name) == 1) and not is_zero:
             return name
     if not all(re.fullmatch(r"-?\d{1,30}", name) for name in classes):
         return None

@@ -48,6 +48,7 @@ class Source:
     parts: dict[str, Samples]
     classes: tuple[str, ...]
     signal: Signal | None = None
+    declared: bool = False  # its makers list the classes, so each is a name
 
     @property
     def for_testing(self) -> Samples:

@@ -21,10 +21,16 @@ class Place(NamedTuple):
 
 
 class Finder:
-    """Paths count from the table's folder. If its first does not, each is looked for below that folder by its end."""
+    """Paths count from the table's folder. If its first does not, each is looked for below that folder by its end.
 
-    def __init__(self, table: Path, first: str) -> None:
+    For a table that lies apart from the samples, `root` takes the place of its folder.
+    """
+
+    def __init__(self, table: Path, first: str, root: Path) -> None:
         self.folder, self.part = table.parent, part_in(table.stem)
+        if root != self.folder and not self._exact(first) and not self._search(first.replace("\\", "/"), None):
+            self.folder = root
+            del self._index, self._splits_share_names
         self.searches = self._exact(first) is None
 
     def image(self, name: str, part: str | None, where: str) -> Path:

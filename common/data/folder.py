@@ -8,17 +8,19 @@ from fedspike.common.data import rows
 from fedspike.common.data.classes import setting
 from fedspike.common.data.dataset import Source
 from fedspike.common.data.items import Item, Listing
-from fedspike.common.data.kinds import names_a_sample, noun
+from fedspike.common.data.kinds import SUFFIXES, USUAL, names_a_sample, noun, way_out
 from fedspike.common.data.listing import read_listing
-from fedspike.common.data.names import PARTS, is_container, name_of, part_in, words
+from fedspike.common.data.names import ABOUT, PARTS, is_container, name_of, part_in, words
 from fedspike.common.data.request import Request
+from fedspike.common.data.signals.audio import background_among
+from fedspike.common.data.signals.neighbours import notes_among, refuse_sensors_apart
+from fedspike.common.data.signals.recordings import try_alone
 from fedspike.common.data.table import Table, in_order, parse_table
 from fedspike.common.data.tree import by_class, is_hidden, split_folders
 from fedspike.common.errors import InputError, some
 
 # Files of any other type that lie where images should may be images that cannot be read.
 NOT_IMAGES = {*rows.SUFFIXES, ".json", ".xml", ".md", ".yaml", ".yml", ".db", ".ini", ".py", ".ipynb", ".html", ".log"}
-USUAL = {"image": "PNG or JPEG", "audio": "WAV, FLAC or OGG", "series": "CSV", "events": "AEDAT 4 or .npy"}
 MAX_TABLES = 20  # of one type; more are notes on single images
 
 
@@ -28,7 +30,9 @@ def read_folder(root: Path, request: Request) -> Source:
     try:
         folders = split_folders(root, request, skipped)
         found = {part: by_class(own, owner_first, skipped) for part, own in folders.items()}
-        tables = _tables([path for path in skipped if _lies_above(path, list(folders.values()))], request)
+        found = {part: _samples_among(items, folders[part], skipped, request) for part, items in found.items()}
+        filled = {folder for items in found.values() for item in items for folder in Path(item.file).parents}
+        tables = _tables([path for path in skipped if _is_near(path, root, [*folders.values()], filled)], root, request)
         listing: Listing = {}
         for part, items in found.items():
             labelled = _labelled(part, folders[part], items, tables, skipped, request)
@@ -39,7 +43,7 @@ def read_folder(root: Path, request: Request) -> Source:
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     if not listing:
-        raise _no_classes(next(iter(folders.values())), [], skipped)
+        raise _no_classes(next(iter(folders.values())), [], skipped, request)
     if skipped:
         names = some((path.relative_to(root) for path in skipped), 3)
         request.skip(
@@ -48,47 +52,92 @@ def read_folder(root: Path, request: Request) -> Source:
     return read_listing(root, listing, request)
 
 
+def _samples_among(items: list[Item], folder: Path, skipped: list[Path], request: Request) -> list[Item]:
+    """Less the files of the right type that are something else."""
+    others: set[Path] = set()
+    if request.kind == "series":
+        others = notes_among([item.file for item in items])
+        classes = {item.label for item in items if item.file not in others}
+        others -= {item.file for item in items if item.label not in classes and item.label not in ("", *ABOUT)}
+    elif request.kind == "audio" and request.config.read_by == "values":
+        others = background_among(items, request)
+    skipped += sorted(others)
+    items = [item for item in items if item.file not in others]
+    if request.kind == "series" and request.config.read_by == "values" and request.config.labels != "folders":
+        refuse_sensors_apart(
+            [item.file for item in items],
+            {folder, *(item.file.parent for item in items if item.file.parent.name == item.label)},
+        )
+    return items
+
+
 def _labelled(
     part: str | None, folder: Path, items: list[Item], tables: list[Table], skipped: list[Path], request: Request
 ) -> Listing:
     """One split's images, with the labels of its folders or of its tables. Where they differ, the user must choose."""
     files, choice = {item.file for item in items}, request.config.labels
     own = [table for table in tables if not files.isdisjoint(table.lines)]
+    lists = [table for table in tables if not files.isdisjoint(table.unlabelled)]
     in_folders = [item for item in items if item.label]
     credible = any(not _is_doubtful(item.label, request) for item in in_folders)
-    if own and (choice == "table" or not credible):
+    lone = len(labels := {item.label for item in in_folders}) == 1 and labels.isdisjoint(request.known)
+    if own and (choice == "table" or not credible or lone):
         read = {table.path for table in own}
         skipped[:] = [path for path in skipped if path not in read]
         unused = [table for table in tables if table.has_labels and not table.lines]
         broken = [table for table in unused if part_in(table.path.stem)]
-        return _from_tables(part, files, own + broken, request)
+        return _split_by(lists, _from_tables(part, files, own + broken, request), skipped, request)
     if credible and choice != "table":
-        for table in own:
-            _check_agrees(table, part, in_folders, request)
+        for table in (table for table in own if folder.is_relative_to(table.path.parent)):
+            _check_agrees(table, in_folders, request)
         inner_names = [str(item.owner).lower() for item in in_folders]
         if part is None and all(name in PARTS for name in inner_names):  # CLASS/SPLIT/image
             ownerless = [item._replace(owner=None) for item in in_folders]
             _check_folders(folder, ownerless, skipped, request)
             return in_order((PARTS[name], item) for name, item in zip(inner_names, ownerless, strict=True))
         _check_folders(folder, in_folders, skipped, request)
-        return {part or "train": in_folders}
+        return _split_by(own + lists, {part or "train": in_folders}, skipped, request)
     fitting_parts = (None, part or "train")
     near = [table for table in tables if table.problems and part_in(table.path.stem) in fitting_parts]
     meant = [table for table in near if table.has_labels and not table.lines]
     if part == "test" and not meant and not any(item.owner for item in in_folders):  # as competitions hand it out
         request.skip(f"Skipped {folder}, whose {len(items):,} {noun()}s have no labels.")
         return {}
-    raise (meant or near)[0].problems[0] if near else _no_classes(folder, in_folders, skipped, choice)
+    if items and request.kind != "image":
+        try_alone(items[0].file, request)  # no table would mend a file that cannot be read
+    raise (meant or near)[0].problems[0] if near else _no_classes(folder, in_folders, skipped, request)
 
 
-def _lies_above(path: Path, folders: list[Path]) -> bool:
-    """Whether it is a table in one of these folders, or in one that holds them."""
+def _split_by(tables: list[Table], listing: Listing, skipped: list[Path], request: Request) -> Listing:
+    """Where the folders give no splits, a table that is named for one does, or its columns of splits and folds."""
+    if request.config.hold_out == "samples" or listing.keys() != {"train"}:
+        return listing
+    said: dict[Path, tuple[str | None, str | None]] = {}
+    for table in tables:
+        for file, line in (table.lines | table.unlabelled).items():
+            part, (before, fold) = line.part or part_in(table.path.stem), said.get(file, (None, None))
+            if part and before and part != before:
+                raise InputError(f"{table.path} puts {file} into {part}, and another list into {before}. Keep one.")
+            said[file] = part or before, line.item.fold or fold
+        if part_in(table.path.stem) or any(line.part or line.item.fold for line in table.lines.values()):
+            request.note(f"The splits are those of {table.path}.")
+            skipped[:] = [path for path in skipped if path != table.path]
+    found: Listing = {}
+    for item in listing["train"]:
+        part, fold = said.get(item.file, (None, None))
+        found.setdefault(part or "train", []).append(item._replace(fold=fold or item.fold))
+    return found
+
+
+def _is_near(path: Path, root: Path, folders: list[Path], filled: set[Path]) -> bool:
+    """Whether it is a table in one of these folders or above them, or in a folder without samples, such as meta."""
     if path.suffix.lower() not in rows.SUFFIXES or is_hidden(path) or "submission" in words(path.stem):
         return False
-    return any(folder.is_relative_to(path.parent) for folder in folders) and path.is_file()
+    above = path.parent.parent if path.parent not in filled and path.parent != root else path.parent
+    return any(folder.is_relative_to(above) for folder in folders) and path.is_file()
 
 
-def _tables(paths: list[Path], request: Request) -> list[Table]:
+def _tables(paths: list[Path], root: Path, request: Request) -> list[Table]:
     """Those that seem to list images."""
     if request.config.labels == "folders":
         return []
@@ -97,11 +146,11 @@ def _tables(paths: list[Path], request: Request) -> list[Table]:
     for path in (own for own in paths if kinds[own.suffix.lower()] <= MAX_TABLES):
         found: list[rows.Row] = []
         try:
-            table = parse_table(path, found := rows.read_rows(path), request.config)
+            table = parse_table(path, found := rows.read_rows(path), request.config, root)
         except InputError as problem:
             table = Table(path, problems=[problem])
         lists_images = any(names_a_sample(cell) for _, cells in found[:2] for cell in cells)
-        if table.lines or lists_images or path.suffix.lower() != ".txt":
+        if table.lines or table.unlabelled or lists_images or path.suffix.lower() != ".txt":
             tables.append(table)
     return tables
 
@@ -124,7 +173,7 @@ def _from_tables(part: str | None, files: Set[object], tables: list[Table], requ
     return in_order(chosen.values())
 
 
-def _check_agrees(table: Table, part: str | None, items: list[Item], request: Request) -> None:
+def _check_agrees(table: Table, items: list[Item], request: Request) -> None:
     """It may have other names for the folders' classes, but must group the images as they do."""
     listed = ((item, table.lines.get(Path(str(item.file)))) for item in items)
     pairs = {(item.label, line.item.label) for item, line in listed if line}
@@ -132,10 +181,8 @@ def _check_agrees(table: Table, part: str | None, items: list[Item], request: Re
         raise InputError(
             f"{table.path} gives its samples other classes than their folders do. Set data.labels to table or folders."
         )
-    of_another_split = part_in(table.path.stem) not in (None, part)
-    has_splits = of_another_split or any(line.part for line in table.lines.values())
-    if has_splits or any(ours != theirs for ours, theirs in pairs):
-        request.note(f"The folders give the classes and splits. For those of {table.path}, set data.labels=table.")
+    if any(ours != theirs for ours, theirs in pairs):
+        request.note(f"The folders give the classes. For those of {table.path}, set data.labels=table.")
 
 
 def _is_doubtful(name: str, request: Request) -> bool:
@@ -162,7 +209,9 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
     unread: dict[Path, list[Path]] = {}
     for path in skipped:
         inner = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
-        may_be_image = path.suffix and path.suffix.lower() not in NOT_IMAGES and not is_hidden(path)
+        may_be_image = (
+            path.suffix and path.suffix.lower() not in NOT_IMAGES | SUFFIXES[request.kind] and not is_hidden(path)
+        )
         if may_be_image and len(inner) > 1 + owner_first:
             unread.setdefault(folder.joinpath(*inner[: 1 + owner_first]), []).append(path)
     for lost, files in unread.items():
@@ -180,8 +229,17 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
         )
 
 
-def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: str | None = None) -> InputError:
-    if choice == "table":
+def _no_classes(folder: Path, items: list[Item], skipped: list[Path], request: Request) -> InputError:
+    others = [path for path in skipped if path.is_relative_to(folder) and not is_hidden(path)]
+    suffix, count = max(
+        Counter(path.suffix.lower() for path in others).items(), key=lambda own: own[1], default=("", 0)
+    )
+    if not items and count > 1 and suffix and suffix not in SUFFIXES[request.kind]:
+        example = next(path for path in others if path.suffix.lower() == suffix)
+        return InputError(
+            f"{folder} holds {count:,} {suffix} files, such as {example}. {way_out(example, request.config.kind)}"
+        )
+    if request.config.labels == "table":
         suffixes = ", ".join(rows.SUFFIXES)
         return InputError(f"data.labels is table, but no table ({suffixes}) lists the {noun()}s of {folder}.")
     if items:
@@ -191,7 +249,6 @@ def _no_classes(folder: Path, items: list[Item], skipped: list[Path], choice: st
             f"{folder} has only {some(dict.fromkeys(item.label for item in items))}, which sounds like no class, and "
             f"no table of labels.{deeper} If they are classes, set data.labels=folders."
         )
-    others = [path for path in skipped if path.is_relative_to(folder) and not is_hidden(path)]
     holds = f" It holds {_kinds(others)}, such as {others[0]}." if others else ""
     example = "image.png" if noun() == "image" else "FILE"
     return InputError(

@@ -16,6 +16,7 @@ SUFFIXES = {
     "events": {".bin", ".bs2", ".aedat", ".aedat4", ".h5", ".hdf5", ".npy"},
     "series": {".csv", ".tsv", ".txt", ".npy"},
 }
+USUAL = {"image": "PNG or JPEG", "audio": "WAV, FLAC or OGG", "series": "CSV", "events": "AEDAT 4 or .npy"}
 MOST_LOOKED_AT = 20_000
 
 # Not an argument, because every function that walks a folder or reads a list asks for it.
@@ -43,6 +44,14 @@ def kind_named(name: str) -> str | None:
     """Text and arrays may hold anything."""
     suffix = PurePath(name).suffix.lower()
     return next((kind for kind, own in SUFFIXES.items() if suffix in own - SUFFIXES["series"]), None)
+
+
+def way_out(file: Path, kind: str | None) -> str:
+    """For files that are not of the kind that is sought."""
+    if other := kind_named(file.name):
+        return f"To read those, set data.kind={other}."
+    usual = USUAL[kind] if kind else "; ".join(f"{formats} for {own}" for own, formats in USUAL.items())
+    return f"That type cannot be read. Convert it to {usual}."
 
 
 def kind_in(folder: Path) -> str | None:

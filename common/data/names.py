@@ -13,6 +13,7 @@ PART_NAMES = {
 PARTS = {word: part for part, own in PART_NAMES.items() for word in own}
 IMAGE_WORDS = {"image", "images", "img", "imgs"}
 CONTAINERS = IMAGE_WORDS | {"data", "dataset", "files", "masks", "labels", "annotations", "thumbnails"}
+ABOUT = {"meta", "metadata", "labels", "annotations"}  # folders of tables that describe the samples
 GROUPS = {"batch", "part", "fold", "split", "set", "shard", "chunk", "session", "client", "site", "folder", "volume"}
 
 

@@ -123,7 +123,7 @@ def read_source(request: Request) -> Source:
     if config.classes:
         origin = str(config.source)
         parts = {name: relabel(own, source.classes, config.classes, origin) for name, own in parts.items()}
-    return Source(parts, config.classes or source.classes, source.signal)
+    return replace(source, parts=parts, classes=config.classes or source.classes)
 
 
 def _check_kind(source: Source, request: Request) -> None:
@@ -205,8 +205,8 @@ def _of_files(path: Path, request: Request) -> Source:
             listing = None if request.kind == "image" else self_labelled(path, request)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-        if listing:
-            return read_listing(path, listing, request)
+        if listing:  # a table's labels are cells, which may mark a missing one
+            return replace(read_listing(path, listing, request), declared=request.kind == "events")
         if request.kind == "series" and not path.is_dir() and holds_readings(path):
             raise no_label(look_at(path).headings, path)
         return read_folder(path, request) if path.is_dir() else read_table(path, request)
@@ -247,4 +247,8 @@ def _what_it_is(path: Path) -> str:
         return "a spreadsheet: save it as CSV"
     if path.suffix.lower() in (".rar", ".7z") or (os.access(path, os.R_OK) and tarfile.is_tarfile(path)):
         return "an archive: unpack it, and name the folder"
-    return f"a {path.suffix} file, which cannot be read" if path.suffix else "a file of a kind that cannot be read"
+    return (
+        f"a {path.suffix} file, which cannot be read: convert it"
+        if path.suffix
+        else "a file of a kind that cannot be read"
+    )

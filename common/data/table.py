@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from fedspike.common.data.images import EXTENSIONS
 from fedspike.common.data.items import Item, Listing
 from fedspike.common.data.kinds import names_a_sample, noun
 from fedspike.common.data.listing import read_listing
-from fedspike.common.data.names import PARTS, natural
+from fedspike.common.data.names import ABOUT, PARTS, natural, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.data.rows import Row, read_rows
 from fedspike.common.errors import InputError
 
 MAX_PROBLEMS = 100
+FOLD = re.compile("fold(?!er)", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -31,13 +33,15 @@ class Line(NamedTuple):
 class Table:
     path: Path
     lines: dict[Path, Line] = field(default_factory=dict)
+    unlabelled: dict[Path, Line] = field(default_factory=dict)  # of a bare list of files
     problems: list[InputError] = field(default_factory=list)  # of the lines that could not be used
     has_labels: bool = False
     guessed: bool = False  # no heading said which column has them
 
 
 def read_table(path: Path, request: Request) -> Source:
-    table = parse_table(path, read_rows(path), request.config)
+    root = path.absolute().parent.parent if path.absolute().parent.name.lower() in ABOUT else path.parent
+    table = parse_table(path, read_rows(path), request.config, root)
     for problem in table.problems:
         raise problem
     listing = in_order((line.part or "train", line.item) for line in table.lines.values())
@@ -54,7 +58,7 @@ def in_order(items: Iterable[tuple[str, Item]]) -> Listing:
     return listing
 
 
-def parse_table(path: Path, rows: list[Row], config: DataConfig) -> Table:
+def parse_table(path: Path, rows: list[Row], config: DataConfig, root: Path) -> Table:
     headless = bool(rows) and names_a_sample(rows[0][1][0])
     if not (body := rows if headless else rows[1:]):
         raise InputError(f"{path} names no {noun()}s. Write a line such as `cats/1.jpg,cat` for each.")
@@ -64,7 +68,13 @@ def parse_table(path: Path, rows: list[Row], config: DataConfig) -> Table:
     columns = headless_columns(cells_only) if headless else find_columns(rows[0][1], cells_only, config, path)
     has_labels = bool(columns.one_hot) or any(cells[columns.places["label"]] for cells in cells_only)
     table = Table(path, has_labels=has_labels, guessed=columns.guessed)
-    finder = Finder(path, cells_only[0][columns.places["file"]])
+    finder = Finder(path, cells_only[0][columns.places["file"]], root)
+    fold = None if headless else next((place for place, name in enumerate(rows[0][1]) if FOLD.search(name)), None)
+    if not has_labels and part_in(path.stem):
+        for number, cells in body:
+            with suppress(InputError):  # only some of a published dataset may have been kept
+                file = finder.image(cells[columns.places["file"]], None, f"{path}, line {number}")
+                table.unlabelled[file] = Line(Item(file, ""), None)
     numbers: dict[Path, int] = {}
     for number, cells in body:
         try:
@@ -73,7 +83,9 @@ def parse_table(path: Path, rows: list[Row], config: DataConfig) -> Table:
                 raise InputError(f"{path}, line {number} has more cells than the first. Put the label in quotes.")
             if numbers.setdefault(image, number) != number:
                 raise InputError(f"{path} names {image} twice, on lines {numbers[image]} and {number}. Keep one.")
-            table.lines[image] = line
+            table.lines[image] = (
+                line if fold is None else line._replace(item=line.item._replace(fold=clean(cells[fold])))
+            )
         except InputError as problem:
             table.problems.append(problem)
         if len(table.problems) >= MAX_PROBLEMS:

@@ -63,7 +63,8 @@ def holds_pairs(returned: Any) -> bool:
 def from_pairs(returned: Any, origin: str, request: Request) -> Source:
     listing: Listing = {}
     for name, dataset in (returned if isinstance(returned, Mapping) else {"train": returned}).items():
-        names, items = list(getattr(dataset, "classes", None) or ()), listing.setdefault(PARTS[name.lower()], [])
+        listed, items = getattr(dataset, "classes", None), listing.setdefault(PARTS[name.lower()], [])
+        names = [] if listed is None else [own.decode() if isinstance(own, bytes) else own for own in listed]
         for row in range(len(dataset)):
             label = np.asarray(dataset[row][1]).item()
             label = names[label] if isinstance(label, int) and 0 <= label < len(names) else label
@@ -71,7 +72,7 @@ def from_pairs(returned: Any, origin: str, request: Request) -> Source:
             items.append(Item(Held(f"{name}[{row}] of {origin}", load), clean(str(label))))
         if (size := getattr(dataset, "sensor_size", None)) and not request.config.sensor:  # tonic's: width first
             request = replace(request, config=request.config.model_copy(update={"sensor": (size[1], size[0])}))
-    return read_recordings(origin, listing, request)
+    return replace(read_recordings(origin, listing, request), declared=bool(names))
 
 
 def _recording(dataset: Any, row: int) -> Any:

@@ -5,18 +5,24 @@ longer one the loudest stretch is kept. Each frame is the power under a Hann win
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fedspike.common.data.classes import setting
+from fedspike.common.data.items import Item
+from fedspike.common.data.request import Request
 from fedspike.common.data.signals.reader import File, Held, Piece, Reader, a_few, array_in, as_numbers, unreadable
 from fedspike.common.errors import InputError, needed
 from fedspike.common.snn.spec import Signal
 
 FRAMES, WINDOW_HOPS, LOWEST_HERTZ, FLOOR = 50, 1.6, 20, 1e-9
 USUAL_SHARE, LONGEST_USUAL = 0.95, 10  # without data.seconds, this share of the recordings fits whole
+BACKGROUND, FAR_LONGER = "_background_noise_", 4
 MAX_SECONDS, MAX_VALUES, MAX_RATE = 600, 2**26, 768_000
 
 
@@ -50,10 +56,7 @@ class Audio(Reader):
         yield Piece((10 * np.log10(power @ self.filters + FLOOR)).astype(np.float32))
 
     def _seconds(self, file: File) -> float:
-        if isinstance(file, Held):
-            return len(self._wave(file)) / self.rate
-        with _opened(file) as sound:
-            return sound.frames / sound.samplerate
+        return len(self._wave(file)) / self.rate if isinstance(file, Held) else _seconds(file)
 
     def _wave(self, file: File) -> np.ndarray:
         """A held array is at data.sample_rate already."""
@@ -76,6 +79,27 @@ class Audio(Reader):
         self.remarks[f"{{}} recordings are longer than {self.signal.seconds:g} s, and keep their loudest stretch."] += 1
         energy = np.concatenate([[0], np.cumsum(np.square(wave, dtype=float))])
         return wave[np.argmax(energy[length:] - energy[:-length]) :][:length]
+
+
+def background_among(items: list[Item], request: Request) -> set[Path]:
+    """Speech Commands keeps a few long noises beside its words. Another folder that looks like that is doubted."""
+    noise = {item.file for item in items if item.label == BACKGROUND and BACKGROUND not in request.known}
+    labelled = [item for item in items if item.label not in ("", BACKGROUND, *request.config.skip_classes)]
+    sizes = Counter(item.label for item in labelled).most_common()
+    if len(sizes) > 2 and sizes[-1][1] < sizes[-2][1] and not request.known and request.config.labels != "folders":
+        name = sizes[-1][0]
+        own, others = ([item.file for item in labelled if (item.label == name) is same] for same in (True, False))
+        if _seconds(own[0]) > FAR_LONGER * max(map(_seconds, a_few(others))):
+            raise InputError(
+                f"{own[0].parent} has a few recordings far longer than the others, as background noise has. Leave "
+                f"it out with {setting('data.skip_classes', [name])}, or if it is a class, set data.labels=folders."
+            )
+    return noise
+
+
+def _seconds(file: File) -> float:
+    with _opened(file) as sound:
+        return sound.frames / sound.samplerate
 
 
 def mel_filters(rate: int, size: int, bands: int) -> np.ndarray:

@@ -38,7 +38,8 @@ def recordings_in(file: File) -> Iterator[Events | np.ndarray]:
     """An array is frames that are ready."""
     if isinstance(file, Held) or file.suffix.lower() == ".npy":
         array = array_in(file)
-        yield _of_fields(array, file) if array.dtype.names else array
+        is_row = array.ndim == 3 and array.shape[1] == 1  # a cochlea's frames, with an axis for its one polarity
+        yield _of_fields(array, file) if array.dtype.names else array[:, 0] if is_row else array
         return
     try:
         with file.open("rb") as content:
@@ -83,7 +84,10 @@ def _orchard(file: Path) -> Events:
 
 def _aedat(file: Path, version: int) -> Events:
     if version != 4:
-        raise InputError(f"{file} is AEDAT {version} by its header, and only AEDAT 4 can be read. Convert it.")
+        raise InputError(
+            f"{file} is AEDAT {version} by its header, and only AEDAT 4 can be read. Convert it to .npy, or let a "
+            "plug-in return it as a tonic dataset."
+        )
     decoder = needed("aedat", "signals").Decoder(str(file))
     streams = {number: own for number, own in decoder.id_to_stream().items() if own["type"] == "events"}
     if len(streams) != 1:

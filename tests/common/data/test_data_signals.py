@@ -203,9 +203,9 @@ def test_heidelbergs_files_give_classes_speakers_and_splits():
             for number in range(count):
                 times[number], units[number] = np.linspace(0, 0.8, 700 + number), np.arange(700 + number) % 700
             file["labels"], file["extra/speaker"] = np.arange(count) % 2, np.arange(count) // 2
-            file["extra/keys"] = [b"one", b"zwei"]
+            file["extra/keys"] = [b"null", b"zwei"]
     data = read("shd")
-    assert (data.image_shape, data.classes, len(data.test)) == ((50, 700), ("one", "zwei"), 2)
+    assert (data.image_shape, data.classes, len(data.test)) == ((50, 700), ("null", "zwei"), 2)
     assert data.train.images.sum((1, 2)).tolist() == list(range(700, 706))
     assert data.train.owners.tolist() == list("001122")
 
@@ -218,6 +218,19 @@ def test_a_tonic_dataset_is_taken_by_its_interface():
     plugin.dataset("tonic")(lambda: {"train": pairs, "test": pairs})
     data = read("plugin:tonic", kind="events")
     assert (data.image_shape, data.classes, data.train.labels.tolist()) == ((6, 2, 8, 16), Tonic.classes, [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("framed", [False, True])
+def test_tonics_shd_has_bytes_for_classes_and_an_axis_for_its_one_polarity(framed):
+    class Shd(list):
+        sensor_size, classes = (700, 1, 1), np.array([b"zero", b"null"])
+
+    events = np.array([(0, 3, 1), (9, 699, 1)], [("t", int), ("x", int), ("p", int)])
+    plugin.dataset("shd")(
+        lambda: Shd((np.ones((50, 1, 700), "i2") if framed else events, n % 2) for n in np.arange(10))
+    )
+    data = read("plugin:shd", kind="events")
+    assert (data.image_shape, data.classes) == ((50, 700), ("null", "zero"))
 
 
 @pytest.mark.parametrize(
