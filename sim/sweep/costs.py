@@ -3,20 +3,37 @@
 import functools
 import math
 import time
+import timeit
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from fedspike.client.pipeline import answer
 from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
+from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.loading import with_settings
-from fedspike.common.config.schema import Config, DataConfig
+from fedspike.common.config.schema import Config, DataConfig, NoiseConfig
 from fedspike.common.data.catalogue import CATALOGUE
+from fedspike.common.data.hold_out import SHARE
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.events import Observer
+from fedspike.common.events import Observer, ignore
+from fedspike.common.hardware import Hardware
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
+from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
+from fedspike.common.tensors import STATISTICS, Arrays
+from fedspike.common.wire.update import Parcel, Update
+from fedspike.server.aggregation.method import ServerSide
+from fedspike.server.aggregation.settling import MOST_CLIENTS
 from fedspike.server.fleet.pace import samples_shown
-from fedspike.sim.step_bench import prepare_step, seconds_of_steps, shape_and_classes
+from fedspike.server.run.first_model import first_model
+from fedspike.server.schedule.tasks import make_task
+from fedspike.server.state import ServerState
+from fedspike.sim import step_bench
+from fedspike.sim.step_bench import bench_batch, shape_and_classes
 from fedspike.sim.sweep.inputs import Inputs, code_digest, digest, first_model_digest
 
 START_SECONDS = 4  # the data and the report
@@ -32,11 +49,21 @@ class Data(NamedTuple):
     inputs: Inputs = Inputs()
 
 
+class Pace(NamedTuple):
+    """In seconds."""
+
+    answer: float  # what a client's answer costs beside its steps
+    training: float  # of one sample
+    network: float  # making one, as each scoring or survey does
+    scoring: float  # of one sample
+    norms: int  # which settling measures one by one
+
+
 class Costs:
     def __init__(self, observe: Observer) -> None:
         self._observe = observe
         self._data = functools.cache(self._read)
-        self._pace = functools.cache(self._time)
+        self._pace = functools.cache(time_pace)
 
     def inputs(self, config: Config) -> Inputs:
         load_plugins(config)
@@ -54,19 +81,23 @@ class Costs:
         return machine.training_bytes(spec, batch, config.model.wanted_engine, runtime.low_memory) + 2 * pixels
 
     def seconds(self, config: Config, rounds: int) -> float:
-        """On one worker, from a few timed steps of each kind of model."""
-        data, federation, every = self._data(config.data), config.federation, config.evaluation.every
-        kept = {"data", "model", "method", "runtime", "plugins"}
-        alike = Config(**config.model_dump(include=kept))
+        """On one worker, from a few timed answers of a client with each kind of model."""
+        data, federation, evaluation = self._data(config.data), config.federation, config.evaluation
+        alike = Config(**config.model_dump(include={"data", "model", "method", "runtime", "compression", "plugins"}))
         step = {"train.batch_size": config.train.batch_size, "train.optimiser": config.train.optimiser}
-        training, scoring = self._pace(with_settings(alike, step))
+        pace = self._pace(with_settings(alike, step | {"loss.name": config.loss.name}), config.noise.strength > 0)
         held = config.data.validation * data.train
+        personal = scores_each_client(config) * (data.train - held) * SHARE
         clients = (config.partition.follow_owners and data.owners) or federation.clients
-        each = samples_shown(config.train, math.ceil((data.train - held) / clients))
-        samples = each * min(federation.per_round, clients) * (1 - config.faults.dropout)
-        scored = data.test + (held or data.test) * (rounds // every if every else 0)
-        scored += min(config.evaluation.shift_samples, data.test) * len(CORRUPTIONS) * len(SEVERITIES)
-        return START_SECONDS + training * samples * rounds + scoring * scored
+        each = samples_shown(config.train, math.ceil((data.train - held - personal) / clients))
+        cohort = min(clients, federation.buffer_size if federation.mode == "async" else federation.per_round)
+        training = rounds * cohort * (1 - config.faults.dropout) * (pace.answer + each * pace.training)
+        scorings = max(1, rounds // (evaluation.every or math.inf))
+        scored = scorings * ((held or data.test) + personal) + data.test + pace.norms * evaluation.settle_samples
+        scored += min(evaluation.shift_samples, data.test) * len(CORRUPTIONS) * len(SEVERITIES)
+        asked = scorings * bool(personal) * min(clients, rounds * cohort)
+        asked += pace.norms * bool(evaluation.settle_samples) * min(clients, rounds * cohort, MOST_CLIENTS)
+        return START_SECONDS + training + scored * pace.scoring + asked * pace.network
 
     def _read(self, config: DataConfig) -> Data:
         """Reads a user's data, so that a fault in it stops the sweep before it begins. Downloads nothing."""
@@ -77,11 +108,34 @@ class Costs:
         sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
         return Data(*sizes, data.image_shape, data.classes, data.signal, len(data.train.owner_names), inputs)
 
-    @staticmethod
-    def _time(config: Config) -> tuple[float, float]:
-        """Seconds for one image, in training and in evaluation."""
-        trainer, batch = prepare_step(config)
-        step = sum(times := seconds_of_steps(trainer, batch)) / len(times)
-        began = time.perf_counter()
-        evaluate(trainer.learner.network.eval(), batch)
-        return step / len(batch), (time.perf_counter() - began) / len(batch)
+
+def time_pace(config: Config, noised: bool) -> Pace:
+    """Of a client that has trained before, since a method such as MOON does less in a client's first round."""
+    batch, spec = bench_batch(config)
+    state = ServerState(config, spec, first_model(config, spec, ignore), np.zeros(len(batch), np.int32), "")
+    extras = ServerSide(state.next_round("method", state.model.without(state.local))).send()
+    task = make_task(config, spec, 1).model_copy(update={"noise": NoiseConfig(strength=noised)})
+
+    def train(steps: int, memory: Arrays) -> Update:
+        own = task.model_copy(update={"train": task.train.model_copy(update={"steps": steps})})
+        return answer(own, state.model, batch, 0, Hardware.of(config), parcel=Parcel(extras, memory=memory))
+
+    memory, engine = train(1, {}).memory, config.model.engine
+    network = state.saved_model.network(engine).to(choose_device(config.runtime.device))
+    one, four, making, scoring = _medians(
+        lambda: train(1, memory),
+        lambda: train(4, memory),
+        lambda: state.saved_model.network(engine),
+        lambda: evaluate(network, batch),
+    )
+    step = min(max(four - one, 0) / 3, one)
+    norms = sum(name.endswith(STATISTICS[0]) for name in state.model.statistics)
+    return Pace(one - step, step / len(batch), making, scoring / len(batch), norms)
+
+
+def _medians(*works: Callable[[], object]) -> list[float]:
+    """Of the seconds that each takes, over turns that fill a short while."""
+    times: list[list[float]] = []
+    while not times or np.sum(times) < step_bench.MIN_SECONDS:
+        times.append([timeit.timeit(work, timer=time.perf_counter, number=1) for work in works])
+    return np.median(times, 0).tolist()

@@ -175,9 +175,26 @@ def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):
 
 
 def test_an_estimate_counts_fixed_steps_once_whatever_the_epochs(small_npz, monkeypatch):
-    monkeypatch.setattr(costs.Costs, "_time", staticmethod(lambda config: (1.0, 0.0)))
+    monkeypatch.setattr(costs, "time_pace", lambda config, noised: costs.Pace(10, 1, 0, 0, 0))
     config = fedspike.load_config("quickstart", *settings(small_npz, "train.steps=2", "train.epochs=5"))
-    assert costs.Costs(lambda event: None).seconds(config, rounds=4) == costs.START_SECONDS + 4 * 3 * 2 * 32
+    assert costs.Costs(lambda event: None).seconds(config, rounds=4) == costs.START_SECONDS + 4 * 3 * (10 + 2 * 32)
+    buffered = with_settings(config, {"federation.mode": "async", "federation.buffer": 2})
+    assert costs.Costs(lambda event: None).seconds(buffered, rounds=4) == costs.START_SECONDS + 4 * 2 * (10 + 2 * 32)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["moon", "scaffold", "fedper"])
+def test_an_estimate_times_a_client_that_has_trained_before(small_npz, monkeypatch, method):
+    remembered, answer = [], costs.answer
+
+    def spy(*arguments, parcel):
+        remembered.append(bool(parcel.memory))
+        return answer(*arguments, parcel=parcel)
+
+    monkeypatch.setattr(costs, "answer", spy)
+    config = fedspike.load_config("quickstart", *settings(small_npz, f"method.name={method}"))
+    assert costs.Costs(lambda event: None).seconds(config, rounds=4) > costs.START_SECONDS
+    assert remembered[:3] == [False, True, True]
 
 
 @pytest.mark.processes
