@@ -5,7 +5,6 @@ import io
 import itertools
 import re
 import statistics
-from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +24,7 @@ from fedspike.common.data.tables.dialect import COMMENT, STAMP, Dialect, dialect
 from fedspike.common.data.tables.headings import marks_in
 from fedspike.common.errors import DamagedFileError
 
-BLOCK_CELLS = 2**19
+BLOCK_CELLS = 2**17
 TIME_OF_DAY = r"(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d\d):(?P<seconds>\d\d(?:[.,]\d{1,9})?)"
 
 
@@ -67,42 +66,59 @@ def _read(text: TextIO, file: Path, config: DataConfig) -> Sheet:
         columns.append(
             Column(name, "text" if place in marks else statistics.mode(kinds or ["number"]), marks.get(place))
         )
-    sheet, lines = Sheet(file, bool(dialect.headings), columns, dialect.passed), array("i")
-    body = _body(enumerate(itertools.chain(head[dialect.start :], text), dialect.start + 1), dialect, sheet, lines)
+    sheet = Sheet(file, bool(dialect.headings), columns, dialect.passed)
     blocks: list[list[np.ndarray]] = [[] for _ in columns]
-    while block := list(itertools.islice(body, 1 + BLOCK_CELLS // len(columns))):
+    numbers = []
+    for block, lines in _blocks(itertools.chain(head[dialect.start :], text), dialect, sheet):
+        numbers.append(lines)
         for column, cells, own in zip(columns, _cells(block, dialect, len(columns)), blocks, strict=True):
-            own.append(_converted(cells, column, lines[-len(block) :]))
+            own.append(_converted(cells, column, lines))
     for column in columns:
         column.values = np.concatenate(blocks.pop(0))
-    sheet.lines = np.asarray(lines)
+    sheet.lines = np.concatenate(numbers)
     return sheet
 
 
-def _body(numbered: Iterator[tuple[int, str]], dialect: Dialect, sheet: Sheet, lines: "array[int]") -> Iterator[str]:
-    """The lines of readings as plain CSV. Their numbers go to `lines`, and the others are noted in the sheet."""
-    delimiter, width, headings = dialect.delimiter, len(sheet.columns), list(dialect.headings)
-    first = re.escape(next(filter(None, headings), "#"))
-    is_odd = re.compile(rf'[\s"{delimiter}]*+(?:$|{first}|{COMMENT.pattern})').match
-    usual = width - 1 if dialect.is_plain else -1
-    for place, line in numbered:
-        if line.count(delimiter) != usual or line.count('"') % 2 or is_odd(line):
-            is_comment, skip = COMMENT.match(line), bool(STAMP.match(line))
-            cells = dialect.cells(line, () if is_comment else (own for _, own in numbered))
-            if not any(cells) or cells[skip:] == headings[skip:]:
-                sheet.pauses.append(place)
-                continue
-            if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text"):  # a label may be "#"
-                sheet.passed += 1
-                continue
-            if len(cells) < width or any(cells[width:]):
-                raise DamagedFileError(f"{sheet.file}, line {place} does not have the {width} cells of the first line.")
-            line = (
-                delimiter.join('"' + " ".join(cell.replace('"', '""').splitlines()) + '"' for cell in cells[:width])
-                + "\n"
+def _blocks(source: Iterator[str], dialect: Dialect, sheet: Sheet) -> Iterator[tuple[list[str], np.ndarray]]:
+    """The lines of readings as plain CSV, with their numbers."""
+    delimiter, width, start = dialect.delimiter, len(sheet.columns), dialect.start + 1
+    heading = re.escape(next(filter(None, dialect.headings), "#"))
+    odd_start = re.compile(rf'\n(?![\d-])[ \t"{delimiter}]*+(?:\n|(?<!\n)\Z|{heading}|[#/%])')
+    odd_count = re.compile(r'(?m)^(?:[^"\n]*+"[^"\n]*+")*+[^"\n]*+"')
+
+    def is_plain(lines: list[str]) -> bool:
+        text, counts = "\n" + "".join(lines), set(map(str.count, lines, itertools.repeat(delimiter)))
+        return counts == {width - 1} and not odd_start.search(text) and not ('"' in text and odd_count.search(text))
+
+    while block := list(itertools.islice(source, 1 + BLOCK_CELLS // width)):
+        if dialect.is_plain and is_plain(block):
+            yield block, np.arange(start, start := start + len(block), dtype=np.int32)
+            continue
+        counter, rest, kept = itertools.count(start), iter(block), {}
+        for line, place in zip(rest, counter, strict=False):
+            further = (own for own, _ in zip(itertools.chain(rest, source), counter, strict=False))
+            kept[place] = (
+                line if dialect.is_plain and is_plain([line]) else _tidied(line, further, place, dialect, sheet)
             )
-        lines.append(place)
-        yield line
+        start = next(counter)
+        if kept := {place: line for place, line in kept.items() if line}:
+            yield list(kept.values()), np.fromiter(kept, np.int32)
+
+
+def _tidied(line: str, further: Iterator[str], place: int, dialect: Dialect, sheet: Sheet) -> str:
+    """Empty if it is no reading, which is then noted in the sheet."""
+    is_comment, stamps, width = COMMENT.match(line), bool(STAMP.match(line)), len(sheet.columns)
+    cells = dialect.cells(line, () if is_comment else further)
+    if not any(cells) or cells[stamps:] == dialect.headings[stamps:]:
+        sheet.pauses.append(place)
+        return ""
+    if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text"):  # a label may be "#"
+        sheet.passed += 1
+        return ""
+    if len(cells) < width or any(cells[width:]):
+        raise DamagedFileError(f"{sheet.file}, line {place} does not have the {width} cells of the first line.")
+    quoted = ('"' + cell.replace('"', '""').replace("\n", " ") + '"' for cell in cells[:width])
+    return dialect.delimiter.join(quoted) + "\n"
 
 
 def _cells(block: list[str], dialect: Dialect, width: int) -> list[pa.Array]:
@@ -120,7 +136,7 @@ def _cells(block: list[str], dialect: Dialect, width: int) -> list[pa.Array]:
     return [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
 
 
-def _converted(cells: pa.Array, column: Column, lines: "array[int]") -> np.ndarray:
+def _converted(cells: pa.Array, column: Column, lines: np.ndarray) -> np.ndarray:
     if column.kind == "text":
         coded = cells.dictionary_encode()
         found = [clean(re.sub(r'^"(.*)"$', r"\1", word)) for word in coded.dictionary.to_pylist()]
@@ -130,7 +146,7 @@ def _converted(cells: pa.Array, column: Column, lines: "array[int]") -> np.ndarr
     else:
         values = _numbers(cells) if column.kind == "number" else _seconds(cells)
     if not column.fault and len(bad := np.flatnonzero(~(np.abs(values) <= LARGEST) | (column.kind != "number"))):
-        column.fault = lines[bad[0]], cells[bad[0]].as_py()
+        column.fault = int(lines[bad[0]]), cells[bad[0]].as_py()
     return values
 
 
