@@ -61,6 +61,12 @@ def some(names: Iterable[object], limit: int = 5) -> str:
     return ", ".join(texts[:limit]) + more
 
 
+def check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise InputError(f"{name} is {count}, but it must be 1 or more.")
+
+
 def needed(module: str, extra: str) -> Any:
     """A package that a plain device does without."""
     try:

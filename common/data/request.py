@@ -19,6 +19,7 @@ class Request:
     observe: Observer
     model: ModelSpec | None = None  # that the samples must fit
     skipped: list[str] = field(default_factory=list)  # what the reader has left out, in sentences
+    given: object = None  # arrays in the caller's memory, in place of config.source
     damage: Damage | None = None  # given where damaged files are to be left out, and not refused
 
     @classmethod

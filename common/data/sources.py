@@ -75,9 +75,9 @@ def load_server_data(config: DataConfig, observe: Observer = ignore, known: tupl
     return Dataset(test[:0], test, source.classes, validation, tuple(request.skipped), source.signal)
 
 
-def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore) -> Samples:
+def load_test_set(config: DataConfig, spec: ModelSpec, observe: Observer = ignore, arrays: object = None) -> Samples:
     """The source's test set, or all of it if it has none, in the model's image shape and class order."""
-    source = read_source(Request.for_model(config, spec, observe))
+    source = read_source(replace(Request.for_model(config, spec, observe), given=arrays))
     nameless = spec.classes == tuple(map(str, range(len(source.classes))))
     if nameless and not set(source.classes) & set(spec.classes):
         observe(Note(f"The model has no class names. Its outputs are taken to be {some(source.classes, 3)}."))
@@ -162,7 +162,7 @@ def _read(request: Request) -> Source:
         raise InputError("This preset brings no data. Name yours with data.source=PATH: see docs/signals.md.")
     if name != SAMPLE and name in CATALOGUE:
         return _known(name, request)
-    if name.startswith(plugins.DATA_PREFIX):
+    if name.startswith(plugins.DATA_PREFIX) or request.given is not None:
         return _of_plugin(name, request)
     if name.startswith(HUB_PREFIX):
         return hugging_face.read_from_hub(name.removeprefix(HUB_PREFIX), request)
@@ -180,7 +180,7 @@ def _known(name: str, request: Request) -> Source:
 def _of_plugin(source: str, request: Request) -> Source:
     name = source.removeprefix(plugins.DATA_PREFIX)
     with plugins.blamed(f"The dataset {name}", InputError):
-        returned = plugins.find("dataset", name)()
+        returned = plugins.find("dataset", name)() if request.given is None else request.given
         if hugging_face.is_object(returned):
             return hugging_face.from_object(returned, source, request)
         if request.kind != "image" and signal_arrays.holds_pairs(returned):

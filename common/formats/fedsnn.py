@@ -5,27 +5,23 @@ tensor here. It does not store the leak or the class names.
 """
 
 import math
-import os
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from fedspike.common.config.schema import Architecture
 from fedspike.common.errors import InputError, some
 from fedspike.common.formats.model_file import SavedModel, fitted
+from fedspike.common.formats.state_dict import read_state_dict
 from fedspike.common.snn.spec import VGG9, ModelSpec
 from fedspike.common.tensors import Arrays
 
 NORMS = (*(f"bntt{number}" for number in range(1, 8)), "bntt_fc")
 SYNAPSES = (*(f"conv{number}" for number in range(1, 8)), "fc1", "fc2")
-WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 
 
 def read_fedsnn(path: Path, leak: float = 0.95, image_size: int | None = None) -> SavedModel:
-    found = _state_dict(path)
+    found = read_state_dict(path)
     try:
         return _convert(found, leak, image_size)
     except KeyError as error:
@@ -33,24 +29,6 @@ def read_fedsnn(path: Path, leak: float = 0.95, image_size: int | None = None) -
     except (ValueError, IndexError, ZeroDivisionError) as error:
         problem = str(error).splitlines()[0]
     raise InputError(f"{path} is not a checkpoint of FedSNN's SNN_VGG9_BNTT: {problem}.")
-
-
-def _state_dict(path: Path) -> Arrays:
-    if not os.path.isfile(path):
-        raise InputError(f"There is no file at {path}.")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception:  # torch.load raises a different type for nearly every way in which a file can be wrong
-        raise InputError(
-            f"{path} is not a PyTorch file of tensors alone, and nothing else is loaded, since it could run code. "
-            "Save the model with torch.save(model.state_dict(), path)."
-        ) from None
-    if not isinstance(content, Mapping):
-        raise InputError(f"{path} holds a {type(content).__name__}, not a state dict.")
-    content = next((content[key] for key in WRAPPERS if isinstance(content.get(key), Mapping)), content)
-    arrays = {name: own.detach().float().numpy() for name, own in content.items() if torch.is_tensor(own)}
-    return {str(name).removeprefix("module."): array for name, array in arrays.items()}
 
 
 def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:

@@ -17,6 +17,7 @@ from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.streaming import check_steppable
 
 BATCH_ACTIVATIONS = 2**23
+MOST_CONFUSED = 1000  # classes. The matrix grows with their square
 SCORES = ("accuracy", "nll", "brier", "ece")
 
 
@@ -25,17 +26,24 @@ def evaluate(network: Model, samples: Samples) -> dict[str, float]:
 
 
 def examine(network: Network, samples: Samples) -> tuple[dict[str, float], dict[str, Any]]:
-    """In one pass, the scores; and the energy, the curves, and each class's accuracy (None for an absent class)."""
+    """In one pass, the scores, and their details for the summary."""
     network.watcher = meter = EnergyMeter(network)
     try:
         logits = logits_on(network, samples)
     finally:
         network.watcher = None
-    right = logits.argmax(1).numpy() == samples.labels
-    of_classes = (right[samples.labels == label] for label in range(len(network.classes)))
-    by_class = [own.mean().item() if own.size else None for own in of_classes]
-    details = {"class_accuracy": by_class, "energy": meter.result(), **curves(logits, samples.labels)}
-    return scores(means(logits, samples.labels)), details
+    details = _by_class(logits.argmax(1).numpy(), samples.labels, len(network.classes)) | curves(logits, samples.labels)
+    return scores(means(logits, samples.labels)), details | {"energy": meter.result()}
+
+
+def _by_class(answers: np.ndarray, labels: np.ndarray, classes: int) -> dict[str, Any]:
+    """An absent class has no accuracy. The confusion has a row for each true class, and a column for each answer."""
+    right, counts = (np.bincount(own, minlength=classes).tolist() for own in (labels[answers == labels], labels))
+    found = {"class_accuracy": [hits / count if count else None for hits, count in zip(right, counts, strict=True)]}
+    if classes > MOST_CONFUSED:
+        return found
+    pairs = np.bincount(labels * classes + answers, minlength=classes**2)
+    return found | {"confusion": pairs.reshape(classes, classes).tolist()}
 
 
 def means_on(network: Model, samples: Samples, check: Callable[[], None] = lambda: None) -> np.ndarray:

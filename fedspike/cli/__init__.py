@@ -12,7 +12,6 @@ import typer.core
 
 import fedspike
 from fedspike.cli import device_commands, inspect_commands, model_commands, run_commands, serve_commands, sweep_commands
-from fedspike.cli.export_command import export
 from fedspike.cli.provision_command import provision
 from fedspike.cli.status_command import status
 from fedspike.cli.terminal import prepare_streams, say_error, warnings_said
@@ -36,7 +35,7 @@ for command in (
     sweep_commands.report,
     model_commands.evaluate,
     model_commands.predict,
-    export,
+    model_commands.export,
     model_commands.import_fedsnn,
     inspect_commands.inspect,
     inspect_commands.bench,

@@ -4,11 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from fedspike.common.errors import InputError
+
+if TYPE_CHECKING:
+    from fedspike.common.config.schema import Config
 
 WORDS = "[PRESET|FILE.yaml] [key=value ...]"
 _WORDS_HELP = "A preset or a config file (default: quickstart), then settings such as train.lr=0.05."
@@ -25,14 +28,18 @@ Reading = Annotated[
 ]
 Credentials = Annotated[Path, typer.Option(metavar="DIR", help="The federation's credentials folder.")]
 DEFAULT_CREDENTIALS = Path("credentials")
+RunFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def source_and_overrides(words: list[str] | None, default: str = "quickstart") -> tuple[str, list[str]]:
+def configured(words: list[str] | None, default: str = "quickstart") -> "tuple[Config, str]":
+    """The config that a command's words describe, and the name of its preset or file."""
+    from fedspike.common.config.loading import load_config
+
     words = words or []
-    if words and ("=" not in words[0] or os.path.isfile(words[0])):
-        return words[0], words[1:]
-    return default, words
+    named = words and ("=" not in words[0] or os.path.isfile(words[0]))
+    source, *overrides = words if named else [default, *words]
+    return load_config(source, overrides), Path(source).stem
 
 
 @contextmanager
@@ -51,5 +58,5 @@ def reading(words: list[str] | None) -> Iterator[dict[str, Any]]:
         raise
 
 
-def absolute(path: Path) -> Path:
+def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))

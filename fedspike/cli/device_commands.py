@@ -1,13 +1,12 @@
 """A device's commands: join and doctor."""
 
 import os
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from fedspike.cli.arguments import EdgeWords, Plugins, Reading, absolute, reading, source_and_overrides
+from fedspike.cli.arguments import EdgeWords, Plugins, Reading, absolute, configured, reading
 from fedspike.cli.terminal import result, say, short, tell
 from fedspike.common import plugins
 from fedspike.common.data.catalogue import HUB_PREFIX
@@ -16,22 +15,6 @@ from fedspike.common.errors import InputError
 
 Server = Annotated[str | None, typer.Option(metavar="HOST[:PORT]", help="In place of the address in the bundle.")]
 DATA_HELP = "This device's own data: a folder, .zip, .csv, .npz or .parquet file."
-
-
-class Where(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-
-
-class Engine(StrEnum):
-    auto = "auto"
-    reference = "reference"
-
-
-class Precision(StrEnum):
-    float32 = "float32"
-    mixed = "mixed"
 
 
 def join(
@@ -49,10 +32,12 @@ def join(
         float, typer.Option(metavar="SHARE", help="The share of the files that may be skipped as damaged.")
     ] = MOST_DAMAGED,
     threads: Annotated[int, typer.Option(min=1, max=256, help="Threads to train with.")] = 1,
-    device: Annotated[Where, typer.Option(help="What to train on.")] = Where.auto,
-    engine: Annotated[Engine, typer.Option(help="reference is plain PyTorch.")] = Engine.auto,
+    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="What to train on.")] = "auto",
+    engine: Annotated[Literal["auto", "reference"], typer.Option(help="reference is plain PyTorch.")] = "auto",
     low_memory: Annotated[bool, typer.Option("--low-memory", help="Train slower, in less memory.")] = False,
-    precision: Annotated[Precision, typer.Option(help="mixed uses bfloat16 where it can.")] = Precision.float32,
+    precision: Annotated[
+        Literal["float32", "mixed"], typer.Option(help="mixed uses bfloat16 where it can.")
+    ] = "float32",
     seeded_noise: Annotated[
         bool,
         typer.Option("--seeded-noise", help="For trials: draw update noise from the seed, which the server knows."),
@@ -102,7 +87,7 @@ def join(
         budget = Ledger.open(absolute(ledger or default_path()), epsilon, delta)
         say(f"This device's budget: {budget.balance()}. Its ledger is {short(budget.path)}")
     plugins.load(plugin or ())
-    hardware = Hardware(device.value, engine.value, threads, low_memory, precision.value)
+    hardware = Hardware(device, engine, threads, low_memory, precision)
     with loading_little():
         say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
     if seeded_noise:
@@ -128,13 +113,10 @@ def doctor(
 ) -> None:
     """Check that this device can take part, and estimate a round's time."""
     from fedspike.client.doctor import examine
-    from fedspike.common.config.loading import load_config
 
     if words and words[0].endswith(".json") and not bundle:
         raise InputError(f"Name the bundle with --bundle {words[0]}.")
-    source, overrides = source_and_overrides(words, "edge")
-    config = load_config(source, overrides)
-    failed = False
+    config, failed = configured(words, "edge")[0], False
     for finding in examine(config, bundle, server, str(absolute(data)) if data else None):
         result(f"{'ok' if finding.good else 'FAILED':<8}{finding.check:<13}{finding.text}")
         failed |= not finding.good

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import WORDS, Json, Words, absolute, source_and_overrides
+from fedspike.cli.arguments import WORDS, Json, Words, absolute, configured
 from fedspike.cli.terminal import command, result, say, short, tell
 from fedspike.common.errors import InputError
 
@@ -49,9 +49,9 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time one training step, and measure its peak memory."""
-    from fedspike.common.config.loading import load_config, with_settings
+    from fedspike.common.config.loading import with_settings
 
-    config = load_config(*source_and_overrides(words))
+    config, _ = configured(words)
     if threads:
         config = with_settings(config, {"runtime.threads": threads})
     from fedspike.sim.step_bench import time_step
@@ -71,10 +71,10 @@ def presets(
     words: Annotated[list[str] | None, typer.Argument(metavar=WORDS, help="The config to print.")] = None,
 ) -> None:
     """List the presets, or print one config with every key."""
-    from fedspike.common.config.loading import PRESETS, load_config, to_yaml
+    from fedspike.common.config.loading import PRESETS, to_yaml
 
     if words:
-        result(to_yaml(load_config(*source_and_overrides(words))).rstrip())
+        result(to_yaml(configured(words)[0]).rstrip())
         return
     for name, path in PRESETS.items():
         result(f"{name:<16}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")

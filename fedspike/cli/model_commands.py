@@ -1,4 +1,4 @@
-"""`fedspike evaluate`, `predict` and `import-fedsnn`."""
+"""`fedspike evaluate`, `predict`, `export` and `import-fedsnn`."""
 
 import json
 import os
@@ -7,8 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+import fedspike
 from fedspike.cli.arguments import Json, Plugins, Reading, reading
-from fedspike.cli.terminal import command, result, tell
+from fedspike.cli.terminal import command, result, table, tell
+from fedspike.common import plugins
 from fedspike.common.errors import InputError
 from fedspike.common.startup import loading
 
@@ -55,14 +57,12 @@ def evaluate(
 ) -> None:
     """Score a model on a test set, clean or corrupted."""
     with loading():
-        from fedspike.common import plugins
         from fedspike.server.scoring.saved_model import Choice, score_saved
 
     plugins.load(plugin or ())
-    paths = [path.expanduser() for path in (model, *(others or ()))]
     with reading(keys) as settings:
-        choice = Choice(data, corrupt or (), severity or (), samples, settings, timesteps, exit_above)
-        scores = score_saved(paths, choice, passes, tell, client)
+        choice = Choice(data, corrupt or (), severity or (), samples, settings, passes, timesteps, exit_above)
+        scores = score_saved([model, *(others or ())], choice, tell, client)
     if as_json:
         print(json.dumps(scores))
         return
@@ -79,14 +79,11 @@ def _print_shift(shift: dict[str, Any]) -> None:
     rows: dict[str, list[float]] = {}
     for row in shift["results"]:
         rows.setdefault(row["corruption"], []).append(row["accuracy"])
-    lines = [("severity", [str(row["severity"]) for row in shift["by_severity"]])]
-    lines += [(name, [f"{value:.1%}" for value in values]) for name, values in rows.items()]
+    lines = [["severity", *(str(row["severity"]) for row in shift["by_severity"])]]
+    lines += [[name, *(f"{value:.1%}" for value in values)] for name, values in rows.items()]
     for score, name, form in SHOWN:
-        lines.append((f"mean {name}", [format(row[score], form) for row in shift["by_severity"]]))
-    result(f"\nAccuracy under shift: {shift['source']}")
-    width = max(len(name) for name, _ in lines)
-    for name, cells in lines:
-        result(name.ljust(width) + "".join(cell.rjust(9) for cell in cells))
+        lines.append([f"mean {name}", *(format(row[score], form) for row in shift["by_severity"])])
+    result(f"\nAccuracy under shift: {shift['source']}\n{table(lines, flush_right=range(1, 6))}")
 
 
 def predict(
@@ -105,7 +102,6 @@ def predict(
 ) -> None:
     """Label images or recordings, and say how sure the model is."""
     with loading():
-        from fedspike.common import plugins
         from fedspike.common.config.checking import reading_config
         from fedspike.common.config.schema import DataConfig
         from fedspike.common.scoring import prediction
@@ -119,12 +115,32 @@ def predict(
     if as_json:
         print(json.dumps(found))
         return
-    labels = [f"unsure ({row['best_guess']}?)" if row["abstained"] else row["label"] for row in found]
-    width = max(map(len, ["label", *labels]))
-    result(f"{'label':<{width}}  confidence  entropy  disagreement  file")
-    for label, row in zip(labels, found, strict=True):
-        numbers = "{confidence:>10.1%}  {entropy:>7.3f}  {disagreement:>12.3f}  {file}".format_map(row)
-        result(f"{label:<{width}}  {numbers}".replace("\n", "\\n"))
+    lines = [["label", "confidence", "entropy", "disagreement", "file"]]
+    for row in found:
+        label = f"unsure ({row['best_guess']}?)" if row["abstained"] else row["label"]
+        numbers = f"{row['confidence']:.1%}", f"{row['entropy']:.3f}", f"{row['disagreement']:.3f}"
+        lines.append([label, *numbers, row["file"]])
+    result(table(lines, flush_right=range(1, 4)))
+
+
+def export(
+    model: ModelPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    format: Annotated[
+        str | None, typer.Option(metavar="onnx|nir", help="Default: nir for a .nir file, else onnx.")
+    ] = None,
+    stream: Annotated[
+        bool, typer.Option("--stream", help="ONNX of one time step, with its state as inputs and outputs.")
+    ] = False,
+    timesteps: Timesteps = None,
+    passes: Passes = None,
+    client: Client = None,
+    plugin: Plugins = None,
+) -> None:
+    """Write a model for ONNX Runtime or a neuromorphic chip."""
+    plugins.load(plugin or ())
+    written = fedspike.export(model, out, format, stream=stream, timesteps=timesteps, passes=passes, client=client)
+    result(f"Wrote {written}, {written.stat().st_size / 1e6:.2f} MB. On made-up samples it answers as the model does.")
 
 
 def import_fedsnn(

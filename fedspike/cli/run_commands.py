@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedspike.cli.arguments import Words, absolute, source_and_overrides
+from fedspike.cli.arguments import RunFolder, Words, absolute, configured
 from fedspike.cli.terminal import command, result, say
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, check_counts
 from fedspike.common.events import Observer
 from fedspike.common.startup import loading
 
 if TYPE_CHECKING:
-    from fedspike.sim.job import Job
+    from fedspike.common.config.schema import Config
+    from fedspike.sim.job import Job, NewRun
 
 Workers = Annotated[
     int | None,
@@ -29,19 +30,13 @@ RayAddress = Annotated[str | None, typer.Option(metavar="ADDR", help="Use the Ra
 
 def run(
     words: Words = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")] = None,
+    out: RunFolder = None,
     workers: Workers = None,
     inline: Inline = False,
     ray_address: RayAddress = None,
 ) -> None:
     """Train a model in a simulated federation."""
-    from fedspike.common.config.loading import load_config
-    from fedspike.sim.job import NewRun
-
-    source, overrides = source_and_overrides(words)
-    config = load_config(source, overrides)
-    job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
-    execute(job, workers, inline, ray_address)
+    execute(new_run(*configured(words), out), workers, inline, ray_address)
 
 
 def resume(
@@ -59,6 +54,12 @@ def resume(
     execute(Resume(absolute(folder), tuple(overrides or ())), workers, inline, ray_address)
 
 
+def new_run(config: Config, name: str, out: str | os.PathLike[str] | None) -> NewRun:
+    from fedspike.sim.job import NewRun
+
+    return NewRun(config, absolute(out or Path("runs", name)), numbered=not out)
+
+
 def execute(job: Job, workers: int | None, inline: bool, address: str | None) -> None:
     from fedspike.cli.progress import watch
 
@@ -74,14 +75,10 @@ def execute(job: Job, workers: int | None, inline: bool, address: str | None) ->
 def prepare(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
     from fedspike.sim.job import RayOptions
 
+    check_counts(workers=workers)
     if inline and (address or (workers or 1) > 1):
         other = "--ray-address" if address else "--workers"
         raise InputError(f"--inline runs without Ray, so it cannot go with {other}.")
-    if not inline and os.name != "posix":
-        if address:
-            raise InputError("--ray-address needs Linux or macOS.")
-        say("On Windows the clients train inline, one after another.")
-        inline = True
     if not inline and importlib.util.find_spec("ray") is None:
         install = "To add it, install fedspike with its sim extra: pip install '.[sim]'"
         if address:

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from fedspike.cli.arguments import DEFAULT_CREDENTIALS, Credentials, EdgeWords, absolute, source_and_overrides
+from fedspike.cli.arguments import DEFAULT_CREDENTIALS, Credentials, EdgeWords, RunFolder, absolute, configured
+from fedspike.cli.run_commands import new_run
 from fedspike.cli.terminal import command, result, short, tell
 from fedspike.common.errors import InputError
 from fedspike.common.startup import loading
@@ -18,9 +19,7 @@ def partition(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the shards.")] = Path("shards"),
 ) -> None:
     """Cut a dataset into one shard for each device, for trials."""
-    from fedspike.common.config.loading import load_config
-
-    config, folder = load_config(*source_and_overrides(words, "edge")), absolute(out)
+    config, folder = configured(words, "edge")[0], absolute(out)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     with loading():
@@ -49,13 +48,10 @@ def serve(
 ) -> None:
     """Run the server of a real federation."""
     from fedspike.cli.progress import watch
-    from fedspike.common.config.loading import load_config
-
-    source, overrides = source_and_overrides(words, "edge")
-    config = load_config(source, overrides)
-    folder = absolute(out or Path("runs", f"{Path(source).stem}-served"))
     from fedspike.server.status.prometheus import metrics_address
 
+    config, name = configured(words, "edge")
+    folder = absolute(out or Path("runs", f"{name}-served"))
     scraped = None if metrics is None else metrics_address(metrics)
     with loading():
         from fedspike.server.flower import serving
@@ -68,22 +64,18 @@ def serve(
 
 def testbed(
     words: EdgeWords = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. Default: runs/NAME-NUMBER.")] = None,
+    out: RunFolder = None,
     slow: Annotated[
         float, typer.Option(min=1, max=1000, metavar="FACTOR", help="Make the last node so many times slower.")
     ] = 1,
 ) -> None:
     """Run a real server and real nodes on this machine, over TLS."""
     from fedspike.cli.progress import watch
-    from fedspike.common.config.loading import load_config
-    from fedspike.sim.job import NewRun
 
-    source, overrides = source_and_overrides(words, "edge")
-    config = load_config(source, overrides)
+    job = new_run(*configured(words, "edge"), out)
     with loading():
         from fedspike.sim.testbed import processes
 
-    job = NewRun(config, absolute(out or Path("runs", Path(source).stem)), numbered=out is None)
     watch(lambda view: processes.run_testbed(job, view, slow), way_on=lambda folder: command("resume", folder))
 
 

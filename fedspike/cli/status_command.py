@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from fedspike.cli.arguments import Json
-from fedspike.cli.terminal import duration, result
+from fedspike.cli.terminal import duration, result, table
 
 HEADS = ("device", "state", "last contact", "ms a sample", "s a round", "samples", "version", "last problem")
-NUMBERS = range(2, 6)  # the columns that are set flush right
 
 
 def status(run: Annotated[Path, typer.Argument(help="A run folder.")], as_json: Json = False) -> None:
@@ -51,12 +50,7 @@ def _fleet(found: dict[str, Any]) -> Iterator[str]:
         took = {device["name"]: device["round_seconds"] for device in devices if device["round_seconds"]}
         own, others = took.pop(slowest), statistics.median(took.values())
         yield f"The slowest is {slowest}, with {own:,.1f} s a round. The median of the others is {others:,.1f} s."
-    yield ""
-    rows = [HEADS, *map(_row, devices)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (cell.rjust(widths[at]) if at in NUMBERS else cell.ljust(widths[at]) for at, cell in enumerate(row))
-        yield "  ".join(cells).rstrip()
+    yield "\n" + table([HEADS, *map(_row, devices)], flush_right=range(2, 6))
 
 
 def _row(device: dict[str, Any]) -> tuple[str, ...]:

@@ -2,9 +2,8 @@
 
 import os
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,11 +11,6 @@ from fedspike.cli.arguments import absolute
 from fedspike.cli.run_commands import RayAddress
 from fedspike.cli.terminal import command, duration, result, say, short, tell
 from fedspike.common.errors import InputError
-
-
-class Kind(StrEnum):
-    svg = "svg"
-    pdf = "pdf"
 
 
 def sweep(
@@ -64,7 +58,7 @@ def report(
         Path | None, typer.Option(metavar="FILE", help="Default: report.html, in the folder if there is one.")
     ] = None,
     figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure as a file here.")] = None,
-    kind: Annotated[Kind, typer.Option("--format", help="Of those files.")] = Kind.svg,
+    kind: Annotated[Literal["svg", "pdf"], typer.Option("--format", help="Of those files.")] = "svg",
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="Of a sweep: what to show, such as ece. Default: the accuracy.")
     ] = None,
@@ -88,7 +82,7 @@ def report(
 
         folder = given[0]
         grid = Grid.read(folder).only(only or ())
-        write_sweep_report(grid, folder.name, page, export, kind.value, metric, columns, grid.begun(folder))
+        write_sweep_report(grid, folder.name, page, export, kind, metric, columns, grid.begun(folder))
     elif metric or columns or only:
         raise InputError(
             f"--metric, --columns and --only need one sweep's folder, with its {GRID_FILE}. "
@@ -100,5 +94,5 @@ def report(
         folders: list[Path] = []
         for path in given:
             folders += [file.parent for file in sorted(path.glob(f"runs/*/{CONFIG_FILE}"))] or [path]
-        write_report([load_run(folder) for folder in dict.fromkeys(folders)], page, export, kind.value)
+        write_report([load_run(folder) for folder in dict.fromkeys(folders)], page, export, kind)
     result(f"Wrote {short(page)}" + (f", and its figures to {short(export)}" if export else ""))

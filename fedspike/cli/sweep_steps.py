@@ -11,7 +11,7 @@ from fedspike.cli import sweep_worker
 from fedspike.cli.arguments import absolute
 from fedspike.cli.terminal import short
 from fedspike.common.config.loading import Source
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import InputError, RunError, check_counts
 from fedspike.common.events import Note, Observer
 from fedspike.server.report import REPORT_FILE
 from fedspike.sim.sweep import running, tables
@@ -34,10 +34,11 @@ class Sweeper:
         address: str | None,
         observe: Observer,
     ) -> None:
+        check_counts(jobs=jobs)
         sweep = read_sweep(source, base, overrides)
         name = "sweep" if isinstance(source, Mapping) else Path(source).stem
         self.folder = folder = absolute(out or Path("runs", name))
-        self._inline = inline or os.name != "posix"  # workers need process groups
+        self._inline = inline
         if self._inline and (address or (jobs or 1) > 1):
             other = "--ray-address" if address else "--jobs"
             raise InputError(f"--inline is one process, so it cannot go with {other}.")

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -101,6 +101,13 @@ def tell(event: Event) -> None:
 
 def result(text: str) -> None:
     print(plain(text), flush=True)
+
+
+def table(rows: Sequence[Sequence[str]], flush_right: Container[int]) -> str:
+    cells = [[plain(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    forms = [f"{{:{'>' if place in flush_right else '<'}{width}}}" for place, width in enumerate(widths)]
+    return "\n".join("  ".join(forms).format(*row).rstrip() for row in cells)
 
 
 def short(path: Path) -> str:

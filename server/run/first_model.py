@@ -1,16 +1,20 @@
 """The model of round 0: drawn afresh, or taken from `model.init`."""
 
+from pathlib import Path
+
 import torch
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer
+from fedspike.common.formats.files import write_atomically, writing
 from fedspike.common.formats.model_file import SavedModel
-from fedspike.common.losses.learner import Learner
+from fedspike.common.formats.state_dict import PASSING, SUFFIXES, WRAPPED, read_state_dict
+from fedspike.common.losses.learner import HEAD, Learner
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.initial import initialise
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState
+from fedspike.common.tensors import Arrays, ModelState, mismatch
 from fedspike.server.run.class_rows import class_axes, matched, with_known_rows
 from fedspike.server.run.models import global_model
 
@@ -21,7 +25,10 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     fresh = learner.export()
     if config.model.init is None:
         return fresh
-    saved, origin = _read_init(config.model.init), f"model.init: {config.model.init}"
+    origin = f"model.init: {config.model.init}"
+    if config.model.init.lower().endswith(SUFFIXES):
+        return _from_state_dict(read_state_dict(Path(config.model.init)), fresh, origin)
+    saved = _read_init(config.model.init)
     _check_init(saved.spec, spec, origin, observe)
     if not saved.is_whole:
         local = some(sorted(saved.local), 2)
@@ -29,6 +36,25 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     arrays = saved.state.arrays | _readout(saved, spec, fresh.arrays, origin, observe)
     # A bottleneck head is taken over where both sides have one.
     return fresh.like({name: arrays.get(name, array) for name, array in fresh.arrays.items()})
+
+
+def _from_state_dict(given: Arrays, fresh: ModelState, origin: str) -> ModelState:
+    """It has no class names, so its outputs count in the order of the data's classes. It needs no bottleneck."""
+    ours = {name.removeprefix(WRAPPED): own for name, own in fresh.arrays.items()}
+    head = {name: own for name, own in ours.items() if name.startswith(HEAD)}
+    found = {name: own.astype(ours[name].dtype) if name in ours else own for name, own in given.items()}
+    if problem := mismatch(found := head | found, ours):
+        raise InputError(f"{origin} is not of this config's network: {problem}. Set model.name and its keys to match.")
+    return fresh.like({name: found[name.removeprefix(WRAPPED)] for name in fresh.arrays})
+
+
+def with_init_kept(config: Config, folder: Path) -> Config:
+    """A first model that came from memory gets a file in the run folder, so that the run's config can repeat it."""
+    if not (file := Path(config.model.init or "")).parent.name.startswith(PASSING):
+        return config
+    with writing(f"to {folder}"):
+        write_atomically(folder / file.name, file.read_bytes())
+    return config.model_copy(update={"model": config.model.model_copy(update={"init": str(folder / file.name)})})
 
 
 def _readout(saved: SavedModel, spec: ModelSpec, fresh: Arrays, origin: str, observe: Observer) -> Arrays:
@@ -58,7 +84,7 @@ def _read_init(path: str) -> SavedModel:
 
 def scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
     """Its weights fit the scaling that it was trained with."""
-    saved = _read_init(path).spec
+    saved = spec if path.lower().endswith(SUFFIXES) else _read_init(path).spec
     if not (saved.signal and spec.signal and saved.image_shape == spec.image_shape):
         return spec
     scaling = {"mean": saved.signal.mean, "std": saved.signal.std}

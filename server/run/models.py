@@ -1,23 +1,20 @@
 """The model that a user means by a path: a file's, a run's latest, or that of one of a run's clients."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+
+from torch import nn
 
 from fedspike.common import plugins
 from fedspike.common.errors import InputError, some
 from fedspike.common.formats.memories import FOLDER, Memories
-from fedspike.common.formats.model_file import (
-    CHECKPOINT_FILE,
-    MODEL_FILE,
-    Paths,
-    SavedModel,
-    latest_file,
-    read_model_file,
-)
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, latest_file, read_model_file
 from fedspike.common.formats.personal_model import personal_model
 from fedspike.common.plugins.client_side import LOCAL
-from fedspike.common.snn.ensemble import Model, together
+from fedspike.common.snn.ensemble import Model, members_of, together
+from fedspike.common.snn.network import Network
 from fedspike.common.tensors import part
 from fedspike.server.run.memories import latest_rounds
 from fedspike.server.state import ServerState, read_checkpoint
@@ -26,17 +23,31 @@ Place = str | os.PathLike[str]
 
 
 def open_models(
-    paths: Paths,
+    given: object,
     engine: str = "auto",
     passes: int | None = None,
     seed: int | None = None,
     steps: int | None = None,
     client: int | None = None,
 ) -> Model:
-    """One model, or the ensemble of several."""
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    saved = (whole_model(path, client) for path in several)
-    return together([model.drawing(passes, seed).shortened(steps).network(engine) for model in saved])
+    """One model, or the ensemble of several. One that is loaded already is taken as it is."""
+    members: list[Network] = []
+    for own in one_or_more(given):
+        if isinstance(own, str | os.PathLike):
+            members.append(whole_model(own, client).drawing(passes, seed).shortened(steps).network(engine))
+        elif not isinstance(own, Model):
+            raise InputError(f"A model must be a path or come from fedspike.load_model, unlike a {type(own).__name__}.")
+        elif (passes, seed, steps, client) != (None,) * 4:
+            raise InputError("This model is loaded already. Give passes, timesteps and client to fedspike.load_model.")
+        elif own.training:
+            raise InputError("The model is in training mode. Call its eval() first.")
+        else:
+            members += members_of(own)
+    return together(members)
+
+
+def one_or_more(given: object) -> list[object]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | nn.Module) else [given]
 
 
 def whole_model(path: Place, client: int | None = None) -> SavedModel:

@@ -31,7 +31,7 @@ from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
 from fedspike.server.round import Server
 from fedspike.server.run import tensorboard
-from fedspike.server.run.first_model import first_model, scaled_as_init
+from fedspike.server.run.first_model import first_model, scaled_as_init, with_init_kept
 from fedspike.server.run.folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
 from fedspike.server.run.introduction import describe
 from fedspike.server.run.memories import memories_of
@@ -51,7 +51,10 @@ def start_run(
     load_plugins(config)
     data = load_run_data(config, served, observe)
     state = first_state(config, data, observe)
-    return _server(state, data, RunFolder.create(out, state, numbered), observe), data
+    folder = RunFolder.create(out, state, numbered)
+    if (kept := with_init_kept(state.config, folder.path)) is not state.config:
+        folder.save_all(state := replace(state, config=kept))
+    return _server(state, data, folder, observe), data
 
 
 def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[Server, Dataset]:

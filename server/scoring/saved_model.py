@@ -1,12 +1,14 @@
 """Scoring a saved model or an ensemble: on the test set of its run or on other data, clean or under shift."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.loading import read_overrides
@@ -16,85 +18,104 @@ from fedspike.common.data.corrupted import corruption_files, read_corrupted
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import held_by
 from fedspike.common.data.sources import load_test_set
-from fedspike.common.errors import InputError, RunError, some
+from fedspike.common.errors import InputError, RunError, check_counts, some
 from fedspike.common.events import Note, Observer
-from fedspike.common.formats.model_file import SavedModel, latest_file, read_model
+from fedspike.common.formats.model_file import latest_file, read_model
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.early_exit import check_threshold
 from fedspike.common.scoring.metrics import evaluate_exiting
 from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.ensemble import Model, members_of, together
+from fedspike.common.snn.ensemble import Model, members_of
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.streaming import check_steppable
 from fedspike.server.regimes import budget
-from fedspike.server.run.models import run_of, whole_model
+from fedspike.server.run.models import one_or_more, open_models, run_of
 from fedspike.server.run.opening import stored_data
 from fedspike.server.state import ServerState
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What to score on."""
+    """What to score on, and how."""
 
-    data: str | None = None
+    data: object = None  # a source's name or path, the arrays (x, y), or those of an .npz file
     corruptions: Sequence[str] = ()  # names, or "all"
     severities: Sequence[int] = ()
     samples: int | None = None
     reading: Settings = field(default_factory=dict)  # how the files are read
+    passes: int | None = None
     timesteps: int | None = None
     exit_above: float | None = None
 
 
-def score_saved(
-    paths: Sequence[Path], choice: Choice, passes: int | None, observe: Observer, client: int | None = None
-) -> dict[str, Any]:
+def score_saved(models: object, choice: Choice, observe: Observer, client: int | None = None) -> dict[str, Any]:
     """The first model names the data. On CIFAR-10-C, which has no clean images, the scores are the mean of all."""
-    saved = [whole_model(path, client) for path in paths]
-    of_all = saved[0] if client is None else read_model(paths[0])  # the run's data has the global model's classes
-    run = run_of(latest_file(paths[0]), of_all)
+    given = one_or_more(models)
+    path = next((Path(own).expanduser() for own in given[:1] if isinstance(own, str | os.PathLike)), None)
+    saved = read_model(path) if path else None
+    run = run_of(latest_file(path), saved) if path and saved else None
     engine = run.config.model.engine if run else "auto"
-    model = together([one.drawing(passes).shortened(choice.timesteps).network(engine) for one in saved])
-    _check(choice, model)
-    model.to(choose_device("auto"))
-    source = None if choice.data is None else read_overrides([f"data.source={choice.data}"])["data.source"]
-    if choice.data is not None and not isinstance(source, str):
-        raise InputError("--data must name a folder, an .npz file or a known dataset.")
-    if run and paths[0].is_dir() and run.round < run.config.federation.rounds:
+    model = open_models(given, engine, choice.passes, steps=choice.timesteps, client=client)
+    if all(isinstance(own, str | os.PathLike) for own in given):  # a loaded one stays where its owner put it
+        model.to(choose_device("auto"))
+    spec = saved.spec if saved else model.spec  # with the classes of all clients
+    source, arrays = _source_and_arrays(choice.data)
+    files = corruption_files(Path(source)) if source and arrays is None else {}
+    _check(choice, model, shifted := bool(files or choice.corruptions or choice.severities))
+    if run and path and path.is_dir() and run.round < run.config.federation.rounds:
         ended = "stopped at its privacy budget" if run.spending and not budget.charged(run) else "is unfinished"
         observe(Note(f"This run {ended}: scoring round {run.round} of {run.config.federation.rounds}."))
-    severities = sorted(set(choice.severities or SEVERITIES))
+    names, severities = _known(choice.corruptions, files or CORRUPTIONS), sorted(set(choice.severities or SEVERITIES))
     found: dict[str, Any]
-    if source and (files := corruption_files(Path(source))):
-        _check(replace(choice, corruptions=["all"]), model)
-        chosen = {name: files[name] for name in _known(choice.corruptions, files)}
-        sets = read_corrupted(chosen, severities, of_all.spec, choice.samples)
-        sets = ((name, level, _of_own_classes(own, of_all, model)) for name, level, own in sets)
+    if files:
+        sets = read_corrupted({name: files[name] for name in names}, severities, spec, choice.samples)
+        sets = ((name, level, _of_own_classes(own, spec, model)) for name, level, own in sets)
         shift = under_shift(model, _told(sets, observe), next(iter(files.values())).parent.name)
         found = shift["mean"] | {"samples": sum(row["samples"] for row in shift["results"]), "shift": shift}
     else:
-        names = _known(choice.corruptions, CORRUPTIONS)
         if run and not source:
             samples = _test_set_of(run, client, choice.reading, observe)
+        elif source := source or (saved.dataset if saved else None):
+            data = DataConfig(source=source, root=run.config.data.root if run else None)
+            samples = load_test_set(reading_config(data, choice.reading), spec, observe, arrays)
         else:
-            samples = _other_test_set(paths[0], of_all, run, source, choice.reading, observe)
-        samples = _of_own_classes(samples, of_all, model).spread(choice.samples)
+            who, key = (path, "--data") if path else ("A loaded model", "data=PATH or data=(x, y)")
+            raise InputError(f"{who} does not say which data it was trained on. Name a test set with {key}.")
+        samples = _of_own_classes(samples, spec, model).spread(choice.samples)
         found = evaluate_exiting(model, samples, choice.exit_above) | {"samples": len(samples)}
-        if choice.corruptions or choice.severities:
-            sets = own_corruptions(samples, names, severities)
-            found["shift"] = under_shift(model, _told(sets, observe), OWN)
+        if shifted:
+            found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
     if not math.isfinite(found["nll"]):
-        raise RunError(f"The predictions of {paths[0]} are not finite.")
+        raise RunError(f"The predictions of {path or 'the model'} are not finite.")
     passes = sum(member.spec.architecture.passes for member in members_of(model))
     return found | ({"passes": passes} if passes > 1 else {})
 
 
-def _check(choice: Choice, model: Model) -> None:
+def _source_and_arrays(data: object) -> tuple[str | None, dict[str, Any] | None]:
+    if data is None:
+        return None, None
+    if isinstance(data, tuple | list) and len(data) == 2:
+        data = dict(zip(("x_test", "y_test"), data, strict=True))
+    if isinstance(data, Mapping):
+        return "data", {name: own.numpy(force=True) if torch.is_tensor(own) else own for name, own in data.items()}
+    named = read_overrides([f"data.source={os.fspath(data)}"]) if isinstance(data, str | os.PathLike) else {}
+    if not isinstance(source := named.get("data.source"), str):
+        raise InputError("--data must name a folder, a file or a known dataset. In Python it may also be (x, y).")
+    return source, None
+
+
+def _check(choice: Choice, model: Model, shifted: bool) -> None:
+    check_counts(samples=choice.samples)
+    reading_config(DataConfig(), choice.reading)
+    if not set(choice.severities) <= set(SEVERITIES):
+        raise InputError(f"severity is {some(choice.severities)}, but it must be from 1 to {max(SEVERITIES)}.")
     check_threshold(choice.exit_above)
     if choice.exit_above is not None:
         check_steppable(model)
-    if (choice.corruptions or choice.severities) and model.spec.signal:
+    if shifted and model.spec.signal:
         raise InputError(f"The corruptions are those of images, and this model takes {model.spec.kind}.")
-    if (choice.corruptions or choice.severities) and choice.exit_above is not None:
+    if shifted and choice.exit_above is not None:
         raise InputError("--exit-above scores clean data. Leave it out, or the corruptions.")
 
 
@@ -114,20 +135,9 @@ def _told(sets: Iterable[Shifted], observe: Observer) -> Iterator[Shifted]:
         yield shifted
 
 
-def _other_test_set(
-    path: Path, model: SavedModel, run: ServerState | None, source: str | None, reading: Settings, observe: Observer
-) -> Samples:
-    if source:
-        data = DataConfig(source=source, root=run.config.data.root if run else None)
-        return load_test_set(reading_config(data, reading), model.spec, observe)
-    if not model.dataset:
-        raise InputError(f"{path} does not say which data it was trained on. Name a test set with --data.")
-    return load_test_set(reading_config(DataConfig(source=model.dataset), reading), model.spec, observe)
-
-
-def _of_own_classes(samples: Samples, of_all: SavedModel, model: Model) -> Samples:
+def _of_own_classes(samples: Samples, of_all: ModelSpec, model: Model) -> Samples:
     """A client's readout may have only the classes that it holds. Samples of the others are left out."""
-    names, own = of_all.spec.classes, model.spec.classes
+    names, own = of_all.classes, model.spec.classes
     if names == own:
         return samples
     rows = np.array([own.index(name) if name in own else -1 for name in names])[samples.labels]

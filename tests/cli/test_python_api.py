@@ -95,8 +95,6 @@ def test_evaluate_refuses_what_the_command_would(train):
     for wrong in ({"severity": 6}, {"samples": 0}, {"passes": 0}, {"corrupt": "fog"}):
         with pytest.raises(InputError, match=next(iter(wrong))):
             fedspike.evaluate(train(), **wrong)
-    with pytest.raises(InputError, match="takes the path"):
-        fedspike.evaluate(fedspike.load_model(train()))
 
 
 @pytest.mark.slow
