@@ -51,7 +51,7 @@ class Evaluator:
         if self.test:
             extra |= in_time(self._network(state), self.test, self._details.get("energy"), state.config.data.show)
         found = {key: value for key, value in record.items() if key.endswith(SCORES)}
-        return state, {"energy": None} | found | self._details | extra
+        return state, {"energy": None, "confusion": None} | found | self._details | extra
 
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
         network = self._network(state)
