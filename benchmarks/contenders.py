@@ -36,7 +36,7 @@ def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = F
     trainer.replay = None  # the peers have no CUDA graphs either
     network = model.network().to(trainer.device)
     return Work(
-        lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.images).to(trainer.device)))
+        lambda: trainer.step(batch), torch.no_grad()(lambda: network(normalise(batch.values).to(trainer.device)))
     )
 
 
@@ -48,7 +48,7 @@ def peer(build: Callable[[VGG9], nn.Module], config: Config, model: SavedModel, 
     optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
 
     def logits() -> Tensor:
-        x = normalise(batch.images)[None].to(device)
+        x = normalise(batch.values)[None].to(device)
         if config.model.encoding != "direct":
             x = poisson(x[0], torch.rand(config.model.timesteps, *x.shape[1:], device=device), signed=True)
         with torch.autocast(device, torch.bfloat16, bfloat16):
@@ -149,7 +149,7 @@ def check_same_network(model: SavedModel, batch: Samples) -> None:
     architecture = model.spec.architecture.model_copy(update={"timesteps": 3, "encoding": "direct"})
     network = VGG9(model.spec.model_copy(update={"architecture": architecture}))
     network.initialise(2, torch.Generator().manual_seed(0))
-    images = normalise(batch.images[:4]).double()
+    images = normalise(batch.values[:4]).double()
     others = [other.double() for other in (jelly(network), jelly(network, "s"), compiled(network, compile=False))]
     for other in others:
         logits = network.double()(images), other(images[None])

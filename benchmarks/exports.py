@@ -46,7 +46,7 @@ print(json.dumps({"peak_mib": round(peak), "ms": round(1000 * statistics.median(
 def measure(run: str, folder: Path) -> dict[str, Any]:
     model: Any = fedspike.load_model(run)
     test = load_test_set(fedspike.load_run(run).config.data, model.spec, ignore)
-    batches = normalise(test.images).split(BATCH)
+    batches = normalise(test.values).split(BATCH)
     expected = torch.cat([model(x) for x in batches]).argmax(1).numpy()
 
     def same(logits: list[np.ndarray]) -> float:
@@ -65,7 +65,7 @@ def measure(run: str, folder: Path) -> dict[str, Any]:
     if model.spec.kind in ("image", "audio"):
         sample = ROOT / "common/data/sample/yes.wav"
         if model.spec.kind == "image":
-            Image.fromarray(np.asarray(test.images[:1])[0].transpose(1, 2, 0).squeeze()).save(
+            Image.fromarray(np.asarray(test.values[:1])[0].transpose(1, 2, 0).squeeze()).save(
                 sample := folder / "a.png"
             )
         words = [sys.executable, "-c", COSTS, str(ROOT / "examples/classify.py"), str(file), str(sample)]

@@ -22,7 +22,7 @@ def draw(above: Any, below: Any, run: str) -> None:
     """The first test sample of one class that the model gets right, and the last hidden layer's answer to it."""
     data = load_dataset(fedspike.load_run(run).config.data)
     label, model = {"image": 9, "audio": 9, "series": 0, "events": 3}[data.kind], fedspike.load_model(run)
-    x = normalise(data.test.images[np.flatnonzero(data.test.labels == label)])
+    x = normalise(data.test.values[np.flatnonzero(data.test.labels == label)])
     x = x[model(x).argmax(1) == label][:1]
     sample = x[0].numpy()
     if data.kind == "image":

@@ -54,7 +54,7 @@ def stepper(network: nn.Module, x: Tensor, labels: Tensor, halved: bool) -> Call
 def measure(run: Path, steps: int) -> Iterator[dict[str, object]]:
     config, saved = fedspike.load_run(run).config, read_model(run)
     batch = load_dataset(config.data).train.spread(config.train.batch_size)
-    x, labels = normalise(batch.images), torch.tensor(batch.labels)
+    x, labels = normalise(batch.values), torch.tensor(batch.labels)
     x, arch = x[:, np.arange(steps) % x.shape[1]], saved.spec.architecture.model_copy(update={"timesteps": steps})
     ours = replace(
         saved, spec=saved.spec.model_copy(update={"architecture": arch, "image_shape": x.shape[1:]})

@@ -19,7 +19,7 @@ if __name__ == "__main__":
     assert data.signal is not None
     arrays = {"classes": data.classes, "signal": data.signal.model_dump_json(), "owner_train": data.train.owners}
     for name, part in (("train", data.train), ("test", data.test)):
-        rounded = (np.rint(np.asarray(part.images) / STEP) * STEP).astype(np.int8)
+        rounded = (np.rint(np.asarray(part.values) / STEP) * STEP).astype(np.int8)
         arrays |= {f"x_{name}": np.ascontiguousarray(rounded), f"y_{name}": part.labels.astype(np.uint8)}
     with zipfile.ZipFile(SAMPLE_FILE.with_stem(SPOKEN_SAMPLE), "w") as archive:
         for name, array in arrays.items():

@@ -56,7 +56,7 @@ def train(config: Config, spec: ModelSpec, stored: list, message: Message, conte
     for epoch in range(settings.epochs):
         for chosen in batches(len(shard), settings.batch_size, np.random.default_rng(epoch)):
             optimiser.zero_grad()
-            F.cross_entropy(model(normalise(shard.images[chosen])[None]), torch.tensor(shard.labels[chosen])).backward()
+            F.cross_entropy(model(normalise(shard.values[chosen])[None]), torch.tensor(shard.labels[chosen])).backward()
             optimiser.step()
     reply = {"arrays": ArrayRecord(model.state_dict()), "metrics": MetricRecord({"num-examples": len(shard)})}
     return Message(RecordDict(reply), reply_to=message)  # type: ignore[arg-type]

@@ -44,7 +44,7 @@ def train(config: Config, spec: ModelSpec, path: Path) -> None:
         for step in range(steps):
             trainer.task = task.model_copy(update={"lr": task.lr * min(1, (steps - step) / 200)})
             batch = data[rng.choice(len(data), BATCH)]
-            images = fit_images(batch.images, spec.frame[0], spec.frame[1:])
+            images = fit_images(batch.values, spec.frame[0], spec.frame[1:])
             losses.append(trainer.step(Samples(images, batch.labels)).cross_entropy.item())
         arrays = trainer.learner.export().arrays
         print(f"{path}: cross-entropy {np.mean(losses[-40:]):.2f} after {steps} steps", file=sys.stderr)
@@ -67,7 +67,7 @@ def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
         if isinstance(norm, BNTT):
             norm.weight.mul_(THINNING)
     for _ in range(30):
-        network.hidden(normalise(batch.images[:8]), generator)
+        network.hidden(normalise(batch.values[:8]), generator)
     write_model(path, SavedModel(model.spec, model.state.like(model.state.arrays | state_of(network).arrays)))
 
 
@@ -75,7 +75,7 @@ def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
 def spike_rates(model: SavedModel, batch: Samples) -> list[float]:
     """Of each convolutional layer, in training."""
     network, rates = model.network().train(), []
-    x = network._encode(normalise(batch.images[:BATCH]), torch.Generator().manual_seed(0))
+    x = network._encode(normalise(batch.values[:BATCH]), torch.Generator().manual_seed(0))
     for number, conv in enumerate(model.spec.layout.convs, start=1):
         layer = getattr(network, f"conv{number}"), getattr(network, f"bntt{number}")
         x = dense(spiking_layer(x, *layer, network.neuron, conv.pool))

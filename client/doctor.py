@@ -170,10 +170,10 @@ def _training(config: Config, data: "Samples | None", path: str | None) -> Itera
     shape: dict[str, object] = {}
     if data or config.data.source not in CATALOGUE:
         shape = {"data.source": "cifar10", "data.classes": []}
-    if data and data.images.dtype != "uint8":  # a signal has no stand-in
+    if data and data.values.dtype != "uint8":  # a signal has no stand-in
         shape = {"data.source": path, "data.classes": []}
     elif data:
-        _, channels, height, width = data.images.shape
+        _, channels, height, width = data.values.shape
         shape |= {"data.channels": channels, "data.image_size": math.isqrt(height * width)}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "config.yaml")

@@ -45,7 +45,7 @@ def bench_batch(config: Config) -> tuple[Samples, ModelSpec]:
         )
     check_hardware(config, spec, config.train.batch_size)
     batch = dataset.train[np.linspace(0, len(dataset.train) - 1, config.train.batch_size, dtype=np.int64)]
-    return replace(batch, images=fit_images(batch.images, spec.frame[0], spec.frame[1:])) if entry else batch, spec
+    return replace(batch, values=fit_images(batch.values, spec.frame[0], spec.frame[1:])) if entry else batch, spec
 
 
 def prepare_step(config: Config) -> tuple[Trainer, Samples]:

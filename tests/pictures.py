@@ -46,7 +46,7 @@ def found(data):
     return [
         (name, data.classes[label], int(image[0, 0, 0]))
         for name, part in (("train", data.train), ("test", data.test))
-        for image, label in zip(part.images, part.labels, strict=True)
+        for image, label in zip(part.values, part.labels, strict=True)
     ]
 
 

@@ -30,7 +30,7 @@ def survey(
     found = []
     for chosen in batches(len(shard), task.train.batch_size, generator(task.seed, "survey", client=client), used):
         check()
-        if moments := _met(network, norm, normalise(shard.images[chosen]).to(device)):
+        if moments := _met(network, norm, normalise(shard.values[chosen]).to(device)):
             found.append((len(chosen), moments))
     return Update(client, {}, pooled(found).named(task.survey.norm) if found else {}, len(shard), {})
 

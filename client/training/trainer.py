@@ -77,7 +77,7 @@ class Trainer:
         return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal), self.mixed)
 
     def step(self, batch: Samples) -> Loss:
-        changed = augmented(np.asarray(batch.images), self.task.train, self.task.spec.signal, self.augmenting)
+        changed = augmented(np.asarray(batch.values), self.task.train, self.task.spec.signal, self.augmenting)
         images = normalise(changed).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
         if self.replay and not self.learner.network.watcher:

@@ -22,5 +22,5 @@ def with_usable_owners(samples: Samples, part: str, request: Request) -> Samples
 
 def as_windows(samples: Samples, stride: int | None) -> Samples:
     """Windows that come ready in an array may well follow each other, so they count as one recording."""
-    origins, window = samples.origins or Origins(np.zeros(len(samples), np.int64)), samples.images.shape[1]
+    origins, window = samples.origins or Origins(np.zeros(len(samples), np.int64)), samples.values.shape[1]
     return replace(samples, origins=replace(origins, overlap=(window - 1) // (stride or window)))

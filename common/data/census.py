@@ -34,7 +34,7 @@ def census(data: Dataset) -> dict[str, Any]:
     seen = data.train or data.test
     return {
         "kind": data.kind,
-        "shape": list(data.image_shape),
+        "shape": list(data.sample_shape),
         "classes": list(data.classes),
         **{f"{name}_samples": len(part) for name, part in parts.items()},
         "class_counts": counts,
@@ -46,7 +46,7 @@ def census(data: Dataset) -> dict[str, Any]:
 
 
 def _range_of(samples: Samples) -> list[int]:
-    ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks(samples.images)])
+    ends = np.array([(chunk.min(), chunk.max()) for chunk in chunks(samples.values)])
     return [int(ends.min()), int(ends.max())]
 
 
@@ -100,11 +100,11 @@ def examples(samples: Samples) -> Samples:
     places = [np.flatnonzero(samples.labels == label) for label in labels]
     spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
     chosen = samples[np.concatenate(spaced)]
-    if chosen.images.dtype != np.uint8:
-        chosen = Samples(_pictures(np.asarray(chosen.images)), chosen.labels)
-    _, channels, height, width = chosen.images.shape
+    if chosen.values.dtype != np.uint8:
+        chosen = Samples(_pictures(np.asarray(chosen.values)), chosen.labels)
+    _, channels, height, width = chosen.values.shape
     size = min(height, SHOWN_SIDE), min(width, SHOWN_SIDE)
-    return Samples(fit_images(chosen.images, channels, size), chosen.labels)
+    return Samples(fit_images(chosen.values, channels, size), chosen.labels)
 
 
 def _pictures(signals: np.ndarray) -> np.ndarray:

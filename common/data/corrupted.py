@@ -52,7 +52,7 @@ def read_corrupted(
             own = slice((severity - 1) * count, severity * count)
             own_labels = labels if len(labels) == count else labels[own]
             part = Samples(x[own].transpose(0, 3, 1, 2), own_labels).spread(most)
-            fitted = fit_images(part.images, spec.frame[0], spec.frame[1:])
+            fitted = fit_images(part.values, spec.frame[0], spec.frame[1:])
             yield name, severity, Samples(fitted, part.labels)
 
 

@@ -15,7 +15,7 @@ from fedspike.common.snn.spec import Signal
 
 @dataclass(frozen=True)
 class Samples:
-    images: Values  # uint8 [N, C, H, W]; or of a signal, float32 [N, T, ...]
+    values: Values  # uint8 [N, C, H, W]; or of a signal, float32 [N, T, ...]
     labels: np.ndarray  # int64 [N], indices into the dataset's classes
     owners: np.ndarray | None = None  # text [N], where the source says whose they are; empty for nobody's
     origins: Origins | None = None  # where they have names
@@ -25,12 +25,12 @@ class Samples:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Samples":
         owners = None if self.owners is None else self.owners[chosen]
-        return Samples(self.images[chosen], self.labels[chosen], owners, self.origins and self.origins[chosen])
+        return Samples(self.values[chosen], self.labels[chosen], owners, self.origins and self.origins[chosen])
 
     @property
     def rows(self) -> "Samples":
         """With each sample's row in its place, to be split without copying."""
-        return replace(self, images=np.arange(len(self)))
+        return replace(self, values=np.arange(len(self)))
 
     @property
     def owner_names(self) -> set[str]:
@@ -66,8 +66,8 @@ class Dataset:
     signal: Signal | None = None
 
     @property
-    def image_shape(self) -> tuple[int, ...]:
-        return self.train.images.shape[1:]
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.train.values.shape[1:]
 
     @property
     def kind(self) -> str:
@@ -78,14 +78,14 @@ class Dataset:
         digest = hashlib.sha256(json.dumps(self.classes).encode())
         for part in (self.train, self.test, self.validation):
             if part is not None:
-                digest.update(json.dumps(part.images.shape).encode())
-                for chunk in chunks(part.images):
+                digest.update(json.dumps(part.values.shape).encode())
+                for chunk in chunks(part.values):
                     digest.update(chunk.reshape(-1).data)
                 digest.update(part.labels.astype("<i8").tobytes())
         return digest.hexdigest()
 
 
-def normalise(images: Values) -> Tensor:
+def normalise(values: Values) -> Tensor:
     """An image's bytes to float32 in [−1, 1]. A signal stays as it is."""
-    values = torch.from_numpy(np.asarray(images).astype(np.float32))
-    return values / 127.5 - 1 if images.dtype == np.uint8 else values
+    floats = torch.from_numpy(np.asarray(values).astype(np.float32))
+    return floats / 127.5 - 1 if values.dtype == np.uint8 else floats

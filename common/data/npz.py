@@ -77,15 +77,15 @@ def from_arrays(arrays: dict[str, np.ndarray], path: Path | str, request: Reques
     found = without_skipped({part: own for part, own in parts.items() if own}, names, request)
     if not found:
         raise InputError(f"{path} has no samples but those of data.skip_classes.")
-    if len({own.images.shape[1:] for own in found.values()}) > 1:
-        shapes = ", ".join(f"x_{SUFFIXES[part]} {own.images.shape[1:]}" for part, own in found.items())
+    if len({own.values.shape[1:] for own in found.values()}) > 1:
+        shapes = ", ".join(f"x_{SUFFIXES[part]} {own.values.shape[1:]}" for part, own in found.items())
         raise InputError(f"The samples in {path} differ in shape: {shapes}.")
     classes, indices = classes_of({part: own.labels for part, own in found.items()}, names, path)
-    ranges = _ranges({part: np.asarray(own.images) for part, own in found.items()}, path, request.config.value_range)
+    ranges = _ranges({part: np.asarray(own.values) for part, own in found.items()}, path, request.config.value_range)
     kept = [name for name in classes if name not in request.config.skip_classes]
     number = np.cumsum([name not in request.config.skip_classes for name in classes]) - 1
     for part, own in found.items():
-        found[part] = Samples(as_bytes(np.asarray(own.images), ranges[part]), number[indices[part]], own.owners)
+        found[part] = Samples(as_bytes(np.asarray(own.values), ranges[part]), number[indices[part]], own.owners)
     return Source(found, tuple(kept))
 
 

@@ -111,12 +111,12 @@ def known_classes(samples: Samples, names: tuple[str, ...], wanted: tuple[str, .
 def read_source(request: Request) -> Source:
     """In the shape that is asked for, and in the order of `data.classes` if that is set."""
     source, config = _read(request), request.config
-    parts, shape = source.parts, source.for_testing.images.shape[1:]
+    parts, shape = source.parts, source.for_testing.values.shape[1:]
     _check_kind(source, request)
     if not source.signal:
         channels, size = request.fit.channels or shape[0], request.fit.size_for({(shape[1], shape[2])})
-        if shape != (channels, *size) or isinstance(source.for_testing.images, np.ndarray):
-            parts = {name: replace(own, images=fit_images(own.images, channels, size)) for name, own in parts.items()}
+        if shape != (channels, *size) or isinstance(source.for_testing.values, np.ndarray):
+            parts = {name: replace(own, values=fit_images(own.values, channels, size)) for name, own in parts.items()}
     elif source.signal.kind == "series":
         parts = {name: as_windows(own, config.stride) for name, own in parts.items()}
     parts = {name: with_usable_owners(own, name, request) for name, own in parts.items()}
@@ -134,13 +134,13 @@ def _check_kind(source: Source, request: Request) -> None:
         )
     if not (source.signal and model and model.signal):
         return
-    if (shape := source.for_testing.images.shape[1:]) != model.image_shape:
+    if (shape := source.for_testing.values.shape[1:]) != model.image_shape:
         raise InputError(f"The samples of {origin} have the shape {shape}, but the model takes {model.image_shape}.")
     for key in ("columns", "rate", "sample_rate", "seconds", "sensor"):
         theirs, ours = getattr(source.signal, key), getattr(model.signal, key)
         if theirs and ours and theirs != ours:
             raise InputError(f"{origin} was made with data.{key} {theirs}, but the model's data with {ours}.")
-    for remark in far_outside(source.for_testing.images, model.signal, origin):
+    for remark in far_outside(source.for_testing.values, model.signal, origin):
         request.note(remark)
 
 
@@ -173,7 +173,7 @@ def _known(name: str, request: Request) -> Source:
     source = read_named(request.config, request.observe)
     arrays: dict[str, Any] = {"classes": np.array(source.classes)}
     for part, own in source.parts.items():
-        arrays |= {f"x_{npz.SUFFIXES[part]}": own.images, f"y_{npz.SUFFIXES[part]}": own.labels}
+        arrays |= {f"x_{npz.SUFFIXES[part]}": own.values, f"y_{npz.SUFFIXES[part]}": own.labels}
     return npz.from_arrays(arrays, name, request)
 
 

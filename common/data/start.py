@@ -13,14 +13,14 @@ PRESET_OF = {"audio": "keywords", "series": "sensors", "events": "events"}
 
 def spec_of(config: Config, data: Dataset) -> ModelSpec:
     """A signal's time is the network's time."""
-    architecture = architecture_of(config, data.image_shape[0] if data.signal else None)
+    architecture = architecture_of(config, data.sample_shape[0] if data.signal else None)
     if data.signal:
         _check_suits(config, data)
         if architecture.passes > 1 and not architecture.drops_at_inference:
             raise InputError("A signal is not coded at random, so model.passes needs model.dropout above 0.")
     return ModelSpec(
         architecture=architecture,
-        image_shape=data.image_shape,
+        image_shape=data.sample_shape,
         classes=data.classes,
         seed=config.seed,
         pixels=config.data.rules,

@@ -65,7 +65,7 @@ def batches_of(network: Model, samples: Samples, steps: int = 1) -> Iterator[Ten
     device = device_of(network)
     largest = max(member.spec.activations for member in members_of(network))
     size = max(4, BATCH_ACTIVATIONS * steps // largest) * (1 if device.type == "cpu" else 16)
-    return (normalise(samples.images[start : start + size]).to(device) for start in range(0, len(samples), size))
+    return (normalise(samples.values[start : start + size]).to(device) for start in range(0, len(samples), size))
 
 
 def evaluate_exiting(network: Model, samples: Samples, above: float | None) -> dict[str, float]:

@@ -21,7 +21,7 @@ def own_corruptions(
 ) -> Iterator[Shifted]:
     for name in names:
         for severity in severities:
-            yield name, severity, Samples(corrupt(np.asarray(samples.images), name, severity), samples.labels)
+            yield name, severity, Samples(corrupt(np.asarray(samples.values), name, severity), samples.labels)
 
 
 def under_shift(model: Model, sets: Iterable[Shifted], source: str) -> dict[str, Any]:

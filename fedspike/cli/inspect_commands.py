@@ -39,7 +39,7 @@ def inspect(
         from fedspike.server.report.contact_sheet import save_sheet
 
         shown = examples(data.train)
-        save_sheet(np.asarray(shown.images), shown.labels, data.classes, absolute(sheet))
+        save_sheet(np.asarray(shown.values), shown.labels, data.classes, absolute(sheet))
         say(f"The contact sheet is in {short(absolute(sheet))}")
 
 

@@ -119,7 +119,7 @@ class RunFolder:
             (self.path / EXAMPLES_FILE).unlink(missing_ok=True)
             if samples:
                 with replacing(self.path / EXAMPLES_FILE) as file:
-                    np.savez(file, images=samples.images, labels=samples.labels, classes=np.array(classes))
+                    np.savez(file, images=samples.values, labels=samples.labels, classes=np.array(classes))
 
     def finish(self, state: ServerState, scores: dict[str, Any]) -> dict[str, Any]:
         libraries = {name: version(name) for name in ("torch", "numpy", "flwr")}

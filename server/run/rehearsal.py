@@ -21,7 +21,7 @@ RESET = "If it holds neurons of snnTorch or SpikingJelly, reset them at the star
 
 def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
     config, declared = state.config, Declared(state)
-    images = normalise(np.resize(np.asarray((data.train or data.test).images[:2]), (2, *data.image_shape)))
+    images = normalise(np.resize(np.asarray((data.train or data.test).values[:2]), (2, *data.sample_shape)))
     if plugins.is_own("model", config.model.name) or plugins.is_own("loss", config.loss.name):
         _model_and_loss(state, images, observe)
     if plugins.is_own("method", config.method.name):

@@ -39,7 +39,7 @@ def _exits(network: Network, samples: Samples, energy: dict[str, Any] | None) ->
 def _raster(network: Network, sample: Samples) -> dict[str, Any]:
     """For some evenly spaced neurons of each layer, the steps as a row of 0 and 1."""
     layers = {}
-    for name, activity in record(network, normalise(sample.images).to(device_of(network))).items():
+    for name, activity in record(network, normalise(sample.values).to(device_of(network))).items():
         spikes = activity.spikes[:, 0].flatten(1).T.sign().int().cpu().numpy()
         chosen = np.unique(np.linspace(0, len(spikes) - 1, NEURONS + 2)[1:-1].astype(int))
         layers[name] = " ".join("".join(map(str, row)) for row in spikes[chosen])

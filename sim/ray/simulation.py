@@ -128,10 +128,10 @@ def _size(hosts: list[Host], state: ServerState, asked: int | None) -> Pool:
 def _local_pool(state: ServerState, data: Dataset, asked: int | None, scratch: Path) -> Pool:
     model_bytes = sum(array.nbytes for array in state.model.arrays.values())
     in_flight = min(NODES_A_WORKER * machine.cores(), state.config.federation.per_round)
-    in_server = (8 + 2 * in_flight) * model_bytes + bytes_in_memory(data.train.images)
+    in_server = (8 + 2 * in_flight) * model_bytes + bytes_in_memory(data.train.values)
     here = Host(machine.cores(), machine.free_memory() - RAY_BYTES - in_server, torch.cuda.device_count())
     pool = _size([here], state, asked)
-    store_bytes = 2**27 + 2 * bytes_in_memory(data.train.images) + 8 * pool.workers * model_bytes
+    store_bytes = 2**27 + 2 * bytes_in_memory(data.train.values) + 8 * pool.workers * model_bytes
     cluster.start_here(pool.workers, int(here.gpus), store_bytes, scratch)
     return pool._replace(cpus_each=1)  # Ray starts a process for each CPU that it is told of
 

@@ -42,7 +42,7 @@ START_SECONDS = 4  # the data and the report
 class Data(NamedTuple):
     train: int
     test: int
-    image_shape: tuple[int, ...]
+    sample_shape: tuple[int, ...]
     classes: tuple[str, ...]
     signal: Signal | None = None
     owners: int = 0
@@ -72,12 +72,12 @@ class Costs:
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
-        architecture = architecture_of(config, data.image_shape[0] if data.signal else None)
+        architecture = architecture_of(config, data.sample_shape[0] if data.signal else None)
         spec = ModelSpec(
-            architecture=architecture, image_shape=data.image_shape, classes=data.classes, signal=data.signal
+            architecture=architecture, image_shape=data.sample_shape, classes=data.classes, signal=data.signal
         )
         batch = min(config.train.batch_size, data.train)
-        pixels = (data.train + data.test) * math.prod(data.image_shape) * (4 if data.signal else 1)
+        pixels = (data.train + data.test) * math.prod(data.sample_shape) * (4 if data.signal else 1)
         return machine.training_bytes(spec, batch, config.model.wanted_engine, runtime.low_memory) + 2 * pixels
 
     def seconds(self, config: Config, rounds: int) -> float:
@@ -106,7 +106,7 @@ class Costs:
         data = load_dataset(config, self._observe)
         owners = [] if data.train.owners is None else data.train.owners.tolist()
         sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
-        return Data(*sizes, data.image_shape, data.classes, data.signal, len(data.train.owner_names), inputs)
+        return Data(*sizes, data.sample_shape, data.classes, data.signal, len(data.train.owner_names), inputs)
 
 
 def time_pace(config: Config, noised: bool) -> Pace:

@@ -38,8 +38,8 @@ def write_shards(data: Dataset, owners: np.ndarray, out: Path) -> dict[Path, Sam
 
 def write_npz(path: Path, part: str, samples: Samples, data: Dataset, held: Samples | None = None) -> None:
     """What a client holds out becomes its test set."""
-    arrays: dict[str, Any] = {f"x_{part}": samples.images, f"y_{part}": samples.labels}
-    arrays |= {"x_test": held.images, "y_test": held.labels} if held else {}
+    arrays: dict[str, Any] = {f"x_{part}": samples.values, f"y_{part}": samples.labels}
+    arrays |= {"x_test": held.values, "y_test": held.labels} if held else {}
     arrays |= {"signal": data.signal.model_dump_json()} if data.signal else {}
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

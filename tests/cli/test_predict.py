@@ -25,11 +25,11 @@ NAMES = ["photos/a b.PNG", "photos/deep/é.png", "photos/z.png"]
 @pytest.fixture
 def photos(tmp_path):
     (tmp_path / "photos/deep").mkdir(parents=True)
-    for name, image in zip(NAMES, TEST.images, strict=False):
+    for name, image in zip(NAMES, TEST.values, strict=False):
         Image.fromarray(image[0]).convert("RGB").save(name)
     (tmp_path / "photos/._z.png").write_text("junk")
     (tmp_path / "photos/loop").symlink_to(tmp_path / "photos")
-    return normalise(TEST.images[:3])
+    return normalise(TEST.values[:3])
 
 
 @pytest.mark.slow
@@ -149,7 +149,7 @@ def published(tmp_path):
     (folder := tmp_path / "CIFAR-10-C").mkdir()
     x = np.zeros((500, 14, 14, 3), np.uint8)
     np.save(folder / "snow.npy", x)
-    x[100:200] = TEST.images[:, 0, :, :, None]
+    x[100:200] = TEST.values[:, 0, :, :, None]
     np.save(folder / "fog.npy", x)
     np.save(folder / "labels.npy", np.tile(TEST.labels, 5).astype(np.uint8))
     (folder / "._fog.npy").write_text("junk")

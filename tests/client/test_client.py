@@ -58,7 +58,7 @@ def test_steps_are_those_of_torchs_sgd():
     for _ in range(3):
         trainer.step(shard)
         optimiser.zero_grad()
-        twin(normalise(shard.images), torch.tensor(shard.labels), torch.Generator()).total.backward()
+        twin(normalise(shard.values), torch.tensor(shard.labels), torch.Generator()).total.backward()
         optimiser.step()
     torch.testing.assert_close(trainer.learner.state_dict(), twin.state_dict())
 

@@ -37,7 +37,7 @@ def test_each_layer_is_charged_for_the_spikes_that_enter_it(engine, encoding):
     network, samples = make_network(engine, shift=True, encoding=encoding, timesteps=8).eval(), images(6, (1, 8, 8))
     entering = []
     network.watcher = lambda x, synapse, pool, out: entering.append(dense(x).abs().mean().item())
-    network(normalise(samples.images))
+    network(normalise(samples.values))
     layers = examine(network, samples)[1]["energy"]["layers"]
     rates = [rate * (4 if index in (2, 4, 7) else 1) for index, rate in enumerate(entering)]
     expected = [layer["ops"] * rate * 8 for layer, rate in zip(layers, rates, strict=True)]

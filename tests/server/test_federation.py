@@ -67,7 +67,7 @@ def test_a_server_without_data_scores_on_the_devices_whose_noise_it_cannot_deriv
             np.testing.assert_equal(weights(tmp_path / name), weights(lab.run))
 
         splits = [split_off_test(shard, "")[:2] for shard in lab.shards]
-        held = Samples(*(np.concatenate([getattr(test, part) for _, test in splits]) for part in ("images", "labels")))
+        held = Samples(*(np.concatenate([getattr(test, part) for _, test in splits]) for part in ("values", "labels")))
         expected = evaluate(fedspike.load_model(tmp_path / "device-1"), held)
         assert {name: summary(lab.run)[name] for name in expected} == pytest.approx(expected, abs=1e-4)
         assert summary(lab.run)["train_samples"] == 300 - len(held)

@@ -134,7 +134,7 @@ def test_partition_writes_the_simulations_shards(cli, small_npz, tmp_path):
     for client in range(5):
         with np.load(f"shards/device-{client + 1}.npz") as shard:
             assert sorted(shard.files) == ["classes", "x_train", "y_train"]
-            assert np.array_equal(shard["x_train"], data.train[owners == client].images)
+            assert np.array_equal(shard["x_train"], data.train[owners == client].values)
     assert cli("partition", *settings(small_npz)).status == 2
 
 

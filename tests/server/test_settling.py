@@ -82,7 +82,7 @@ def test_each_norm_gets_the_statistics_that_it_meets_in_the_settled_model(train,
             lambda norm, given: met.setdefault(norm, []).append(given)
         )
     with torch.no_grad():
-        network(normalise(data.train.images))
+        network(normalise(data.train.values))
     assert len(met) == (2 if model == "plif-mnist" else 8)
     for norm, calls in met.items():
         for x, *step in calls:
@@ -122,7 +122,7 @@ def test_a_users_norms_are_taken_in_the_order_of_use(train, tmp_path):
     assert norms_in_order(state) == ["first.norm", "own", "last.norm"]
     network = state.saved_model.network("reference")
     with torch.no_grad():
-        rates = network.first(normalise(data.train.images)[None]).mean((0, 1))
+        rates = network.first(normalise(data.train.values)[None]).mean((0, 1))
     torch.testing.assert_close(network.own.running_mean, rates, atol=0.02, rtol=0)
 
 

@@ -35,7 +35,7 @@ def from_arrays(arrays: Mapping[str, Any], origin: Path | str, request: Request)
         x = arrays[name]
         listing[part] = [
             Item(Held(f"{name}[{row}] in {origin}", functools.partial(x.__getitem__, row)), classes[label], owner)
-            for row, label, owner in zip(np.asarray(own.images).tolist(), indices[part], owners, strict=True)
+            for row, label, owner in zip(np.asarray(own.values).tolist(), indices[part], owners, strict=True)
         ]
     kept = tuple(name for name in classes if name not in request.config.skip_classes)
     first = np.asarray(x[0])

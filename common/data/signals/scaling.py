@@ -14,7 +14,7 @@ FAR = 6  # times
 
 def scaled(data: Dataset, config: Config) -> Signal | None:
     """A private run measures them on the server's test set, since no noise would cover a look at the clients' data."""
-    signal, given, channels = data.signal, config.data, data.image_shape[-1]
+    signal, given, channels = data.signal, config.data, data.sample_shape[-1]
     if not signal or signal.kind == "events":
         return signal
     if given.mean:
@@ -27,7 +27,7 @@ def scaled(data: Dataset, config: Config) -> Signal | None:
         if signal.kind == "series":
             raise InputError("A server without data must be told each channel's scale. Set data.mean and data.std.")
         return signal
-    values = samples.spread(SAMPLES).images
+    values = samples.spread(SAMPLES).values
     count = len(values) * values.shape[1]
     mean = sum(chunk.sum((0, 1), float) for chunk in chunks(values)) / count
     variance = np.asarray(sum(np.square(chunk - mean).sum((0, 1)) for chunk in chunks(values)) / count)

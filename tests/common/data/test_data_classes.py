@@ -63,7 +63,7 @@ def test_rows_without_a_label_and_a_named_class_can_be_left_out():
     assert found(load("d.csv", advice("d.csv", "data.skip_classes"))) == HELD_OUT
     whole, less = load("fashion-mnist-sample"), load("fashion-mnist-sample", "data.skip_classes=[Trouser]")
     assert less.classes == whole.classes[:1] + whole.classes[2:]
-    assert np.array_equal(less.test.images[less.test.labels == 1], whole.test.images[whole.test.labels == 2])
+    assert np.array_equal(less.test.values[less.test.labels == 1], whole.test.values[whole.test.labels == 2])
 
 
 def test_a_class_whose_files_cannot_be_read_does_not_vanish():

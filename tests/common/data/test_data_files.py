@@ -44,7 +44,7 @@ def two_classes(root):
 def test_the_bundled_sample():
     data = load("fashion-mnist-sample")
     assert (np.bincount(data.train.labels).tolist(), np.bincount(data.test.labels).tolist()) == ([600] * 10, [100] * 10)
-    assert (data.image_shape, data.classes[9]) == ((1, 28, 28), "Ankle boot")
+    assert (data.sample_shape, data.classes[9]) == ((1, 28, 28), "Ankle boot")
     assert "Zalando SE" in (SAMPLE_FILE.parent / "LICENSE").read_text()
     assert normalise(np.array([0, 255], np.uint8)).tolist() == [-1, 1]
 
@@ -70,7 +70,7 @@ def test_the_bundled_sample():
 )
 def test_npz_as_people_save_it(arrays):
     data = load(npz(arrays))
-    assert np.array_equal(data.train.images[:, 0], ARRAYS["x_train"])
+    assert np.array_equal(data.train.values[:, 0], ARRAYS["x_train"])
     assert np.array_equal(data.test.labels, ARRAYS["y_test"])
     assert len(data.classes) == 10
 
@@ -80,7 +80,7 @@ def test_npz_in_either_channel_order(shape):
     images = np.random.default_rng(0).integers(256, size=(10, *shape), dtype=np.uint8)
     for stored in (images, images.transpose(0, 2, 3, 1))[: 1 if shape[1] == 3 else 2]:
         data = load(npz({"x_train": stored, "y_train": np.arange(10) % 2, "x_test": stored, "y_test": np.zeros(10)}))
-        assert np.array_equal(data.train.images, images)
+        assert np.array_equal(data.train.values, images)
 
 
 def test_npz_labels_stay_class_indices_when_one_does_not_occur():
@@ -145,16 +145,16 @@ def test_images_as_people_save_them(tmp_path):
     (root / "train/b/loop").symlink_to(root / "train")
     notes = []
     data = load_dataset(DataConfig(source=str(root)), notes.append)
-    assert (data.classes, data.train.labels.tolist(), data.image_shape) == (("a", "b"), [0] * 8 + [1], (3, 14, 14))
-    assert np.abs(data.train.images.astype(int) - GREY).max() <= 2
+    assert (data.classes, data.train.labels.tolist(), data.sample_shape) == (("a", "b"), [0] * 8 + [1], (3, 14, 14))
+    assert np.abs(data.train.values.astype(int) - GREY).max() <= 2
     assert "Skipped 5 entries" in notes[0].text
 
 
 def test_mixed_sizes_and_a_chosen_shape(tmp_path):
     root = two_classes(tmp_path / "images")
     save(root / "train/b/1.png", np.full((50, 90, 3), 200, np.uint8))
-    assert load(root).image_shape == (3, 32, 32)
-    assert np.array_equal(load(root, image_size=9, channels=1).train.images[-1], np.full((1, 9, 9), 200))
+    assert load(root).sample_shape == (3, 32, 32)
+    assert np.array_equal(load(root, image_size=9, channels=1).train.values[-1], np.full((1, 9, 9), 200))
 
 
 def test_a_class_is_one_class_however_its_accent_is_stored(tmp_path):
@@ -170,7 +170,7 @@ def test_without_a_test_folder_a_fifth_is_held_out_and_a_class_may_be_called_tra
         for number in range(10):
             save(tmp_path / "images" / name / f"{number}.png", np.full((4, 4), number, np.uint8))
     data = load(tmp_path / "images")
-    assert (data.classes, len(data.train), data.test.images[:, 0, 0, 0].tolist()) == (
+    assert (data.classes, len(data.train), data.test.values[:, 0, 0, 0].tolist()) == (
         ("bus", "train"),
         16,
         [4, 9, 4, 9],
@@ -220,7 +220,7 @@ def test_a_test_set_takes_the_models_shape_and_class_order(tmp_path):
     save(tmp_path / "images/a/0.png")
     save(tmp_path / "images/b/0.png")
     samples = load_test_set(DataConfig(source="images"), spec)
-    assert (samples.images.shape, samples.labels.tolist()) == ((2, 3, 8, 8), [2, 1])
+    assert (samples.values.shape, samples.labels.tolist()) == ((2, 3, 8, 8), [2, 1])
     numbered = npz({"x_test": ARRAYS["x_test"][:2], "y_test": np.array([2, 1])})
     assert load_test_set(DataConfig(source=numbered), spec).labels.tolist() == [2, 1]
     assert load_test_set(DataConfig(source="images"), make_spec(classes=2)).labels.tolist() == [0, 1]

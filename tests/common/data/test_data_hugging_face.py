@@ -83,7 +83,7 @@ def test_the_partitions_of_a_federated_dataset_are_owners(pets, monkeypatch, tmp
     Path("mine.py").write_text(FEDERATED.format(tmp_path / "d"))
     data = load("plugin:pets", "plugins=[mine.py]")
     assert sorted(found(data)) == sorted(SAMPLES)
-    assert len(set(zip(data.train.owners, data.train.images[:, 0, 0, 0] % 3, strict=True))) == 3
+    assert len(set(zip(data.train.owners, data.train.values[:, 0, 0, 0] % 3, strict=True))) == 3
 
 
 def test_without_the_extra_the_install_command_is_named(pets, monkeypatch):

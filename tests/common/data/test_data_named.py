@@ -69,7 +69,7 @@ def site(request, tmp_path, monkeypatch):
 
 def check(name, **config):
     data = load_dataset(DataConfig(source=name, **config))
-    assert np.array_equal(data.train.images, PIXELS if "cifar" in name else PIXELS[:, :1])
+    assert np.array_equal(data.train.values, PIXELS if "cifar" in name else PIXELS[:, :1])
     assert data.test.labels.tolist() == LABELS
     assert data.classes[1] == {"mnist": "1", "fashion-mnist": "Trouser"}.get(name, "dog")
 

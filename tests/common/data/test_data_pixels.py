@@ -40,7 +40,7 @@ def tiffs_of(values):
 @pytest.mark.parametrize("store", [arrays_of, tiffs_of])
 @pytest.mark.parametrize("values", [RAMP / 255, RAMP / 127.5 - 1, RAMP * 1.0, np.int64(RAMP), np.int64(RAMP) * 257])
 def test_a_usual_range_is_known_in_any_type(store, values):
-    assert np.array_equal(load(store(values)).train.images[0, 0], RAMP)
+    assert np.array_equal(load(store(values)).train.values[0, 0], RAMP)
 
 
 @pytest.mark.parametrize("store", [arrays_of, tiffs_of])
@@ -58,15 +58,15 @@ def test_a_usual_range_is_known_in_any_type(store, values):
 def test_any_other_range_is_refused_with_the_setting_that_reads_it(store, values, advice):
     with pytest.raises(InputError, match=re.escape(f"data.value_range={advice}")):
         load(store(values))
-    assert np.array_equal(load(store(values), f"data.value_range={advice}").train.images[0, 0], RAMP)
+    assert np.array_equal(load(store(values), f"data.value_range={advice}").train.values[0, 0], RAMP)
 
 
 def test_a_dark_part_or_file_keeps_the_range_of_the_rest():
     bright, dark = np.uint16(RAMP) * 257, np.uint16(RAMP)
-    assert load(arrays_of(bright, dark)).test.images.max() == 1
+    assert load(arrays_of(bright, dark)).test.values.max() == 1
     save(f"{folder_of(bright)}/test/a/0.png", dark)
-    assert load("d").test.images.max() == 1
-    assert np.array_equal(load(arrays_of(RAMP / 255, RAMP * 1.0)).test.images[0, 0], RAMP)
+    assert load("d").test.values.max() == 1
+    assert np.array_equal(load(arrays_of(RAMP / 255, RAMP * 1.0)).test.values[0, 0], RAMP)
 
 
 def test_narrow_colours_of_16_bits_are_refused():
@@ -84,14 +84,14 @@ def test_narrow_colours_of_16_bits_are_refused():
 def test_volumes_are_not_taken_for_channels():
     with pytest.raises(InputError, match="like volumes"):
         load(arrays_of(np.full((6, 6, 6), 200, np.uint8)))
-    assert load("d.npz", "data.channels=6").image_shape == (6, 6, 6)
+    assert load("d.npz", "data.channels=6").sample_shape == (6, 6, 6)
 
 
 def test_light_ink_lies_on_black_and_dark_ink_needs_a_choice():
-    assert np.array_equal(load(folder_of(np.dstack([RAMP * 0 + 255, RAMP]))).train.images[0, 0], RAMP)
+    assert np.array_equal(load(folder_of(np.dstack([RAMP * 0 + 255, RAMP]))).train.values[0, 0], RAMP)
     with pytest.raises(InputError, match=r"transparent ground.*data.background"):
         load(folder_of(np.dstack([RAMP * 0, RAMP])))
-    assert np.array_equal(load("d", "data.background=white").train.images[0, 0], 255 - RAMP)
+    assert np.array_equal(load("d", "data.background=white").train.values[0, 0], 255 - RAMP)
 
 
 def test_a_model_reads_new_files_as_it_read_its_training_images(cli):
@@ -116,13 +116,13 @@ def test_of_several_frames_one_must_be_chosen(suffix):
     for words, cause in (((), "has 2 frames, and a sample is one"), (["data.frame=3"], "but data.frame is 3")):
         with pytest.raises(InputError, match=cause):
             load("d", *words)
-    assert np.array_equal(load("d", "data.frame=2").train.images[0, 0], RAMP)
+    assert np.array_equal(load("d", "data.frame=2").train.values[0, 0], RAMP)
 
 
 @pytest.mark.parametrize(("suffix", "options"), [(".tif", {}), (".jpg", {"format": "MPO", "quality": 100})])
 def test_a_preview_is_no_second_frame(suffix, options):
     folder_of(RAMP, suffix, save_all=True, append_images=[Image.new("L", (2, 2))], **options)
-    assert np.abs(load("d").train.images[0, 0] - np.int64(RAMP)).max() <= 2
+    assert np.abs(load("d").train.values[0, 0] - np.int64(RAMP)).max() <= 2
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -131,15 +131,15 @@ def test_every_orientation_is_turned_as_pillow_turns_it(orientation, suffix):
     exif = Image.Exif()
     exif[0x0112] = orientation
     save("reference.png", RAMP[:3], exif=exif)
-    found = load(folder_of(RAMP[:3], suffix, exif=exif)).train.images[0, 0]
+    found = load(folder_of(RAMP[:3], suffix, exif=exif)).train.values[0, 0]
     assert np.array_equal(found, ImageOps.exif_transpose(Image.open("reference.png")))
 
 
 def test_odd_metadata_is_not_in_the_way():
     tags = struct.pack("<HHII", 274, 3, 1, 3) + struct.pack("<HHI4s", 282, 2, 3, b"72")
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
-    assert np.array_equal(load(folder_of(RAMP, exif=exif)).train.images[0, 0], RAMP[::-1, ::-1])
-    assert np.array_equal(load(folder_of(RAMP, exif=b"Exif\0\0junk")).train.images[0, 0], RAMP)
+    assert np.array_equal(load(folder_of(RAMP, exif=exif)).train.values[0, 0], RAMP[::-1, ::-1])
+    assert np.array_equal(load(folder_of(RAMP, exif=b"Exif\0\0junk")).train.values[0, 0], RAMP)
 
 
 def test_heic_and_avif(monkeypatch):
@@ -147,7 +147,7 @@ def test_heic_and_avif(monkeypatch):
     assert np.abs(heic[:, 8, [2, 13]].T - np.array([[200, 40, 40], [40, 40, 200]])).max() <= 6
     folder_of(heic.transpose(1, 2, 0), ".avif", quality=100, subsampling="4:4:4")
     shutil.copy(DATA / "red-and-blue.heic", "d/train/a/1.HEIC")
-    assert np.abs(load("d").train.images - np.int64(heic)).max() <= 6
+    assert np.abs(load("d").train.values - np.int64(heic)).max() <= 6
     monkeypatch.setattr(images, "_formats", lambda: ["AVIF"])
     with pytest.raises(InputError, match=r"1.HEIC is HEIF.*pip install '.\[data\]'"):
         load("d")

@@ -211,7 +211,7 @@ def test_a_model_gets_a_recording_at_its_own_rate(rate, unit):
     found = prepared(file := at_rate(rate, "d/a/1.csv", unit, level=1e4), model())
     assert np.abs(found[0] - 1e4 - swing())[5:-5].max() < 0.03
     at_rate(50, "d/b/1.csv")
-    assert (load_test_set(DataConfig(source="d"), model()).images[0] == found[0]).all()
+    assert (load_test_set(DataConfig(source="d"), model()).values[0] == found[0]).all()
     assert (cut(file, rate=50)[0] == found).all()
 
 

@@ -37,7 +37,7 @@ def frames_of(file):
 def test_the_kind_follows_from_the_files_and_a_list_gives_what_the_folders_do(kind, shape):
     root = lay_out(kind, "d", each=5)
     data = read(root, kind=kind if kind == "events" else None)  # an .npy file may hold anything
-    assert (data.kind, data.image_shape, data.classes) == (kind, shape, ("a", "b"))
+    assert (data.kind, data.sample_shape, data.classes) == (kind, shape, ("a", "b"))
     assert set(data.train.owners) == set("xyz")
     lines = [f"{path.relative_to(root)},{path.parts[-3]},{path.parts[-2]}" for path in root.glob("*/*/*")]
     (root / "list.csv").write_text("\n".join(["file,label,owner", *lines]))
@@ -86,8 +86,8 @@ def test_no_window_crosses_a_label_an_owner_a_split_or_a_gap_in_time():
         lines += [f"{10 * number + row + leap};{owner};{number},5;{label};{split}" for row in range(10)]
     Path("log.csv").write_text("\r\n".join(lines), encoding="utf-16")
     data = read("log.csv", window=4)
-    assert data.train.images.tolist() == [[[number // 2 + 0.5]] * 4 for number in range(8)]
-    assert data.test.images.tolist() == [[[4.5]] * 4] * 2
+    assert data.train.values.tolist() == [[[number // 2 + 0.5]] * 4 for number in range(8)]
+    assert data.test.values.tolist() == [[[4.5]] * 4] * 2
     assert (data.train.labels.tolist(), data.signal.columns) == ([1, 1, 0, 0, 0, 0, 0, 0], ("level",))
     assert data.train.owners.tolist() == ["ann"] * 4 + ["bob"] * 4
     assert "1 gaps in the time column" in data.skipped[0]
@@ -205,8 +205,8 @@ def test_heidelbergs_files_give_classes_speakers_and_splits():
             file["labels"], file["extra/speaker"] = np.arange(count) % 2, np.arange(count) // 2
             file["extra/keys"] = [b"null", b"zwei"]
     data = read("shd")
-    assert (data.image_shape, data.classes, len(data.test)) == ((50, 700), ("null", "zwei"), 2)
-    assert data.train.images.sum((1, 2)).tolist() == list(range(700, 706))
+    assert (data.sample_shape, data.classes, len(data.test)) == ((50, 700), ("null", "zwei"), 2)
+    assert data.train.values.sum((1, 2)).tolist() == list(range(700, 706))
     assert data.train.owners.tolist() == list("001122")
 
 
@@ -217,7 +217,7 @@ def test_a_tonic_dataset_is_taken_by_its_interface():
     pairs = Tonic((blob(not number % 2, np.random.default_rng(number)), number % 2) for number in range(4))
     plugin.dataset("tonic")(lambda: {"train": pairs, "test": pairs})
     data = read("plugin:tonic", kind="events")
-    assert (data.image_shape, data.classes, data.train.labels.tolist()) == ((6, 2, 8, 16), Tonic.classes, [0, 1, 0, 1])
+    assert (data.sample_shape, data.classes, data.train.labels.tolist()) == ((6, 2, 8, 16), Tonic.classes, [0, 1, 0, 1])
 
 
 @pytest.mark.parametrize("framed", [False, True])
@@ -230,7 +230,7 @@ def test_tonics_shd_has_bytes_for_classes_and_an_axis_for_its_one_polarity(frame
         lambda: Shd((np.ones((50, 1, 700), "i2") if framed else events, n % 2) for n in np.arange(10))
     )
     data = read("plugin:shd", kind="events")
-    assert (data.image_shape, data.classes) == ((50, 700), ("null", "zero"))
+    assert (data.sample_shape, data.classes) == ((50, 700), ("null", "zero"))
 
 
 @pytest.mark.parametrize(
@@ -246,8 +246,8 @@ def test_arrays_keep_their_values_and_a_gap_is_named(kind, given, shape):
     x = np.random.default_rng(0).integers(3, size=(10, *given)).astype(np.float64)
     np.savez("a.npz", x_train=x, y_train=np.arange(10) % 2)
     data = read("a.npz", kind=kind)
-    assert data.image_shape == shape
-    assert given != shape or (data.train.images == x[:8]).all()
+    assert data.sample_shape == shape
+    assert given != shape or (data.train.values == x[:8]).all()
     x[3].flat[-1] = np.nan
     np.savez("a.npz", x_train=x, y_train=np.arange(10) % 2)
     with pytest.raises(InputError, match=re.escape("x_train[3] in a.npz has nan")):
@@ -269,10 +269,10 @@ def test_data_that_is_too_large_for_memory_stays_on_disk(monkeypatch, source):
     monkeypatch.setattr(recordings, "CACHE_FROM", 1)
     for _ in ("decoded", "from the cache"):
         data = read(path, kind=kind)
-        assert isinstance(data.train.images, disk.OnDisk)
+        assert isinstance(data.train.values, disk.OnDisk)
         assert data.fingerprint() == whole.fingerprint()
     assert (
-        np.asarray(pickle.loads(pickle.dumps(data.train[np.array([3, 1])])).images) == whole.train.images[[3, 1]]
+        np.asarray(pickle.loads(pickle.dumps(data.train[np.array([3, 1])])).values) == whole.train.values[[3, 1]]
     ).all()
 
 

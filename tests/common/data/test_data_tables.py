@@ -69,7 +69,7 @@ def test_a_table_without_headings_and_with_numbers_as_a_spreadsheet_writes_them(
     for number in range(10):
         save(tmp_path / f"{number}.png", number)
     data = from_table(tmp_path, "".join(f"{number}.png,{['10.0', '2.000'][number % 2]}\n" for number in range(10)))
-    assert (data.classes, len(data.train), data.test.images[:, 0, 0, 0].tolist()) == (("10", "2.000"), 8, [8, 9])
+    assert (data.classes, len(data.train), data.test.values[:, 0, 0, 0].tolist()) == (("10", "2.000"), 8, [8, 9])
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ def test_decoded_images_are_kept_until_one_changes(root, tmp_path, monkeypatch):
     before = (root / FILES[0][0]).stat()
     save(root / FILES[0][0], 99)
     os.utime(root / FILES[0][0], ns=(before.st_atime_ns, before.st_mtime_ns + 10**9))
-    assert load(root).train.images[0, 0, 0, 0] == 99
+    assert load(root).train.values[0, 0, 0, 0] == 99
     cache.write_bytes(cache.read_bytes()[:100])
-    assert load(root).train.images[0, 0, 0, 0] == 99
-    assert load(root, image_size=2).image_shape == (1, 2, 2)
+    assert load(root).train.values[0, 0, 0, 0] == 99
+    assert load(root, image_size=2).sample_shape == (1, 2, 2)
 
 
 def test_a_huge_file_or_a_pipe_is_refused_unread(root):

@@ -36,7 +36,7 @@ def series(source="d", **settings):
 
 
 def marks(samples):
-    return set(np.asarray(samples.images)[:, 0, 0].astype(int).tolist())
+    return set(np.asarray(samples.values)[:, 0, 0].astype(int).tolist())
 
 
 def test_whole_recordings_are_held_out_of_each_class():
@@ -59,7 +59,7 @@ def test_a_lone_recording_gives_its_end_and_no_row_is_on_both_sides(stride):
     record("d/a/1.npy", 0, 20)
     record("d/b/1.npy", 1, 20)
     data = series(stride=stride)
-    trained, tested = (part.images[..., 1] % 1000 for part in (data.train, data.test))
+    trained, tested = (part.values[..., 1] % 1000 for part in (data.train, data.test))
     assert trained.max() + 1 == tested.min() >= 60
 
 
@@ -75,7 +75,7 @@ def test_validation_and_personal_sets_are_whole_recordings(words):
 def test_a_config_of_version_1_holds_out_every_fifth_window():
     recordings("d/{label}/{n}.npy", 2)
     Path("old.yaml").write_text("version: 1\ndata: {source: d, kind: series, window: 4}")
-    assert load_dataset(load_config("old.yaml").data).test.images[:, 0].tolist() == [[n, 16] for n in (0, 1, 100, 101)]
+    assert load_dataset(load_config("old.yaml").data).test.values[:, 0].tolist() == [[n, 16] for n in (0, 1, 100, 101)]
 
 
 def device_and_spec(data):
@@ -89,8 +89,8 @@ def test_a_device_whose_folder_grows_never_tests_on_what_it_trained_on():
         for level in range(end):
             save(f"d/{'ab'[level % 2]}/{names[level]:x}.png", level)
         device, spec = device_and_spec("d")  # as after a restart
-        trained |= set(device.training_data(0, spec, "groups").images[:, 0, 0, 0].tolist())
-        tested = set(device.held_out_data(0, spec, "groups").images[:, 0, 0, 0].tolist())
+        trained |= set(device.training_data(0, spec, "groups").values[:, 0, 0, 0].tolist())
+        tested = set(device.held_out_data(0, spec, "groups").values[:, 0, 0, 0].tolist())
         assert not tested & trained
     assert 15 < len(tested) < 35
 

@@ -35,7 +35,7 @@ def test_a_table_for_each_sensor_is_not_read_as_two_recordings(pattern, names, u
     tables(pattern, names, lambda number: 12 + uneven * number)
     with pytest.raises(InputError, match=f"{names[0]}.*{names[1]}.*Join them"):
         read("d", kind="series")
-    assert read("d", kind="series", labels="folders", window=12).image_shape == (12, 1)
+    assert read("d", kind="series", labels="folders", window=12).sample_shape == (12, 1)
 
 
 @pytest.mark.parametrize("pattern", ["d/{label}/{name}_{n}.csv", "d/{label}/{name}/{n}.csv"])
