@@ -6,15 +6,16 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from fedspike.common.config.checking import is_key
 from fedspike.server.report.canvas import SETTLED, Plot, line_look, new_axes, shortened
+from fedspike.server.run.results import Run
 from fedspike.sim.sweep.grid import Grid, Results, curve, described
 
 MOST_LINES = 8  # in a figure, if another axis can split it
@@ -22,6 +23,29 @@ MOST_PANELS = 12  # that one figure is split into
 MOST_LABELS = 40
 LOG_FROM = 16  # an axis is logarithmic if its largest value is so many times its smallest
 MARKERS = "osD^vP"
+
+
+class Across(NamedTuple):
+    """What a run has spent by the end of each round."""
+
+    title: str
+    keys: tuple[str, ...]  # of a round's record, to be added
+    in_bytes: bool = False  # a record has only its own round's
+
+    def of(self, run: Run) -> dict[int, float]:
+        parts = [curve(run, key) for key in self.keys]
+        spent = {at: sum(part[at] for part in parts) for at in parts[0] if all(at in part for part in parts)}
+        if len(spent) < len(run.metrics):
+            return {}
+        return dict(zip(spent, itertools.accumulate(spent.values()), strict=True)) if self.in_bytes else spent
+
+
+ROUNDS = Across("round", ("round",))
+ACROSS = {
+    "clock": Across("simulated seconds", ("clock",)),
+    "upload": Across("bytes uploaded", ("upload_bytes",), in_bytes=True),
+    "bytes": Across("bytes sent both ways", ("upload_bytes", "download_bytes"), in_bytes=True),
+}
 
 
 def plots(grid: Grid, metric: str) -> Iterator[Plot]:
@@ -39,9 +63,10 @@ def plots(grid: Grid, metric: str) -> Iterator[Plot]:
         for number, (part, where) in enumerate(panels, start=1):
             name = f"{key}-{number}" if where else key
             yield _plot(name, f"{described(key).title} over the rounds", where, part, _over_rounds(part, key))
-            if key == metric != "clock" and all(curve(run, "clock") for cell in part.cells for run in cell.runs):
-                title = f"{described(key).title} over simulated time"
-                yield _plot(f"{name}-by-clock", title, where, part, _over_rounds(part, key, clocked=True))
+            for end, across in ACROSS.items() if key == metric else ():
+                if key not in across.keys and all(across.of(run) for cell in part.cells for run in cell.runs):
+                    title = f"{described(key).title} against {across.title}"
+                    yield _plot(f"{name}-by-{end}", title, where, part, _over_rounds(part, key, across))
 
 
 def file_name(text: str) -> str:
@@ -146,9 +171,12 @@ def _published(axes: Axes, where: np.ndarray, cells: list[Results], colour: str,
     return axes.plot(*np.transpose(points)[:: 1 if upright else -1], "x", color=colour) if points else []
 
 
-def _over_rounds(grid: Grid, metric: str, clocked: bool = False) -> Figure:
-    """With `clocked`, each round stands at the mean of the times at which it ended."""
-    figure, axes = new_axes("simulated seconds" if clocked else "round", described(metric).title, x_whole=not clocked)
+def _over_rounds(grid: Grid, metric: str, across: Across = ROUNDS) -> Figure:
+    """Each round stands at the mean of what the seeds had spent when it ended."""
+    figure, axes = new_axes(across.title, described(metric).title, x_whole=across is ROUNDS)
+    if across.in_bytes:  # codecs differ by factors
+        axes.set_xscale("log")
+        axes.xaxis.set(major_formatter=EngFormatter("B"), minor_formatter=NullFormatter())
     legend = {}
     for cell in grid.cells[:MOST_LABELS]:
         curves = [curve(run, metric) for run in cell.runs]
@@ -156,14 +184,16 @@ def _over_rounds(grid: Grid, metric: str, clocked: bool = False) -> Figure:
         by_round = [[own[round] for own in curves if round in own] for round in rounds]
         mean, deviation = _mean_and_deviation(by_round)
         name = _name(grid.varying, [cell.place.labels[axis] for axis in grid.varying])
-        clocks = [curve(run, "clock") for run in cell.runs]
-        where = [statistics.mean(own[at] for own in clocks if at in own) for at in rounds] if clocked else rounds
+        spent = list(map(across.of, cell.runs))
+        where = [statistics.mean(own[at] for own in spent if at in own) for at in rounds]
         points, look = np.array([where, mean, deviation]), _look(grid, grid.varying, cell)
         settled = np.isin(rounds, [at for run in cell.runs for at in run.settled_rounds(metric)])
         look["marker"] = "." if sum(~settled) == 1 else ""
         legend[name] = _band(axes, *points[:, ~settled], look=look)
         if settled.any():
             axes.errorbar(*points[:, settled], color=look["color"], linewidth=0.8, **SETTLED)
+    if across.in_bytes and axes.dataLim.x1 < 100 * axes.dataLim.x0:
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     if axes.containers:
         legend["after settling"] = axes.plot([], [], color="black", **SETTLED)[0]
     return _finished(figure, axes, axes.yaxis, metric, legend)

@@ -38,6 +38,7 @@ METRICS = {
     "microjoules": Metric("µJ for one sample", ".3g"),
     "epsilon": Metric("ε spent", ".2f"),
     "upload_bytes": Metric("Bytes uploaded", ",.0f"),
+    "download_bytes": Metric("Bytes downloaded", ",.0f"),
     "clock": Metric("Simulated seconds", ".1f"),
     "seconds": Metric("Seconds", ".1f"),
 }

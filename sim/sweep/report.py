@@ -7,8 +7,10 @@ from fedspike.server.report.page import MOST_RUNS, Overview, write_report
 from fedspike.server.run.results import Run
 from fedspike.sim.sweep import figures
 from fedspike.sim.sweep.figures import file_name
-from fedspike.sim.sweep.grid import Grid, described
+from fedspike.sim.sweep.grid import Grid, applies, described
 from fedspike.sim.sweep.tables import rows_by_columns, write_grid_table
+
+LEFT_OUT = " Runs with local tensors have no whole global model. To see them, add --metric personal_accuracy."
 
 
 def write_sweep_report(
@@ -26,7 +28,8 @@ def write_sweep_report(
     table = rows_by_columns(grid, metric, columns)
     unit = " (%)" if described(metric).form.endswith("%") else ""
     caption = f"{described(metric).title}{unit}: means over seeds, ± a standard deviation."
-    overview = Overview(name, table, caption, figures.plots(grid, metric))
+    left_out = "" if all(applies(metric, run) for run in grid.runs) else LEFT_OUT
+    overview = Overview(name, table, caption + left_out, figures.plots(grid, metric))
     write_report(runs if len(runs) <= MOST_RUNS else [], page, export, kind, overview)
     if export:
         write_grid_table(table, caption, export, "grid" if metric == grid.metric() else file_name(f"grid-{metric}"))

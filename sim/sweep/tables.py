@@ -19,7 +19,7 @@ from fedspike.sim.sweep.running import why_not
 
 MEASURES = ("accuracy", "nll", "brier", "ece", "validation_accuracy", "upload_bytes", "seconds", "microjoules")
 # These come last, so that no older column moves. The metrics that plug-ins log follow them.
-LATER = ("epsilon", "spike_rate", "validation_nll", "validation_ece", "personal_accuracy")
+LATER = ("epsilon", "spike_rate", "validation_nll", "validation_ece", "personal_accuracy", "download_bytes")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}

@@ -37,7 +37,8 @@ def swept(tmp_path, train):
         (folder / "config.yaml").write_text(to_yaml(with_settings(tiny, {"seed": config.seed})))
         summary, lines = (folder / name for name in ("summary.json", "metrics.jsonl"))
         summary.write_text(json.dumps(json.loads(summary.read_text()) | {"accuracy": accuracy, "ece": accuracy / 2}))
-        rounds = [line | {"accuracy": accuracy * line["round"] / 3} for line in map(json.loads, lines.open())]
+        sent = {"upload_bytes": 100 + 100 * config.seed, "download_bytes": 1000}
+        rounds = [line | sent | {"accuracy": accuracy * line["round"] / 3} for line in map(json.loads, lines.open())]
         lines.write_text("".join(json.dumps(line) + "\n" for line in rounds))
     tables.write_tables(sweep, out)
     return out
@@ -61,7 +62,10 @@ def test_rows_by_columns(swept):
 
 def test_means_and_bands_against_a_key_and_over_the_rounds(swept):
     drawn = {plot.name: plot.figure for plot in figures.plots(Grid.read(swept), "accuracy")}
-    assert list(drawn) == ["accuracy-by-partition-alpha", "accuracy-by-method", "accuracy", "loss", "spike-rate"]
+    by = ["accuracy-by-partition-alpha", "accuracy-by-method", "accuracy", "accuracy-by-upload", "accuracy-by-bytes"]
+    assert list(drawn) == [*by, "loss", "spike-rate"]
+    for name, each in (("accuracy-by-upload", 200), ("accuracy-by-bytes", 1200)):
+        np.testing.assert_allclose(drawn[name].axes[0].lines[0].get_xydata(), np.outer([1, 2, 3], [each, 0.41 / 3]))
     (axes,), (legend,) = drawn["accuracy-by-partition-alpha"].axes, drawn["accuracy-by-partition-alpha"].legends
     np.testing.assert_allclose(axes.lines[0].get_xydata(), [[0.25, 0.035], [1, 0.11], [4, 0.41]])
     np.testing.assert_allclose(axes.lines[1].get_ydata(), [0.622, 0.7323, 0.7547])  # the paper's Table 6
