@@ -7,14 +7,24 @@ from typing import Any
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from fedspike.server.report import certainty, contact_sheet, in_time, round_times
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, SETTLED, Plot, line_look, new_axes, printable, shortened
+from fedspike.server.report import contact_sheet, predictions, round_times, time_steps
+from fedspike.server.report.canvas import (
+    BLUE,
+    GREY,
+    MOST_NAMES,
+    ORANGE,
+    SETTLED,
+    Plot,
+    bars,
+    line_look,
+    new_axes,
+    printable,
+    shortened,
+)
 from fedspike.server.run.results import Run
 
-MOST_NAMES = 25  # on one axis
 MOST_BANDS = 100
 
 
@@ -40,12 +50,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         ("clock", "Accuracy over simulated time", "accuracy", "Personal, validation or else test accuracy."),
         ("personal_accuracy", "Personal accuracy", "accuracy", "Of each client's own model, on its held-out data."),
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
-        (
-            "kl",
-            "KL of the bottleneck",
-            "nats for one sample",
-            "Before β. The clients' mean, weighted by their samples.",
-        ),
+        ("kl", "KL of the bottleneck", "nats for one sample", "Before β. The clients' mean, weighted as the loss."),
         ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
         ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
         *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
@@ -56,7 +61,8 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         if len(runs) == 1 and len(runs[0].metrics) > 1 and len(found[names[0]]) == 1:  # a dot is no curve
             continue
         across = "simulated seconds" if key == "clock" else "round"
-        figure, axes = new_axes(across, unit, 2.9 + 0.18 * len(found) * (len(runs) > 1), x_whole=across == "round")
+        height = 2.9 + 0.18 * len(found) * (len(runs) > 1)
+        figure, axes = new_axes(across, unit, height, "x" * (across == "round"), "y" * (unit == "accuracy"))
         lines = []
         for name, points in found.items():
             look, (x, y, settled) = line_look(names.index(name)), map(np.array, zip(*points, strict=True))
@@ -64,8 +70,8 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
             axes.plot(x[settled], y[settled], color=look["color"], **SETTLED)
         if any(settled for points in found.values() for *_, settled in points):
             caption += " A star is the score after the running statistics were settled."
-        if key not in ("loss", "kl", "epsilon", *logged):
-            axes.yaxis.set_major_formatter(EngFormatter("B") if key == "upload_bytes" else PercentFormatter(1))
+        if key == "upload_bytes":
+            axes.yaxis.set_major_formatter(EngFormatter("B"))
         axes.grid(alpha=0.3)
         if len(runs) > 1:
             figure.legend(lines, [shortened(name, 50) for name in found], loc="outside lower left")
@@ -84,26 +90,23 @@ def details(run: Run) -> Iterator[Plot]:
     if any(line.get("kept") for line in run.metrics):
         yield _kept(run)
     of_global = {} if run.personal_models else summary
-    if by_class := of_global.get("class_accuracy"):
-        accuracy = np.array(by_class, float)
-        yield _by_class(accuracy, summary["classes"])
-        if run.class_counts and len(run.class_counts) > 1:
-            yield _by_client(accuracy, np.array(run.class_counts))
+    if (by_class := of_global.get("class_accuracy")) and len(run.class_counts or ()) > 1:
+        yield _by_client(np.array(by_class, float), np.array(run.class_counts))
     if personal := summary.get("personal_accuracies"):
         caption = "Each client's own model, on the data that it holds out."
         yield _spread("personal-accuracies", "Personal accuracy by client", caption, np.array(list(personal.values())))
-    yield from certainty.plots(of_global)
+    yield from predictions.plots(of_global)
     if any("spike_rates" in line for line in run.metrics):
         yield _rates_over_rounds(run)
     if energy := summary.get("energy"):
         if firing := [layer for layer in energy["layers"] if layer["spike_rate"] is not None]:
             yield _rates(firing, run.config.model.burst)
         yield _energy(energy)
-    yield from in_time.plots(of_global)
+    yield from time_steps.plots(of_global)
 
 
 def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:
-    figure, axes = new_axes("client", "", 1.2 + 0.17 * min(len(classes), MOST_NAMES), x_whole=True)
+    figure, axes = new_axes("client", "", 1.2 + 0.17 * min(len(classes), MOST_NAMES), whole="x")
     shown = counts[:MOST_BANDS]
     image = axes.imshow(shown.T, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
     figure.colorbar(image, label="samples", ticks=MaxNLocator(5, integer=True))
@@ -118,8 +121,7 @@ def _holdings(counts: np.ndarray, classes: Sequence[str]) -> Plot:
 
 
 def _participation(run: Run) -> Plot:
-    figure, axes = new_axes("round", "client", x_whole=True)
-    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    figure, axes = new_axes("round", "client", whole="xy")
     took_part = [(line["round"], client) for line in run.metrics for client in line["clients"]]
     dropped = [(line["round"], entry["client"]) for line in run.metrics for entry in line["dropped"]]
     size = np.clip(170 / max(len(run.metrics), run.config.federation.clients), 1, 5) ** 2
@@ -149,8 +151,7 @@ def _kept(run: Run) -> Plot:
         for client, share in zip(line["clients"], line.get("kept", ()), strict=False)
     ]
     rounds, clients, shares, hostile = map(np.array, zip(*rows, strict=True))
-    figure, axes = new_axes("round", "client", 3.1, x_whole=True)
-    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    figure, axes = new_axes("round", "client", 3.1, whole="xy")
     size = np.clip(150 / max(len(run.metrics), run.config.federation.clients), 1.5, 6) ** 2
     palette = LinearSegmentedColormap.from_list("", [ORANGE, GREY, BLUE])
     colours = ScalarMappable(Normalize(0, shares.max() or 1), palette)
@@ -171,28 +172,6 @@ def _kept(run: Run) -> Plot:
     return Plot("kept", "Updates rejected or cut", caption, figure)
 
 
-def _bars(names: Sequence[str], values: Sequence[float], unit: str, decimals: int = 0) -> Figure:
-    figure, axes = new_axes(unit, "", 0.9 + 0.2 * len(names))
-    bars = axes.barh(range(len(names)), values, color=BLUE, tick_label=[shortened(name) for name in names])
-    axes.bar_label(bars, [f"{value:.{decimals}%}" for value in values], padding=2)
-    axes.margins(x=0.12 + 0.04 * decimals, y=0.02)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.invert_yaxis()
-    return figure
-
-
-def _by_class(accuracy: np.ndarray, classes: Sequence[str]) -> Plot:
-    shown = np.flatnonzero(~np.isnan(accuracy))
-    caption = "On the test set."
-    if len(shown) < len(classes):
-        caption += f" It lacks {len(classes) - len(shown)} of the classes."
-    if len(shown) > MOST_NAMES:
-        caption += f" The {MOST_NAMES} worst of {len(shown):,}; summary.json has all."
-        shown = shown[np.argsort(accuracy[shown])[:MOST_NAMES]]
-    figure = _bars([classes[label] for label in shown.tolist()], accuracy[shown].tolist(), "accuracy")
-    return Plot("class-accuracy", "Accuracy by class", caption, figure)
-
-
 def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
     counts = counts[:, ~np.isnan(accuracy)]
     counts = counts[counts.any(1)]
@@ -202,10 +181,8 @@ def _by_client(accuracy: np.ndarray, counts: np.ndarray) -> Plot:
 
 
 def _spread(name: str, title: str, caption: str, found: np.ndarray) -> Plot:
-    figure, axes = new_axes("accuracy", "clients")
+    figure, axes = new_axes("accuracy", "clients", whole="y", percent="x")
     axes.hist(found, np.linspace(0, 1, 26).tolist(), color=BLUE, edgecolor="white")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     if len(found):
         caption += f" From {found.min():.1%} to {found.max():.1%}, with a median of {np.median(found):.1%}."
     return Plot(name, title, caption, figure)
@@ -217,13 +194,12 @@ def _rates_over_rounds(run: Run) -> Plot:
         for layer, rate in line.get("spike_rates", {}).items():
             layers.setdefault(layer, []).append((line["round"], rate))
     shown = list(layers)[:MOST_NAMES]
-    figure, axes = new_axes("round", "spike rate", 2.9 + 0.19 * math.ceil(len(shown) / 4), x_whole=True)
+    figure, axes = new_axes("round", "spike rate", 2.9 + 0.19 * math.ceil(len(shown) / 4), whole="x", percent="y")
     marker = "." if len(run.metrics) < 15 else ""
     lines = []
     for index, name in enumerate(shown):
         lines += axes.plot(*np.transpose(layers[name]), marker=marker, **line_look(index))
     axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.3)
     figure.legend(lines, [shortened(name, 10) for name in shown], loc="outside lower left", ncols=4)
     caption = "In each client's first batch of a round."
@@ -237,7 +213,7 @@ def _rates(layers: list[dict[str, Any]], burst: int) -> Plot:
     caption = "The share of a layer's neurons that fire in a step, on the test set."
     if burst > 1:
         caption = f"A neuron's spikes in a step, as a share of the {burst} that it can fire, on the test set."
-    return Plot("spike-rates", "Spike rates", caption, _bars(names, rates, "spike rate", 1))
+    return Plot("spike-rates", "Spike rates", caption, bars(names, rates, "spike rate", ".1%"))
 
 
 def _energy(energy: dict[str, Any]) -> Plot:

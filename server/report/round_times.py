@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, new_axes, printable, shortened
+from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, bars, new_axes, printable
 from fedspike.server.run.results import Run
 
 MOST_BARS, MOST_DEVICES = 100, 15
@@ -58,7 +58,7 @@ def _by_round(lines: list[dict[str, Any]]) -> Plot:
     groups = np.array_split(np.arange(len(lines)), min(len(lines), MOST_BARS))
     means = np.array([seconds[group].mean(0) for group in groups])
     edges = [*(lines[group[0]]["round"] - 0.5 for group in groups), lines[-1]["round"] + 0.5]
-    figure, axes = new_axes("round", "seconds", 2.9 + 0.1 * len(names), x_whole=True)
+    figure, axes = new_axes("round", "seconds", 2.9 + 0.1 * len(names), whole="x")
     tops = means.cumsum(1)
     for name, top, height in zip(names, tops.T, means.T, strict=True):
         axes.stairs(top, edges, baseline=top - height, fill=True, color=COLOURS[name], linewidth=0, label=name)
@@ -78,12 +78,8 @@ def _by_round(lines: list[dict[str, Any]]) -> Plot:
 
 def _by_device(took: dict[str, float]) -> Plot:
     shown = sorted(took, key=took.__getitem__, reverse=True)[:MOST_DEVICES]
-    figure, axes = new_axes("seconds for a round", "", 0.9 + 0.2 * len(shown))
-    colours, labels = [ORANGE, *[BLUE] * (len(shown) - 1)], [shortened(name) for name in shown]
-    bars = axes.barh(range(len(shown)), [took[name] for name in shown], color=colours, tick_label=labels)
-    axes.bar_label(bars, fmt="%.3g", padding=2)
-    axes.margins(x=0.15, y=0.02)
-    axes.invert_yaxis()
+    colours = [ORANGE, *[BLUE] * (len(shown) - 1)]
+    figure = bars(shown, [took[name] for name in shown], "seconds for a round", ".3g", colours)
     caption = f"The median over its rounds, from the task to the reply. The slowest is {printable(shown[0])}."
     if len(shown) < len(took):
         caption += f" The slowest {len(shown)} of {len(took):,}."

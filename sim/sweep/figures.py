@@ -173,7 +173,7 @@ def _published(axes: Axes, where: np.ndarray, cells: list[Results], colour: str,
 
 def _over_rounds(grid: Grid, metric: str, across: Across = ROUNDS) -> Figure:
     """Each round stands at the mean of what the seeds had spent when it ended."""
-    figure, axes = new_axes(across.title, described(metric).title, x_whole=across is ROUNDS)
+    figure, axes = new_axes(across.title, described(metric).title, whole="x" * (across is ROUNDS))
     if across.in_bytes:  # codecs differ by factors
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter=EngFormatter("B"), minor_formatter=NullFormatter())

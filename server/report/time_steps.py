@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, Plot, new_axes, shortened
 
@@ -18,7 +17,7 @@ def plots(summary: dict[str, Any]) -> Iterator[Plot]:
 
 def _raster(raster: dict[str, Any]) -> Plot:
     layers = {name: np.array([list(row) for row in rows.split()]) == "1" for name, rows in raster["layers"].items()}
-    figure, axes = new_axes("time step", "", 1.2 + 0.45 * min(len(layers), 8), x_whole=True)
+    figure, axes = new_axes("time step", "", 1.2 + 0.45 * min(len(layers), 8), whole="x")
     ends = np.cumsum([0, *map(len, layers.values())])
     for number, spikes in enumerate(layers.values()):
         neurons, steps = np.nonzero(spikes)
@@ -33,7 +32,7 @@ def _raster(raster: dict[str, Any]) -> Plot:
 
 def _exits(exits: dict[str, Any]) -> Plot:
     curve = exits["curve"]
-    figure, axes = new_axes("mean steps", "accuracy")
+    figure, axes = new_axes("mean steps", "accuracy", percent="y")
     steps, accuracy = (np.array([row[key] for row in curve]) for key in ("mean_steps", "accuracy"))
     axes.plot(steps, accuracy, marker=".", color=BLUE)
     marked = -np.inf
@@ -41,7 +40,6 @@ def _exits(exits: dict[str, Any]) -> Plot:
         if row["mean_steps"] - marked > (steps[-1] - 1) / 9:
             place = (marked := row["mean_steps"]), row["accuracy"]
             axes.annotate(f"{row['above']:g}", place, (3, -11), textcoords="offset points", color=GREY)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(y=0.12)
     axes.grid(alpha=0.3)
     energy = [row.get("microjoules") for row in (curve[0], curve[-1])]
