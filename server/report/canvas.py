@@ -61,5 +61,6 @@ def bars(names: Sequence[str], values: Sequence[float], unit: str, form: str, co
     drawn = axes.barh(range(len(names)), values, color=colours, tick_label=[shortened(name) for name in names])
     axes.bar_label(drawn, [format(value, form) for value in values], padding=2)
     axes.margins(x=0.16, y=0.02)
+    axes.locator_params(axis="x", nbins=6)
     axes.invert_yaxis()
     return figure

@@ -14,7 +14,7 @@ from fedspike.common.scoring.metrics import SCORES, evaluate, examine, logits_on
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.network import Network
-from fedspike.server.scoring.in_time import in_time
+from fedspike.server.scoring.time_steps import over_time_steps
 from fedspike.server.state import ServerState
 
 
@@ -49,7 +49,11 @@ class Evaluator:
             network, some = self._network(state), self.test.spread(settings.shift_samples)
             extra["shift"] = under_shift(network, own_corruptions(some), OWN) | {"clean": evaluate(network, some)}
         if self.test:
-            extra |= in_time(self._network(state), self.test, self._details.get("energy"), state.config.data.show)
+            extra |= over_time_steps(
+                self._network(state), self.test, self._details.get("energy"), state.config.data.show
+            )
+        if state.spending and not state.served:  # a test set that is cut from the clients' data has their class shares
+            extra["confusion"] = None
         found = {key: value for key, value in record.items() if key.endswith(SCORES)}
         return state, {"energy": None, "confusion": None} | found | self._details | extra
 

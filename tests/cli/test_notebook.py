@@ -115,6 +115,13 @@ def test_a_state_dict_that_does_not_fit_is_refused(train, small_npz):
     assert not Path("never").exists()
 
 
+def test_the_summary_counts_each_answer_by_its_true_class(train):
+    answers = [row["label"] for row in fedspike.predict(train(), torch.tensor(X[:, None] / 127.5 - 1))]
+    expected = np.zeros((10, 10), int)
+    np.add.at(expected, (Y, np.array(answers, int)), 1)
+    assert summary(train())["confusion"] == expected.tolist() != expected.T.tolist()
+
+
 @pytest.mark.slow
 def test_the_example(small_npz, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", *settings(small_npz, "federation.rounds=1")])

@@ -20,7 +20,7 @@ FIGURES = {
     "client-accuracy",
 }
 FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round", "round-times"}
-FIGURES |= {"raster", "early-exit"}
+FIGURES |= {"raster", "early-exit", "confusion"}
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_every_run_writes_its_report_and_names_stay_text(hostile):
     page, drawn = (hostile / "report.html").read_text(), figures(hostile / "report.html")
     assert drawn.keys() == FIGURES
     assert "running_var and num_batches_tracked) left it without noise" in page
-    assert {*NAMES[:4], "猫\ufffd"} <= set(drawn["class-accuracy"]) & set(drawn["classes"])
+    assert {*NAMES[:4], "猫\ufffd"} <= set(drawn["class-accuracy"]) & set(drawn["confusion"]) & set(drawn["classes"])
     assert f"<dd>{summary(hostile)['accuracy']:.1%}</dd>" in page
     assert ("<h1>&lt;i&gt;run</h1>" in page, "<i>" in page, "//" in re.sub('"data:[^"]*"', "", page)) == (
         True,
@@ -91,7 +91,9 @@ def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, sma
         "classes",
         "client-accuracy",
         "contact-sheet",
+        "confusion",
     }
+    assert summary(tmp_path / "run")["confusion"] is None
     assert "No tensor left a client without noise" in page
     assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
 

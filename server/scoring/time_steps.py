@@ -18,7 +18,7 @@ SAMPLES, NEURONS = 1000, 32
 
 
 @torch.no_grad()
-def in_time(network: Network, test: Samples, energy: dict[str, Any] | None, show: bool) -> dict[str, Any]:
+def over_time_steps(network: Network, test: Samples, energy: dict[str, Any] | None, show: bool) -> dict[str, Any]:
     found: dict[str, Any] = {}
     with suppress(InputError):
         if network.timesteps > 1 and network.spec.architecture.prediction != "last-step":
