@@ -51,7 +51,7 @@ class Trainer:
         self.learner.restore(model)
         self.learner.to(self.device).train()
         self.method = method or ClientSide(task)
-        self.method.begin(client, self.learner, model, shard.labels)
+        self.method.begin(client, self.learner, model, shard)
         self.parameters = list(self.learner.trained().values())
         self.optimiser = self._optimiser()
         self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
@@ -86,7 +86,7 @@ class Trainer:
 
     def _learn(self, images: Tensor, labels: Tensor) -> Loss:
         with mixed.precision(self.device, self.mixed):
-            loss = self.method.with_term(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
+            loss = self.method.loss(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
         self.optimiser.step(self.method.gradients(loss.total))
         return Loss(*(part.detach() for part in loss))
 

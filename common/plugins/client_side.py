@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import MethodConfig
+from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.errors import RunError
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
@@ -47,7 +47,7 @@ class ClientSide:
         with self._blamed():
             self._methods = [make_method(MethodConfig.model_validate(own)) for own in (*proximal, task.method)]
 
-    def begin(self, number: int, learner: Learner, model: ModelState, labels: np.ndarray) -> None:
+    def begin(self, number: int, learner: Learner, model: ModelState, shard: Samples) -> None:
         """The learner holds `model`, and is on its device."""
         task, weights = self._task, learner.trained()
         self._learner, self._device = learner, device_of(learner)
@@ -56,7 +56,8 @@ class ClientSide:
             number=number,
             round=task.round,
             lr=task.lr,
-            labels=torch.tensor(labels, device=self._device),
+            labels=torch.tensor(shard.labels, device=self._device),
+            batches=functools.partial(self._batches, shard),
             model=learner.network,
             weights=weights,
             received=_Tensors(model.arrays, self._device),
@@ -70,9 +71,11 @@ class ClientSide:
             for method in self._methods:
                 method.begin(self._client)
 
-    def with_term(self, images: Tensor, labels: Tensor, loss: Loss) -> Loss:
+    def loss(self, images: Tensor, labels: Tensor, loss: Loss) -> Loss:
         batch = Batch(images, labels, loss.logits, loss.features)
         with self._blamed():
+            if (whole := self._methods[-1].whole_loss(self._client, batch)) is not None:
+                loss = loss._replace(total=whole.reshape(()) + self._task.loss.beta * loss.kl)
             for method in self._methods:
                 if (term := method.loss(self._client, batch)) is not None:
                     loss = loss._replace(total=loss.total + term.reshape(()))
@@ -129,6 +132,11 @@ class ClientSide:
         delta = self._client.weights.get(name, received := self._client.received[name]) - received
         own = _arrays({"values": tensor, "delta": delta})
         return torch.tensor(GaussianNoise(self._task.noise).like(**own, rng=self._noise), device=self._device)
+
+    def _batches(self, shard: Samples) -> Iterator[tuple[Tensor, Tensor]]:
+        for start in range(0, len(shard), size := self._task.train.batch_size):
+            batch = shard[start : start + size]
+            yield normalise(batch.values).to(self._device), torch.tensor(batch.labels, device=self._device)
 
     def _frozen(self, tensors: Mapping[str, Tensor]) -> Network:
         network = make_network(self._task.spec, self._learner.network.engine)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Iterator, Mapping
 
     import numpy as np
     import torch
@@ -30,6 +30,7 @@ class Round:
     history: tuple[dict[str, Any], ...]  # the lines of metrics.jsonl so far
     rng: np.random.Generator
     state: dict[str, Any]  # arrays or numbers, which the checkpoint keeps
+    method_state: Arrays = field(default_factory=dict)  # the method's `state` as the last round left it, read-only
     metrics: dict[str, float] = field(default_factory=dict)
 
 
@@ -62,6 +63,7 @@ class Client:
     round: int
     lr: float
     labels: Tensor  # of all its training samples
+    batches: Callable[[], Iterator[tuple[Tensor, Tensor]]]  # those samples, not augmented, and their labels
     model: Network  # the one being trained
     weights: dict[str, Tensor]  # its trained parameters, the bottleneck's too
     received: Mapping[str, Tensor]  # every tensor as it was when the round began

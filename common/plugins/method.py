@@ -55,6 +55,10 @@ class Method:
     def begin(self, client: Client) -> None:
         """On a client, before its first step."""
 
+    def whole_loss(self, client: Client, batch: Batch) -> Tensor | None:
+        """On a client, in each step: the loss to use in place of that of loss.name. A bottleneck still adds β·KL."""
+        return None
+
     def loss(self, client: Client, batch: Batch) -> Tensor | None:
         """On a client, in each step: a term to add to the loss."""
         return None

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fedspike.common import plugins
-from fedspike.common.data.dataset import Dataset, normalise
+from fedspike.common.data.dataset import Dataset, Samples, normalise
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.losses.learner import Learner
@@ -66,8 +66,8 @@ def _method(state: ServerState, declared: Declared, images: torch.Tensor) -> Non
     learner = Learner(state.spec, config.loss, config.model.engine)
     learner.restore(model)
     with global_draws(0):
-        method.begin(0, learner, model, labels.numpy())
-        method.gradients(method.with_term(images, labels, learner(images, labels, torch.Generator())).total)
+        method.begin(0, learner, model, Samples(images.numpy(), labels.numpy()))
+        method.gradients(method.loss(images, labels, learner(images, labels, torch.Generator())).total)
         no_change = {name: np.zeros_like(array) for name, array in model.weights.items()}
         update = method.finish(Update(0, no_change, model.statistics, 2, {}))
     if problem := misshapen(update.extras, declared.extras):
