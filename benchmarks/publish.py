@@ -11,19 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import first_release
 import matplotlib.style
-import recipe
-import reproduction
-import signal_presets
-import slowed
-import unequal
-from crowd import crowd
-from device_memory import device_memory
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from stored import FORMS, Rows, Table, by, changes, paired, read, spread, values
 
+from benchmarks import reproduction
+from benchmarks.accuracy import recipe, signal_presets, unequal
+from benchmarks.network.crowd import crowd
+from benchmarks.network.device_memory import device_memory
+from benchmarks.stored import FORMS, Rows, Table, by, changes, paired, read, spread, values
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE, STYLE
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -150,13 +146,11 @@ TABLES: dict[str, Callable[[], Table]] = {
     "open": partial(changes, "open", {}),
     "crowd": crowd,
     "precision": precision,
-    "first-release": first_release.table,
     "device-memory": device_memory,
     "signals": signal_presets.table,
     "sequences": signal_presets.sequences,
     "early-exit": signal_presets.early_exit,
     **{f"unequal-{name}": partial(unequal.unequal, name) for name in ("quickstart", "cifar10")},
-    "slowed": slowed.table,
     "own-tasks": unequal.own_tasks,
     "methods": methods,
     "methods-search": methods_search,

@@ -6,8 +6,8 @@ from operator import itemgetter
 from typing import Any
 
 from matplotlib.ticker import MultipleLocator, PercentFormatter
-from stored import Table, by, paired, read, spread, values
 
+from benchmarks.stored import Table, by, paired, read, spread, values
 from fedspike.server.report.canvas import BLUE, GREY, ORANGE
 
 

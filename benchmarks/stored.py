@@ -2,14 +2,12 @@
 
 import csv
 import statistics
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from fedspike.sim.sweep.intervals import mean_and_margin
 
 RESULTS = Path(__file__).parent / "results"
-FIRST_RELEASE = "0307b66"
 FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
 OTHER_FORMS = {
     "slow_accuracy": (100, ".1f"),
@@ -33,14 +31,6 @@ def append(name: str, rows: Rows) -> None:
         if not file.tell():
             writer.writeheader()
         writer.writerows(rows)
-
-
-def first_release(folder: Path) -> Path:
-    """The source of 0.1.0, from the git history, in a new folder inside this one."""
-    (source := folder / FIRST_RELEASE).mkdir()
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[1])
-    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
-    return source
 
 
 def by(rows: Rows, key: str) -> dict[str, Rows]:

@@ -82,7 +82,7 @@ def _no_plugin_known(monkeypatch):
 def _no_report(request, monkeypatch):
     """Drawing one takes longer than a small run. In a test marked `draws`, runs in other processes still do."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/undrawn"), prepend=os.pathsep)
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/undrawn"), prepend=os.pathsep)
     if request.path.name != "test_report.py":
         monkeypatch.setattr(report, "write_beside", lambda folder: None)
 

@@ -77,5 +77,5 @@ def presets(
         result(to_yaml(configured(words)[0]).rstrip())
         return
     for name, path in PRESETS.items():
-        result(f"{name:<16}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
+        result(f"{name:<19}{path.read_text(encoding='utf-8').splitlines()[0].removeprefix('# ')}")
     result(f"\nTo see every key of one: {command('presets', 'quickstart')}")

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from faults import run_suite
 from helpers import ROOT, model_bytes, records, settings, summary, untimed, wait_for, wait_for_rounds
-from lab import Lab
 from safetensors.numpy import load_file
 
 import fedspike
+from benchmarks.network.faults import run_suite
+from benchmarks.network.lab import Lab
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.hold_out import split_off_test
 from fedspike.common.offline import SWITCHES

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 import pytest
-from crowd import Size, run_crowd
 from helpers import DATA, figures, records, settings, wait_for
-from lab import Lab, free_port
 from links import FEDAVG, SPEC, joined, refusal
 from PIL import Image
 
 import fedspike
+from benchmarks.network.crowd import Size, run_crowd
+from benchmarks.network.lab import Lab, free_port
 from fedspike import load_config
 from fedspike.client import doctor, torch_build
 from fedspike.client.device import Device

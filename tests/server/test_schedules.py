@@ -174,7 +174,7 @@ def test_a_client_with_its_own_task_keeps_a_readout_for_its_own_classes(train):
 
 @pytest.mark.full
 def test_devices_with_different_classes_each_end_with_their_own_model(launcher, cli, small_npz, tmp_path):
-    from lab import free_port
+    from benchmarks.network.lab import free_port
 
     port, tasks = free_port(), {"device-1": ("trouser", "bag"), "device-2": ("shirt", "boot", "coat")}
     assert cli("provision", "--host", f"127.0.0.1:{port}", "--devices", 2).status == 0

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.speed.peers.norms import copy_norms
 from fedspike.common.snn.layers import EPS, MOMENTUM
 from fedspike.common.snn.neuron import Neuron, lif_step
 from fedspike.common.snn.vgg9 import VGG9
-from peers.norms import copy_norms
 
 LONGEST_UNROLLED = 4  # steps; a longer network is compiled a step at a time, to keep its compilation short
 

@@ -1,7 +1,7 @@
 """A training step and an inference pass on fedspike and on its peers, side by side.
 
     pip install -e '.[bench]'
-    python benchmarks/speed.py --data CIFAR10.npz
+    python -m benchmarks.speed.step --data CIFAR10.npz
 
 Each contender runs in a process of its own, so that its peak memory is its own, and they take turns, so that
 a busy machine slows all alike. The first run trains a model of each shape, and keeps it in --models.
@@ -21,10 +21,20 @@ from subprocess import PIPE, Popen
 from typing import Any
 
 import torch
-import trained
-from contenders import CONTENDERS, FLOAT32_PEERS, FLOOR, JELLY, MIXED, OURS, PEERS, Work, check_same_network
 
 import fedspike
+from benchmarks.speed import trained
+from benchmarks.speed.contenders import (
+    CONTENDERS,
+    FLOAT32_PEERS,
+    FLOOR,
+    JELLY,
+    MIXED,
+    OURS,
+    PEERS,
+    Work,
+    check_same_network,
+)
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.events import ignore

@@ -1,7 +1,7 @@
 """A training step on a GPU, on fedspike and on its peers, into benchmarks/results/gpu.csv.
 
     pip install -e '.[bench]'
-    python benchmarks/gpu.py
+    python -m benchmarks.speed.gpu
 
 Each figure has a process of its own. They start side by side, which takes about 30 GB of memory on the host and as
 much on the GPU, and are then timed one at a time.
@@ -14,14 +14,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import torch
-from contenders import CONTENDERS, FLOOR, JELLY, OURS
-from speed import fresh
 
-RESULT = Path(__file__).parent / "results/gpu.csv"
+from benchmarks.speed.contenders import CONTENDERS, FLOOR, JELLY, OURS
+from benchmarks.speed.step import fresh
+from benchmarks.stored import RESULTS
+
+RESULT = RESULTS / "gpu.csv"
 NAMES = OURS, JELLY, "snnTorch", "torch.compile", FLOOR
 CASES = list(product(NAMES, ("paper", "narrow-2"), ("float32", "mixed")))
 WARM_UP, STEPS = 3, 15

@@ -1,6 +1,6 @@
 """The bytes that real nodes send and receive, as their network interfaces count them. Needs root and iproute2.
 
-    python benchmarks/wire.py [key=value ...] > wire.csv
+    python -m benchmarks.network.wire [key=value ...] > wire.csv
 
 Each node of the testbed has a namespace and one link. The count covers whole rounds, with all that they put on that
 link: Ethernet, IP, TCP, TLS, Flower's requests, polls, heartbeats, and acknowledgements of the download.
@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from lab import Lab
+
+from benchmarks.network.lab import Lab
 
 ROUNDS = 7  # the first is left out, with the handshake, and so is the last, with the final model
 SETTINGS = ["federation.clients=2", "federation.per_round=2", f"federation.rounds={ROUNDS}", "evaluation.every=0"]

@@ -1,4 +1,4 @@
-"""Who is timed in speed.py and gpu.py. Each makes a training step and an inference pass for one model and one batch.
+"""Who is timed in step.py and gpu.py. Each makes a training step and an inference pass for one model and one batch.
 
 The config names the device and the precision.
 """
@@ -100,7 +100,7 @@ def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
 
 
 def jelly(network: VGG9, step_mode: str = "m") -> nn.Module:
-    from peers.on_spikingjelly import JellyVGG9
+    from benchmarks.speed.peers.on_spikingjelly import JellyVGG9
 
     return JellyVGG9(network, step_mode)
 
@@ -110,13 +110,13 @@ def in_bfloat16(contender: Callable[..., Work], config: Config, model: SavedMode
 
 
 def snntorch(network: VGG9) -> nn.Module:
-    from peers.on_snntorch import SnnTorchVGG9
+    from benchmarks.speed.peers.on_snntorch import SnnTorchVGG9
 
     return SnnTorchVGG9(network)
 
 
 def compiled(network: VGG9, compile: bool = True) -> nn.Module:
-    from peers.compiled import CompiledVGG9
+    from benchmarks.speed.peers.compiled import CompiledVGG9
 
     return CompiledVGG9(network, compile)
 

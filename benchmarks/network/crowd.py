@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 from flwr.app import ConfigRecord, Context, Message, RecordDict
-from lab import Lab, Process, wait_until
-from stored import RESULTS, Table, read
 
+from benchmarks.network.lab import Lab, Process, wait_until
+from benchmarks.stored import RESULTS, Table, read
 from fedspike.client.app import _content
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import Connection

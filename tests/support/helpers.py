@@ -18,8 +18,8 @@ from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.vgg9 import VGG9
 
-ROOT = Path(__file__).resolve().parent.parent
-DATA = Path(__file__).parent / "data"
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data"
 FEDSPIKE = [sys.executable, "-m", "fedspike"]
 TINY = {
     "model.width": 0.0625,

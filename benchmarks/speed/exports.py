@@ -1,6 +1,6 @@
 """Exports runs, and measures each file: its agreement with the model on the test set, and the example's costs.
 
-python benchmarks/exports.py RUN...
+python -m benchmarks.speed.exports RUN...
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_test_set
 from fedspike.common.events import ignore
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 BATCH = 100
 
 # In a process of its own: the example's peak memory, then the processor time to read and classify a file on one thread.

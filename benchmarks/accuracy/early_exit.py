@@ -1,4 +1,4 @@
-"""What an early exit saves: python benchmarks/early_exit.py NAME RUN
+"""What an early exit saves: python -m benchmarks.accuracy.early_exit NAME RUN
 
 The run must have data.validation. The threshold is the lowest that loses at most a quarter of a point there.
 """
@@ -7,9 +7,9 @@ import sys
 import time
 
 import torch
-from stored import append
 
 import fedspike
+from benchmarks.stored import append
 from fedspike.common.data.census import as_a_run_has_it
 from fedspike.common.events import ignore
 from fedspike.common.scoring.early_exit import THRESHOLDS

@@ -1,7 +1,7 @@
 """Faults against one run: a server and three devices, each in a network namespace. Needs root.
 
-    python benchmarks/faults.py [--short]
-    python benchmarks/faults.py --crowd [key=value ...]
+    python -m benchmarks.network.faults [--short]
+    python -m benchmarks.network.faults --crowd [key=value ...]
 
 The long form has the default network.silence and cuts a link for 75 s. The short form, which CI runs, has
 the same faults with shorter waits. At the end the run is played again inline from its own metrics.jsonl:
@@ -19,10 +19,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import crowd
 import numpy as np
-from lab import Lab, Process, wait_until
 
+from benchmarks.network import crowd
+from benchmarks.network.lab import Lab, Process, wait_until
 from fedspike.client.pipeline import answer
 from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.events import ignore

@@ -1,6 +1,6 @@
 """Flower's own FedAvg on Ray, with clients that train the SpikingJelly model: the peer in simulation.py.
 
-    python benchmarks/stock_flower.py WORKERS [key=value ...]
+    python -m benchmarks.speed.stock_flower WORKERS [key=value ...]
 
 It has simulation.yaml's network, shards and optimiser, and prints each round's seconds and samples as JSON.
 """
@@ -25,7 +25,6 @@ import fedspike.sim  # before flwr and ray: this turns off their telemetry
 import numpy as np
 import ray
 import torch
-from contenders import jelly
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
@@ -33,6 +32,7 @@ from flwr.serverapp.strategy import FedAvg
 from flwr.simulation import run_simulation
 from torch.nn import functional as F
 
+from benchmarks.speed.contenders import jelly
 from fedspike.client.training.epochs import batches
 from fedspike.common import machine
 from fedspike.common.config.schema import Config

@@ -1,6 +1,6 @@
 """A networked round with a full-size model, on fedspike and on a bare Flower app; and both sides' memory.
 
-    python benchmarks/network_round.py [--rounds 30]
+    python -m benchmarks.network.round [--rounds 30]
 
 Both have two nodes, TLS and node keys on loopback. The bare app runs on Flower's own SuperLink and SuperNodes,
 imports torch and returns a payload of the model's size. Ours also trains, on two images a device.
@@ -19,8 +19,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from lab import Lab, wait_until
 
+from benchmarks.network.lab import Lab, wait_until
 from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.offline import SWITCHES
 

@@ -1,4 +1,4 @@
-"""Keeps the results of the sweep `unequal`: python benchmarks/unequal.py NAME SWEEP-FOLDER"""
+"""Keeps the results of the sweep `unequal`: python -m benchmarks.accuracy.unequal NAME SWEEP-FOLDER"""
 
 import csv
 import statistics
@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from stored import RESULTS, Rows, Table, by, paired, read, spread
 
+from benchmarks.stored import RESULTS, Rows, Table, by, paired, read, spread
 from fedspike.server.run.results import Run
 from fedspike.server.schedule.speeds import slowness
 from fedspike.sim.sweep.grid import Grid

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.speed.peers.norms import copy_norms
 from fedspike.common.snn.layers import EPS, MOMENTUM
 from fedspike.common.snn.neuron import Neuron, _Spike
 from fedspike.common.snn.vgg9 import VGG9
-from peers.norms import copy_norms
 
 
 class SnnTorchVGG9(nn.Module):

@@ -1,6 +1,6 @@
-"""A device's resident memory, beside that of release 0.1.0 and of a Python that has only imported torch.
+"""A device's resident memory, beside that of a Python that has only imported torch.
 
-    python benchmarks/device_memory.py
+    python -m benchmarks.network.device_memory
 
 It replaces this torch build's rows in results/device-memory.csv. A device trains for two rounds, and is idle once
 its server has gone. Its kernels are compiled beforehand, except in the row of the first start.
@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from lab import Lab
-from stored import RESULTS, Table, first_release, read
 
+from benchmarks.network.lab import Lab
+from benchmarks.stored import RESULTS, Table, read
 from fedspike.common.data.sources import SAMPLE_FILE
 
 NAME = "device-memory"
@@ -48,25 +48,16 @@ def measure(folder: Path) -> list[dict[str, object]]:
     paper = [*PAPER, f"data.source={folder / 'batch.npz'}", "train.lr=0.001"]
     script = "import torch; print(open('/proc/self/status').read(), end='')"
     alone = mebibytes(subprocess.check_output([sys.executable, "-c", script], text=True))["idle"]
-    rows = []
-    for release, path in (("0.1.0", [str(first_release(folder))]), ("now", [])):
-        cache = str(folder / f"kernels-{release}")
-        prelude = f"import os, sys; sys.path[:0] = {path!r}; os.environ['NUMBA_CACHE_DIR'] = {cache!r}"
-        for case, settings in (("`edge`, first start", []), ("`edge`", []), ("Paper size", paper)):
-            about = {"torch": torch.__version__, "alone": alone, "case": case, "release": release}
-            rows.append(about | device(folder, settings, prelude))
-            print(rows[-1], file=sys.stderr, flush=True)
-    return rows
+    prelude = f"import os; os.environ['NUMBA_CACHE_DIR'] = {str(folder / 'kernels')!r}"
+    cases = {"`edge`, first start": [], "`edge`": [], "Paper size": paper}
+    about = {"torch": torch.__version__, "alone": alone}
+    return [about | {"case": case} | device(folder, settings, prelude) for case, settings in cases.items()]
 
 
 def device_memory() -> Table:
-    rows = read(NAME)
-    old = {(row["torch"], row["case"]): row for row in rows if row["release"] == "0.1.0"}
-    table = [["torch", "Device", "torch alone", "Peak", "Idle", "Peak in 0.1.0", "Idle in 0.1.0"]]
-    for row in (row for row in rows if row["release"] == "now"):
-        before = old[row["torch"], row["case"]]
-        sizes = row["alone"], row["peak"], row["idle"], before["peak"], before["idle"]
-        table.append([row["torch"], row["case"], *(f"{int(size):,}" for size in sizes)])
+    table = [["torch", "Device", "torch alone", "Peak", "Idle"]]
+    for row in read(NAME):
+        table.append([row["torch"], row["case"], *(f"{int(row[key]):,}" for key in ("alone", "peak", "idle"))])
     return table
 
 

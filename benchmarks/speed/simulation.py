@@ -1,7 +1,7 @@
 """How well a simulation uses its workers and its memory.
 
     pip install -e '.[sim,bench]'
-    python benchmarks/simulation.py --data CIFAR10.npz [rounds] [memory]
+    python -m benchmarks.speed.simulation --data CIFAR10.npz [rounds] [memory]
 
 The first round of each run, in which the workers start, is left out of every time.
 """
@@ -70,7 +70,7 @@ def rounds(data: str, count: int) -> None:
     busy = (total(two, "train_seconds") / 2 + total(two, "evaluation_seconds")) / total(two, "seconds")
     print(f"Training or evaluating, of two workers' time: {busy:.1%}")
     print(f"A round without evaluation: {one_s:.1f} s on one worker, {two_s:.1f} s on two ({one_s / two_s:.2f}×)")
-    command = [sys.executable, str(Path(__file__).with_name("stock_flower.py")), "2", *settings]
+    command = [sys.executable, "-m", "benchmarks.speed.stock_flower", "2", *settings]
     stock = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])[1:]
     stock_s = total(stock, "seconds") / total(stock, "samples") * total(two, "samples") / count  # its cohorts differ
     print(f"Flower's FedAvg with SpikingJelly, two workers, as many samples: {stock_s:.1f} s ({stock_s / two_s:.1f}×)")

@@ -1,6 +1,6 @@
 """AOT against last-time-step, MC-dropout and an ensemble: clean, under shift, and what each costs at inference.
 
-    fedspike sweep aot-methods && python benchmarks/uncertainty.py runs/aot-methods > uncertainty.csv
+    fedspike sweep aot-methods && python -m benchmarks.accuracy.uncertainty runs/aot-methods > uncertainty.csv
 
 MC-dropout is each last-step model with PASSES passes. The ensemble is the last-step models of all seeds.
 """

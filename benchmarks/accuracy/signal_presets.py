@@ -1,4 +1,4 @@
-"""The presets for signals on public data: python benchmarks/signal_presets.py NAME PATH [SEED ...]
+"""The presets for signals on public data: python -m benchmarks.accuracy.signal_presets NAME PATH [SEED ...]
 
 speech-commands  The ten words of Speech Commands' test list, as train/WORD/ and test/WORD/.
                  Test: crc32(speaker) % 5 = 0
@@ -14,9 +14,8 @@ import statistics
 import subprocess
 import sys
 
-from stored import Table, append, by, read, spread, values
-
 import fedspike
+from benchmarks.stored import Table, append, by, read, spread, values
 
 PRESETS = {"speech-commands": "keywords", "spoken-digits": "keywords", "hapt": "sensors", "n-mnist": "events"}
 TITLES = {"speech-commands": "Speech Commands", "spoken-digits": "Spoken digits", "hapt": "HAPT", "n-mnist": "N-MNIST"}

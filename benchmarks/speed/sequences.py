@@ -1,4 +1,4 @@
-"""A training step on long sequences, against other tools: python benchmarks/sequences.py RUN [STEPS ...]
+"""A training step on long sequences, against other tools: python -m benchmarks.speed.sequences RUN [STEPS ...]
 
 RUN is a finished run of `sensors` or `keywords`. Each contender has its weights, and takes its samples, repeated to the
 length: forward, cross-entropy, backward and SGD, on one thread. They take turns, and the median of each counts.
@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from peers import sequences
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 import fedspike
+from benchmarks.speed.peers import sequences
 from fedspike.common import machine
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset

@@ -1,6 +1,6 @@
 """Train what docs/results.md lists, and keep each run's summary in benchmarks/results/recipe/.
 
-    python benchmarks/recipe.py [NAME ...] [--seed N] [--workers N] [--cifar10 PATH] [--cifar100 PATH]
+    python -m benchmarks.accuracy.recipe [NAME ...] [--seed N] [--workers N] [--cifar10 PATH] [--cifar100 PATH]
 
 A run whose summary is there already is left out. Its time is that of the whole `fedspike run` command. Its
 folder, with the model and the report, stays in runs/.
@@ -18,11 +18,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import fedspike
+from benchmarks.stored import RESULTS
 from fedspike.common.config.checking import flatten
 from fedspike.common.config.schema import Config
 from fedspike.sim.sweep import published
 
-SUMMARIES, RUNS = Path(__file__).parent / "results/recipe", Path("runs")
+SUMMARIES, RUNS = RESULTS / "recipe", Path("runs")
 
 
 class Row(NamedTuple):

@@ -4,9 +4,9 @@ import torch
 from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from torch import Tensor, nn
 
+from benchmarks.speed.peers.norms import copy_norms
 from fedspike.common.snn.layers import EPS, MOMENTUM
 from fedspike.common.snn.vgg9 import VGG9
-from peers.norms import copy_norms
 
 
 class ChannelsLast(nn.Module):

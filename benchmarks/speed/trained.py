@@ -1,4 +1,4 @@
-"""Trained weights for speed.py, and how often their neurons fire."""
+"""Trained weights for step.py, and how often their neurons fire."""
 
 import sys
 from pathlib import Path

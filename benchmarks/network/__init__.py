@@ -1,0 +1,1 @@
+"""Real servers and devices: their time, bytes and memory, and the faults that they survive."""

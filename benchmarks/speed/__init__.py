@@ -1,0 +1,1 @@
+"""How fast fedspike trains and predicts, beside other tools."""
