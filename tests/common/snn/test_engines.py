@@ -206,7 +206,7 @@ def test_inference_in_pieces_changes_no_spike(monkeypatch):
 
 
 def in_another_process(script, **variables):
-    folders = [os.path.dirname(__file__), str(ROOT / "tests/support")]
+    folders = [os.path.dirname(__file__), str(ROOT / "tests"), str(ROOT / "tests/support")]
     script = f"import sys; sys.path[:0] = {folders!r}; import conftest\n{script}"
     done = subprocess.run([sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
