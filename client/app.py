@@ -7,19 +7,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedspike.client.own_task import OwnTask
 from fedspike.client.pipeline import answer
-from fedspike.client.site import SimulatedSite, Site, StoppedError
+from fedspike.client.site import SimulatedSite, Site
 from fedspike.common import plugins
-from fedspike.common.config.schema import Config, MethodConfig
+from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.data.start import following_owners
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, StoppedError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.personal_model import personal_model
 from fedspike.common.hardware import Hardware
@@ -28,10 +28,11 @@ from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.scoring.metrics import means_on
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.stages.compression import widened
 from fedspike.common.tensors import pack, unpack
-from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED, disagreement, spoken
-from fedspike.common.wire.update import Parcel, Task, Update
+from fedspike.common.wire.download import widened
+from fedspike.common.wire.protocol import EXTRAS, MEMORY, MODEL, PACKED, TOO_LATE, disagreement, spoken
+from fedspike.common.wire.requests import Evaluate, Finish, Hello, Request, Score, Survey, Task
+from fedspike.common.wire.update import PARTS, Parcel, Update
 
 
 def client_app(config: Config) -> ClientApp:
@@ -44,7 +45,7 @@ def simulated_site(config: Config) -> SimulatedSite:
 
 
 def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
-    app = ClientApp()
+    app = ClientApp(mods=[_declining])
 
     @app.query("hello")
     def hello(message: Message, context: Context) -> Message:
@@ -54,37 +55,39 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         about = spoken() | {"client": _client(context)}
         if "num-partitions" in context.node_config:  # a simulation says how many nodes it has
             about["nodes"] = int(context.node_config["num-partitions"])
-        if "spec" in asked:  # a simulation only asks which client it is
-            spec = ModelSpec.model_validate_json(asked["spec"])
-            about |= _introduction(site_of(context), spec, asked)
+        if "request" in asked:  # a simulation only asks which client it is
+            about |= _introduction(site_of(context), Hello.model_validate_json(asked["request"]))
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
 
-    @app.train()
-    def train(message: Message, context: Context) -> Message:
+    def work(kind: type[Task | Survey | Score], message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
         client = asked["client"] if isinstance(site, SimulatedSite) else _client(context)
-        check = _checker(site, asked)
-        task = Task.model_validate_json(asked["task"])
-        model, parcel = _model(message, task.spec), site.recall(client, _parcel(message))
-        site.permit(task)
-        site.expect(task.method.name)
-        shard = site.training_data(client, task.spec, asked["hold-out"], private=task.privacy is not None)
-        held_out = functools.partial(site.held_out_data, client, task.spec, asked["hold-out"])
-        task = task.model_copy(update={"spec": task.spec.model_copy(update={"classes": site.class_names(task.spec)})})
-        update = answer(task, model.state, shard, client, site.hardware, site.seeded, check, parcel, held_out)
-        return Message(_content(site.remember(task, parcel, update)), reply_to=message)
+        check, request = _checker(site, asked), kind.model_validate_json(asked["request"])
+        model, parcel = _model(message, request.spec), site.recall(client, _parcel(message))
+        private = site.permit(request)
+        site.expect(request.method.name)
+        shard = site.training_data(client, request.spec, asked["hold-out"], private)
+        held_out = functools.partial(site.held_out_data, client, request.spec, asked["hold-out"])
+        spec = request.spec.model_copy(update={"classes": site.class_names(request.spec)})
+        request = request.model_copy(update={"spec": spec})
+        update = answer(request, model.state, shard, client, site.hardware, site.seeded, check, parcel, held_out)
+        update = site.remember(request, parcel, update) if isinstance(request, Task) else update
+        return Message(_content(update), reply_to=message)
+
+    app.train()(functools.partial(work, Task))
+    app.query("survey")(functools.partial(work, Survey))
+    app.query("score")(functools.partial(work, Score))
 
     @app.evaluate()
     def evaluate(message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
-        check = _checker(site, asked)
-        site.expect(method := _method(asked).name)
-        spec = ModelSpec.model_validate_json(asked["spec"])
-        samples = site.held_out_data(_client(context), spec, asked["hold-out"])
-        if not (model := _own_model(site, message, context)):
+        check, request = _checker(site, asked), Evaluate.model_validate_json(asked["request"])
+        site.expect(method := request.method.name)
+        samples = site.held_out_data(_client(context), request.spec, asked["hold-out"])
+        if not (model := _own_model(site, request, message, context)):
             raise StoppedError(f"it has not yet trained the tensors that {method} keeps local")
         if has_own_classes(method):
-            samples = OwnTask(model.spec, site.class_names(spec)).relabelled(samples)
+            samples = OwnTask(model.spec, site.class_names(request.spec)).relabelled(samples)
         if not samples:
             raise StoppedError("it holds out no sample of the classes that it has trained")
         means = means_on(model.network(site.hardware.engine).to(choose_device(site.hardware.device)), samples, check)
@@ -93,8 +96,8 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
 
     @app.query("finish")
     def finish(message: Message, context: Context) -> Message:
-        site = site_of(context)
-        if model := _own_model(site, message, context):
+        site, request = site_of(context), Finish.model_validate_json(_config(message)["request"])
+        if model := _own_model(site, request, message, context):
             site.keep(model)
         return Message(RecordDict({"finish": ConfigRecord({"kept": model is not None})}), reply_to=message)
 
@@ -105,47 +108,46 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     return app
 
 
-def _introduction(site: Site, spec: ModelSpec, asked: dict[str, Any]) -> dict[str, Any]:
-    method = _method(asked).name
+def _declining(message: Message, context: Context, handle: Callable[[Message, Context], Message]) -> Message:
     try:
-        plugins.check("method", method)
+        return handle(message, context)
+    except StoppedError as error:
+        return Message(Error(error.code, str(error)), reply_to=message)
+
+
+def _introduction(site: Site, hello: Hello) -> dict[str, Any]:
+    try:
+        plugins.check("method", hello.method.name)
+        if hello.codec:
+            plugins.check("codec", hello.codec)
     except InputError as error:
         return {"problem": str(error)}
-    site.expect(method)
-    return site.introduce(spec, asked["batch-size"], asked["hold-out"], asked.get("noise-by"))
+    site.expect(hello.method.name)
+    return site.introduce(hello.spec, hello.batch_size, hello.hold_out, hello.noise_by)
 
 
-def _own_model(site: Site, message: Message, context: Context) -> SavedModel | None:
+def _own_model(site: Site, request: Request, message: Message, context: Context) -> SavedModel | None:
     """The message's model with the site's local tensors, or None if it has yet to train them."""
-    asked = _config(message)
-    model = _model(message, ModelSpec.model_validate_json(asked["spec"]))
-    memory = site.recall(_client(context), _parcel(message)).memory
-    own = personal_model(replace(model, local=local_tensors(_method(asked), model.spec)), memory)
+    model = replace(_model(message, request.spec), local=local_tensors(request.method, request.spec))
+    own = personal_model(model, site.recall(_client(context), _parcel(message)).memory)
     return own if own.is_whole else None
 
 
 def _content(update: Update) -> RecordDict:
     content = RecordDict({"metrics": MetricRecord({"num-examples": update.samples, **update.metrics})})
-    plain = {"delta": update.delta, "statistics": update.statistics}
-    parts = {COMPRESSED: update.compressed} if update.compressed else {k: pack(v) for k, v in plain.items()}
-    parts |= {name: pack(arrays) for name, arrays in ((EXTRAS, update.extras), (MEMORY, update.memory)) if arrays}
-    for name, packed in parts.items():
-        content[name] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
+    for part, packed in ((part, pack(arrays)) for part in PARTS if (arrays := getattr(update, part))):
+        content[part] = ArrayRecord({PACKED: Array("uint8", (len(packed),), PACKED, packed)})
     return content
 
 
 def _parcel(message: Message) -> Parcel:
     asked, records = _config(message), message.content.array_records
     extras, memory = (unpack(records[name][PACKED].data) if name in records else {} for name in (EXTRAS, MEMORY))
-    return Parcel(extras, str(asked.get("run", "")), int(asked.get("since", 0)), memory)
+    return Parcel(extras, str(asked["run"]), int(asked["since"]), memory)
 
 
 def _config(message: Message) -> dict[str, Any]:
     return dict(message.content.config_records["config"])
-
-
-def _method(asked: dict[str, Any]) -> MethodConfig:
-    return MethodConfig.model_validate_json(asked["method"])
 
 
 def _client(context: Context) -> int:
@@ -153,7 +155,7 @@ def _client(context: Context) -> int:
 
 
 def _model(message: Message, spec: ModelSpec) -> SavedModel:
-    arrays = widened(unpack(message.content.array_records["arrays"][PACKED].data))
+    arrays = widened(unpack(message.content.array_records[MODEL][PACKED].data))
     try:
         return SavedModel(spec, fitted(arrays, spec))
     except MisfitError as problem:
@@ -167,7 +169,7 @@ def _checker(site: Site, asked: dict[str, Any]) -> Callable[[], None]:
     def check() -> None:
         site.check()
         if time.monotonic() > deadline:
-            raise StoppedError("it stopped at the deadline (network.deadline)")
+            raise StoppedError("it stopped at the deadline (network.deadline)", TOO_LATE)
 
     return check
 

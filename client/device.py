@@ -17,10 +17,9 @@ from flwr.app import Context
 from flwr.common import log
 
 from fedspike.client.app import build_app
-from fedspike.client.brake import Brake
 from fedspike.client.data_watch import DataWatch
 from fedspike.client.ledger import Ledger, default_path
-from fedspike.client.site import StoppedError
+from fedspike.client.slowdown import Brake
 from fedspike.common import machine, plugins
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.parsing import Settings
@@ -31,19 +30,22 @@ from fedspike.common.data.dataset import Dataset, Samples, Source
 from fedspike.common.data.hold_out import split_off_test, takes_of
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources import known_classes, read_source, refuse_overlap
-from fedspike.common.errors import InputError, RunError, some
+from fedspike.common.errors import InputError, RunError, StoppedError, some
 from fedspike.common.events import Event, Note, Observer, ignore
 from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.plugins.method import has_own_classes
+from fedspike.common.plugins.method import has_hook, has_own_classes
 from fedspike.common.snn.engines import choose_device, choose_engine
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.wire import protocol
-from fedspike.common.wire.update import Parcel, Task, Update
+from fedspike.common.wire.requests import Request as ServersRequest
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Parcel, Update
 
-UNREADABLE = f"{protocol.UNREADABLE}; the device's log names the file"
-OTHER_CLASSES = f"{protocol.UNREADABLE} as the run's classes: half or more of it is of others, which its log names"
+UNREADABLE = "its data cannot be read; the device's log names the file"
+TOO_DAMAGED = "its data cannot be read: too many of its files are damaged; the device's log names one"
+OTHER_CLASSES = "its data cannot be read as the run's classes: half or more of it is of others, which its log names"
 
 
 class _OwnDataError(InputError):
@@ -51,7 +53,8 @@ class _OwnDataError(InputError):
 
     def __init__(self, cause: InputError) -> None:
         super().__init__(str(cause))
-        self.for_the_server = protocol.TOO_DAMAGED if isinstance(cause, TooDamagedError) else UNREADABLE
+        self.damaged = isinstance(cause, TooDamagedError)
+        self.for_the_server = TOO_DAMAGED if self.damaged else UNREADABLE
 
 
 class _OtherClassesError(InputError):
@@ -101,7 +104,9 @@ class Device:
             self.problem = str(error)
             if noise_by:
                 return {"problem": "it cannot train this model on its data; the device's log says why"}
-            return {"problem": error.for_the_server if isinstance(error, _OwnDataError) else self.problem}
+            if isinstance(error, _OwnDataError):
+                return {"problem": error.for_the_server, "damaged": error.damaged}
+            return {"problem": self.problem}
         classes = [data.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
         self.observe(
@@ -118,10 +123,14 @@ class Device:
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         return self._loaded[1].classes if self._loaded else spec.classes
 
-    def permit(self, task: Task) -> None:
+    def permit(self, request: ServersRequest) -> bool:
+        privacy = request.stages.privacy if isinstance(request, Task) else None
+        if privacy and has_hook(request.method, "local"):
+            raise StoppedError(f"it keeps no tensors local in a private run, as {request.method.name} would")
         if self.ledger:
-            balance = self.ledger.charge(task.privacy.client_multiplier if task.privacy else None)
+            balance = self.ledger.charge(privacy.client_multiplier if privacy else None)
             self.observe(Note(f"This device's budget: {balance}."))
+        return privacy is not None
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
         with self._discreetly(private), self._watch.look(at_once=False) as changed:
@@ -152,9 +161,9 @@ class Device:
     def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
         """The earlier memory stays too, since the server may yet drop this update or play the round again."""
         self.brake.apply()
-        if self._is_simulated(parcel) and (not task.privacy or task.privacy.simulated):
+        if self._is_simulated(parcel) and (not task.stages.privacy or task.stages.privacy.simulated):
             return update
-        if parcel.run and not task.score:
+        if parcel.run:
             memories = self._memories(parcel)
             memories.keep_only({update.client: parcel.since})
             memories.write(update.client, task.round, update.memory)
@@ -194,7 +203,7 @@ class Device:
             self.failing = True
             told = OTHER_CLASSES if isinstance(error, _OtherClassesError) else UNREADABLE
             told = error.for_the_server if isinstance(error, _OwnDataError) else told
-            raise StoppedError(UNREADABLE if private else told) from None
+            raise StoppedError(UNREADABLE if private else told, protocol.UNREADABLE) from None
 
     def _dataset(self, spec: ModelSpec, hold_out: str, private: bool = False, anew: bool = False) -> Dataset:
         """In the server's image shape and class order."""

@@ -14,9 +14,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError
 
-from fedspike.client.site import StoppedError
 from fedspike.common.config.schema import Delta, Epsilon, Section
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, StoppedError
 from fedspike.common.formats.files import locked, sync_folder, write_atomically
 from fedspike.common.stages.accounting import Accountant
 from fedspike.common.wire.protocol import OVER_BUDGET
@@ -84,7 +83,7 @@ class Ledger:
             precision = old.precision + multiplier**-2
             new = old.model_copy(update={"releases": old.releases + 1, "precision": precision})
             if not new.spent <= new.epsilon:
-                raise StoppedError(f"{OVER_BUDGET} ({old})")
+                raise StoppedError(f"this round would exceed its own privacy budget ({old})", OVER_BUDGET)
             self._write(new)
         return new
 

@@ -7,14 +7,12 @@ from typing import Any, Protocol, Self
 from fedspike.common import plugins
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.partition import held_by
+from fedspike.common.errors import StoppedError
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.wire.update import Parcel, Task, Update
-
-
-class StoppedError(Exception):
-    """The work in hand is no longer wanted."""
+from fedspike.common.wire.requests import Request, Task
+from fedspike.common.wire.update import Parcel, Update
 
 
 class Site(Protocol):
@@ -30,8 +28,8 @@ class Site(Protocol):
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         """Of the labels in the data that it gave last."""
 
-    def permit(self, task: Task) -> None:
-        """Raise StoppedError unless it may answer this task."""
+    def permit(self, request: Request) -> bool:
+        """Raise StoppedError unless it may answer. Returns whether it must hide even that its data does not fit."""
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples: ...
 
@@ -72,8 +70,8 @@ class SimulatedSite:
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         return spec.classes
 
-    def permit(self, task: Task) -> None:
-        """A simulated client has no budget of its own."""
+    def permit(self, request: Request) -> bool:
+        return False
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
         return self.shard_of(client)

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from fedspike.client.site import StoppedError
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, StoppedError
 from fedspike.common.formats.authority import as_pem, first_in, mark, successor
 from fedspike.common.formats.credentials import Bundle, read_bundle, write_bundle
 from fedspike.common.formats.files import sync_folder

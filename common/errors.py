@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
+from fedspike.common.wire.protocol import DECLINED
+
 DATA_EXTRA = "Install fedspike with its data extra: pip install '.[data]'"
 
 
@@ -24,26 +26,26 @@ class RunError(RuntimeError):
 
 
 class RoundError(RunError):
-    """A round gave no new model. The server's state is as it was before."""
-
-    @property
-    def cause(self) -> str:
-        """The message without any advice."""
-        return str(self)
+    """A round gave no new model. The server's state is as it was before. Its one argument is the cause."""
 
 
 class DivergedError(RoundError):
     """Training broke down, and would again if it were resumed."""
 
-    ADVICE = " Start a new run with a lower train.lr, aggregation.lr or noise.strength."
-
     @classmethod
     def in_round(cls, round: int, sign: str) -> "DivergedError":
-        return cls(f"Training diverged in round {round}: {sign}.{cls.ADVICE}")
+        return cls(f"Training diverged in round {round}: {sign}.")
 
-    @property
-    def cause(self) -> str:
-        return str(self).removesuffix(self.ADVICE)
+    def __str__(self) -> str:
+        return f"{self.args[0]} Start a new run with a lower train.lr, aggregation.lr or noise.strength."
+
+
+class StoppedError(Exception):
+    """A client gives up the work in hand. The server is told this text, and acts on the code alone."""
+
+    def __init__(self, reason: str, code: int = DECLINED) -> None:
+        super().__init__(reason)
+        self.code = code
 
 
 class RejectedError(Exception):

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fedspike.common.tensors import STATISTICS, Arrays
+from fedspike.common.tensors import Arrays, BatchNorm
 
 
 class Moments(NamedTuple):
@@ -14,12 +14,12 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, statistics: Arrays, norm: str) -> Self:
-        return cls(*(statistics[norm + end] for end in STATISTICS[:2]))
+        return cls(*(statistics[name] for name in BatchNorm.of(norm)[:2]))
 
     @np.errstate(over="ignore")  # whoever uses them checks that they are finite
     def named(self, norm: str) -> Arrays:
         """As the tensors of that module."""
-        return {norm + end: part.astype(np.float32) for end, part in zip(STATISTICS, self, strict=False)}
+        return {name: part.astype(np.float32) for name, part in zip(BatchNorm.of(norm), self, strict=False)}
 
 
 def pooled(groups: Sequence[tuple[int, Moments]]) -> Moments:

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -11,7 +12,23 @@ from numpy.typing import DTypeLike
 
 Arrays = dict[str, np.ndarray]
 
-STATISTICS = MEAN, VARIANCE, COUNTER = ".running_mean", ".running_var", ".num_batches_tracked"  # of a batch norm
+
+class BatchNorm(NamedTuple):
+    """The names of one module's running statistics, as torch gives them."""
+
+    mean: str
+    variance: str
+    counter: str  # which a user's own kind of norm may lack
+
+    @classmethod
+    def of(cls, module: str) -> Self:
+        return cls(f"{module}.running_mean", f"{module}.running_var", f"{module}.num_batches_tracked")
+
+
+def batch_norms(statistics: Arrays) -> list[BatchNorm]:
+    """The modules that hold both a running mean and a running variance."""
+    found = map(BatchNorm.of, dict.fromkeys(name.rpartition(".")[0] for name in statistics))
+    return [own for own in found if own.mean in statistics and own.variance in statistics]
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,14 @@ class ModelState:
 def blank(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that take no memory, to compare other arrays' shapes and types with."""
     return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def read_only(arrays: Arrays) -> Arrays:
+    return {name: np.broadcast_to(array, array.shape) for name, array in arrays.items()}
+
+
+def byte_count(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays.values())
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:

@@ -16,6 +16,7 @@ from fedspike.common.config.checking import KEYS
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.schema import Config
 from fedspike.server.fleet.pool import PooledFleet
+from fedspike.server.round import Server
 from fedspike.server.run.opening import start_run
 from fedspike.server.strategy import SDFILStrategy, to_flowers_log
 
@@ -40,7 +41,7 @@ def main(grid: Grid, context: Context) -> None:
     config, out = config_of(context), str(context.run_config.get("out", ""))
     folder = Path(os.path.abspath(os.path.expanduser(out or "runs/flower")))
     run = start_run(config, folder, to_flowers_log, numbered=not out)[0]
-    strategy = SDFILStrategy(run, PooledFleet(config.federation.clients, nodes=None))
+    strategy = SDFILStrategy(Server(run), PooledFleet(config.federation.clients, nodes=None))
     strategy.start(grid)
     summary = strategy.run_summary
     print(f"Test accuracy {summary['accuracy']:.1%} after round {summary['rounds']}. The run is in {run.folder.path}")

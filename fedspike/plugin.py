@@ -6,17 +6,21 @@ from typing import Any
 
 from fedspike.common.losses.objectives import own_objective
 from fedspike.common.plugins import Thing, register
+from fedspike.common.plugins.codec import Codec, Sender
 from fedspike.common.plugins.contexts import Batch, Client, Round, Split, Upload
 from fedspike.common.plugins.method import Method, Settings, checked_class
 
 __all__ = [
     "Batch",
     "Client",
+    "Codec",
     "Method",
     "Round",
+    "Sender",
     "Settings",
     "Split",
     "Upload",
+    "codec",
     "dataset",
     "loss",
     "method",
@@ -30,6 +34,11 @@ __all__ = [
 def method(name: str) -> Callable[[Thing], Thing]:
     """For a subclass of `Method`. Use it with method.name=NAME."""
     return register("method", name, checked_class)
+
+
+def codec(name: str) -> Callable[[Thing], Thing]:
+    """For a subclass of `Codec`. Use it with compression.name=NAME."""
+    return register("codec", name)
 
 
 def model(name: str) -> Callable[[Thing], Thing]:

@@ -5,102 +5,130 @@ The kind of run is the regime's matter, its timing the schedule's, and whatever 
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from fedspike.common.errors import DivergedError
 from fedspike.common.events import Note, Observer, RoundFinished
-from fedspike.common.tensors import Arrays, ModelState, not_finite
-from fedspike.common.wire.update import Parcel, Reply, Task, Update
+from fedspike.common.plugins.contexts import Round
+from fedspike.common.rules import Rule
+from fedspike.common.stages.stage import Record
+from fedspike.common.tensors import Arrays, ModelState, byte_count, not_finite
+from fedspike.common.wire.download import narrowed
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Reply, Update
 from fedspike.server import report
-from fedspike.server.aggregation.checks import decompressed
+from fedspike.server.aggregation.checks import check_tensors
 from fedspike.server.aggregation.method import Declared, ServerSide, left_by
 from fedspike.server.aggregation.optimiser import step
+from fedspike.server.aggregation.reports import reported
 from fedspike.server.aggregation.settling import Ask, settled
 from fedspike.server.aggregation.tally import Tally, Terms
-from fedspike.server.regimes.choice import regime_of
-from fedspike.server.regimes.private import BudgetSpentError
+from fedspike.server.regimes.from_config import regime_of
+from fedspike.server.regimes.regime import EndedEarlyError
 from fedspike.server.run.folder import RunFolder
 from fedspike.server.run.health import Health
 from fedspike.server.run.memories import memories_of
-from fedspike.server.schedule.choice import schedule_of
-from fedspike.server.schedule.learning_rate import learning_rate
+from fedspike.server.schedule.cohorts import dropouts
+from fedspike.server.schedule.from_config import schedule_of
+from fedspike.server.schedule.synchronous import Schedule
+from fedspike.server.schedule.tasks import make_task
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.scoring.personal import personal_scores
 from fedspike.server.state import ServerState
 
 
+class OpenRun(NamedTuple):
+    state: ServerState
+    evaluator: Evaluator
+    folder: RunFolder
+    observe: Observer
+
+
+@dataclass
+class Planned:
+    """One try of a round."""
+
+    task: Task
+    sampler: Round
+    method: ServerSide
+    extras: Arrays = field(default_factory=dict)  # what the method sends to each client
+    absent: list[int] = field(default_factory=list)
+    download_bytes: int = 0
+
+
 class Server:
-    def __init__(self, state: ServerState, evaluator: Evaluator, folder: RunFolder, observe: Observer) -> None:
-        self.state, self.evaluator, self.folder, self.observe = state, evaluator, folder, observe
-        self.regime, self.declared = regime_of(state.config), Declared(state)
-        self.memories = memories_of(state, folder.path)
-        self.schedule = schedule_of(state)
-        self._terms, self._health = Terms(), Health(state.config, state.history)
-        # Of the planned round:
-        self._sampling = state.next_round("sampler", state.model)
-        self._absent: list[int] = []
-        self._method: ServerSide | None = None
-        self._extras: Arrays = {}
+    def __init__(self, run: OpenRun, schedule: Schedule | None = None) -> None:
+        """Real devices bring a schedule that knows their pace."""
+        self.state, self.evaluator, self.folder, self.observe = run
+        self.regime, self.declared = regime_of(run.state.config), Declared(run.state)
+        self.memories = memories_of(run.state, run.folder.path)
+        self.schedule = schedule or schedule_of(run.state)
+        self._terms, self._health = Terms(), Health(run.state.config, run.state.history)
+        self.planned = self._next_round(attempt=0)
 
     def plan(self, available: Sequence[int] | None = None, attempt: int = 0) -> tuple[list[int], Task]:
-        """The next round's cohort, in the order in which its updates are summed, and its task.
-
-        What each client gets of that task and of the model is the schedule's `order`.
-        """
-        state = self.state = self.regime.begun(self.state.unsettled, self.folder.save_checkpoint)
-        self._sampling = state.next_round("sampler", self._shared, attempt)
-        self._method = ServerSide(state.next_round("method", self._shared))
-        self._extras = self._method.send()
-        self.schedule.begin(state, self._extras)
+        """The next round's cohort, in the order in which its updates are summed, and its task."""
+        state = self.state = self.regime.begun(self.state.unsettled, self.folder)
+        planned = self.planned = self._next_round(attempt)
+        planned.extras = planned.method.send()
+        self.schedule.begin(state, planned.extras)
         clients = list(range(state.config.federation.clients) if available is None else available)
         cohort = self.schedule.cohort(state, clients, self._drawn_from, attempt)
-        self._absent = self.regime.absent(state, cohort, attempt)
-        return [client for client in cohort if client not in self._absent], self.regime.task(state)
+        planned.absent = dropouts(state.config.seed, self.regime.dropout, state.round + 1, cohort, attempt)
+        return [client for client in cohort if client not in planned.absent], planned.task
+
+    def order(self, client: int, model: ModelState) -> tuple[Task, ModelState]:
+        """What one client gets of the planned task and of the model. Call it when that is sent."""
+        task, own = self.schedule.order(client, self.planned.task, model)
+        sent = narrowed(own, self.state.config.compression.download), self.planned.extras
+        self.planned.download_bytes += sum(map(byte_count, sent))
+        return task, own
 
     def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
         """Aggregate the replies that pass the checks, and advance the state by one round; or raise RoundError.
 
         They are summed in the order in which they come, and none is kept after it has been added.
         """
-        state, regime, self._terms = self.state, self.regime, terms
-        tally = Tally(state.round + 1, self._absent, terms, self.observe, self.schedule.unheard)
-        method, self._method = self._method or ServerSide(state.next_round("method", self._shared)), None
-        rounds = {"method": method.round, "rule": state.next_round("rule", self._shared), "sampler": self._sampling}
+        state, regime, planned, self._terms = self.state, self.regime, self.planned, terms
+        tally = Tally(state.round + 1, planned.absent, terms, self.observe, self.schedule.unheard)
+        method = planned.method
+        rounds = {"method": method.round, "rule": state.next_round("rule", self._shared), "sampler": planned.sampler}
         rule = regime.rule(state, rounds["rule"])
-        for update in tally.passing(replies, self._checked):
+        for update in tally.passing(replies, self._opened):
             rule.add(self.schedule.weighed(state, update))
+            method.round.clients += [] if regime.secret_cohort else [update.client]
             method.receive(update)
-            self.memories.keep(tally.round, update)
-        if regime.may_step(tally):
-            mean = self.schedule.parts.mean(regime.mean(state, tally, rule), state.model)
-            state = self._stepped(method.advance(mean))
+            self.memories.keep(tally.round - self.schedule.staleness(state, update.client), update)
+        if not regime.secret_cohort:
+            tally.require_quorum()
+        tally.name_the_dropped()
+        if len(tally.accepted) >= regime.least_updates:
+            tally.require_learning(len(state.spec.classes))
+            state = self._stepped(rule)
+        elif tally.accepted:
+            few = f"too few updates for {regime.aggregation.rule}"
+            self.observe(Note(f"Round {tally.round}: {few}, so the model stays as it is."))
         kept, metrics = left_by(rounds)
         jobs, timing = self.schedule.close(self.state, [update.client for update in tally.accepted])
-        record = tally.facts() | {"lr": learning_rate(state.config, tally.round)}
-        record |= regime.facts(state, tally) | rule.facts() | metrics | timing
-        self.state = replace(state, kept=kept | jobs, history=(*state.history, regime.published(state, record)))
+        record = tally.facts() | {"download_bytes": planned.download_bytes, "lr": planned.task.lr}
+        record |= reported(tally.accepted, state) | regime.facts(state) | rule.facts() | metrics | timing
+        self.state = replace(state, kept=kept | jobs, history=(*state.history, self._recorded(record)))
         self.memories.follow(self.state)
-
-    def parcel(self, client: int, task: Task) -> Parcel:
-        """What goes to one client beside the task and the model. A survey is of the global model alone."""
-        if task.survey:
-            return Parcel()
-        return replace(self.memories.parcel(client), extras={} if task.score else self._extras)
 
     def run(self, play_round: Callable[[], None], ask: Ask) -> dict[str, Any]:
         """Play the remaining rounds, and return the summary.
 
         `play_round` is the transport: it takes `plan()` to the clients and their replies to `absorb()`. `ask` carries
-        the tasks that are no round: surveys of the running statistics, and the clients' own scores.
+        the requests that are no round: surveys of the running statistics, and the clients' own scores.
         """
         self.state = replace(self.state, spec=self.state.spec.model_copy(update={"temperature": 1.0}))
         try:
-            while self.rounds_left:
+            while self.state.round < self.state.config.federation.rounds:
                 began = time.monotonic()
                 play_round()
                 self._score_and_save(ask, began)
-        except BudgetSpentError as error:
+        except EndedEarlyError as error:
             self.observe(Note(str(error)))
         self.state, scores = self.evaluator.final(self.state)
         summary = self.folder.finish(self.state, scores)
@@ -111,25 +139,39 @@ class Server:
         return summary
 
     @property
-    def rounds_left(self) -> int:
-        return self.state.config.federation.rounds - self.state.round
-
-    @property
     def _shared(self) -> ModelState:
         return self.state.model.without(self.declared.local)
 
-    def _drawn_from(self, clients: list[int]) -> list[int]:
-        self._sampling.clients = clients
-        return self.regime.cohort(self.state, self._sampling)
-
-    def _checked(self, update: Update) -> Update:
-        self.schedule.admit(self.state, update)
-        shared = self.schedule.part_of(update.client, self._shared)
-        codec = self.state.config.compression.name
-        return self.regime.checked(decompressed(update, shared, codec), shared, self.declared.extras)
-
-    def _stepped(self, mean: ModelState) -> ServerState:
+    def _next_round(self, attempt: int) -> Planned:
         state = self.state
+        task = self.regime.task(state, make_task(state.config, state.spec, state.round + 1))
+        method = ServerSide(state.next_round("method", self._shared))
+        return Planned(task, state.next_round("sampler", self._shared, attempt), method)
+
+    def _drawn_from(self, clients: list[int]) -> list[int]:
+        self.planned.sampler.clients = clients
+        return self.regime.cohort(self.state, self.planned.sampler)
+
+    def _opened(self, update: Update) -> Update:
+        """Raises RejectedError for an update that must be dropped."""
+        self.schedule.admit(self.state, update)
+        like = self.schedule.part_of(update.client, self._shared)
+        for stage in self.planned.task.stages.opening:
+            update = stage.open(update, like)
+        check_tensors(update, like, self.declared.extras)
+        self.regime.check(update)
+        return update
+
+    def _recorded(self, record: Record) -> Record:
+        for stage in self.planned.task.stages.opening:
+            record = stage.recorded(record)
+        return record
+
+    def _stepped(self, rule: Rule) -> ServerState:
+        state, mean = self.state, rule.result()
+        for stage in self.planned.task.stages.opening:
+            mean = stage.open_mean(mean, state.model)
+        mean = self.planned.method.advance(self.schedule.parts.mean(mean, state.model))
         shared, velocity = step(self._shared, state.velocity, mean, self.regime.aggregation)
         if problem := not_finite(shared.weights):
             raise DivergedError.in_round(state.round + 1, problem)
@@ -144,7 +186,7 @@ class Server:
         record |= {"settled": True} if state.averaged else {}
         now = time.monotonic()
         record |= {"seconds": round(now - began, 3), "evaluation_seconds": round(now - played, 3)}
-        self.state = replace(state, history=(*earlier, self.regime.published(state, record)))
+        self.state = replace(state, history=(*earlier, self._recorded(record)))
         self.folder.save_round(self.state)
         self.memories.tidy()
         self.observe(RoundFinished(record))

@@ -19,7 +19,7 @@ from fedspike.common.plugins.method import has_hook, local_names
 from fedspike.common.seeds import generator
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.tensors import Arrays, ModelState, part, prefixed
+from fedspike.common.tensors import Arrays, ModelState, part, prefixed, read_only
 from fedspike.server.run.journal import Bookmark, read_records
 
 VELOCITY, KEPT, AVERAGED = "velocity.", "kept.", "averaged."
@@ -107,17 +107,13 @@ class ServerState:
             config=self.config,
             clients=[],
             sizes=self.shard_sizes,
-            weights=_read_only(model.weights),
-            statistics=_read_only(model.statistics),
+            weights=read_only(model.weights),
+            statistics=read_only(model.statistics),
             history=self.history,
             rng=generator(self.config.seed, PURPOSES[role], number, attempt),
             state={name: array.copy() for name, array in sorted(part(self.kept, f"{role}.").items())},
             method_state=_read_only(part(self.kept, "method.")),
         )
-
-
-def _read_only(arrays: Arrays) -> Arrays:
-    return {name: np.broadcast_to(array, array.shape) for name, array in arrays.items()}
 
 
 def write_checkpoint(path: Path, state: ServerState, bookmark: Bookmark | None = None) -> None:

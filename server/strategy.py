@@ -20,16 +20,17 @@ from fedspike.common.errors import InputError, RoundError
 from fedspike.common.events import Event, Note, Replied, RoundFinished
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.scoring.metrics import SCORES
-from fedspike.common.stages.compression import narrowed
 from fedspike.common.tensors import ModelState, mismatch
-from fedspike.common.wire.update import Reply, Task
+from fedspike.common.wire.download import narrowed
+from fedspike.common.wire.protocol import EXTRAS, MODEL
+from fedspike.common.wire.requests import Score, Survey
+from fedspike.common.wire.update import Parcel, Reply
 from fedspike.server.aggregation.checks import METRICS
-from fedspike.server.fleet.messaging import from_record, to_node, to_record, to_reply, to_wire
+from fedspike.server.fleet.messaging import asking, from_record, to_record, to_reply, to_wire
 from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
-from fedspike.server.round import Server
+from fedspike.server.round import OpenRun, Server
 from fedspike.server.run.opening import start_run
-
-Order = Callable[[int], tuple[Task, ArrayRecord]]  # a client's task and model
+from fedspike.server.state import ServerState
 
 
 def to_flowers_log(event: Event) -> None:
@@ -53,36 +54,35 @@ class SDFILStrategy(Strategy):
     @classmethod
     def create(cls, config: Config, out: str | os.PathLike[str]) -> Self:
         """A strategy for a Flower app of your own. It keeps a run folder at `out`, as `fedspike run` does."""
-        return cls(start_run(config, Path(out), to_flowers_log)[0])
+        return cls(Server(start_run(config, Path(out), to_flowers_log)[0]))
 
     def summary(self) -> None:
         federation = self._server.state.config.federation
-        log(
-            INFO,
-            "SDFIL: %d of %d clients a round, weighted by samples",
-            federation.per_round,
-            federation.clients,
-        )
+        log(INFO, "SDFIL: %d of %d clients a round, weighted by samples", federation.per_round, federation.clients)
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        available = self._fleet.available(grid, self._server.state.round)
-        cohort, task = self._server.plan(sorted(available), self._attempt)
-        state = self._server.state
-        model, download = state.model.like(from_record(arrays)), state.config.compression.download
-        packed = to_wire(narrowed(model, download))
+        server, available = self._server, self._fleet.available(grid, self._server.state.round)
+        cohort = server.plan(sorted(available), self._attempt)[0]
+        model, download = server.state.model.like(from_record(arrays)), server.state.config.compression.download
+        packed, extras = to_wire(narrowed(model, download)), server.planned.extras
+        shared = {EXTRAS: to_wire(extras)} if extras else {}
+        self._node_of, settings = self._fleet.seats(cohort, available), {**config, **self._fleet.terms().told}
 
-        def order(client: int) -> tuple[Task, ArrayRecord]:
-            own_task, own = self._server.schedule.order(client, task, model)
-            return own_task, packed if own is model else to_wire(narrowed(own, download))
+        def message(client: int) -> Message:
+            task, own = server.order(client, model)
+            records = shared | {MODEL: packed if own is model else to_wire(narrowed(own, download))}
+            parcel = server.memories.parcel(client)
+            return asking(self._node_of[client], task, settings | {"client": client}, parcel, records)
 
-        return self._fleet.outgoing(self._messages(cohort, available, order, config))
+        return self._fleet.outgoing(map(message, cohort))
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        self._server.absorb(self._fleet.in_order(self._decoded(replies)), self._fleet.terms())
+        in_order = self._fleet.in_order(self._decoded(replies), self._server.folder.path)
+        self._server.absorb(in_order, self._fleet.terms())
         state, record = self._server.state, self._server.state.history[-1]
         return to_record(state.model.arrays), MetricRecord({name: record[name] for name in METRICS if name in record})
 
@@ -109,36 +109,27 @@ class SDFILStrategy(Strategy):
 
         The config supplies the first model and the number of rounds, unless they are given here.
         """
-        server, result = self._server, Result()
+        result = Result()
         if isinstance(self._fleet, SimulatedFleet):
             self._fleet.timeout = timeout
 
         def play_round() -> None:
-            round = server.state.round + 1
+            round = self._server.state.round + 1
             arrays, metrics = self._train(grid, round, result.arrays, train_config or ConfigRecord())
             if metrics is not None:
                 result.train_metrics_clientapp[round] = metrics
-            if arrays is not None:
-                self._adopt(arrays)  # a subclass may have changed them
-                result.arrays = arrays
+            if arrays is not None:  # a subclass may have changed them
+                self._server.state, result.arrays = _with_arrays(self._server.state, arrays), arrays
             if evaluate_fn and (scores := evaluate_fn(round, result.arrays)) is not None:
                 result.evaluate_metrics_serverapp[round] = scores
 
         try:
-            if initial_arrays is not None:
-                self._adopt(initial_arrays)
-            if num_rounds is not None:
-                config = with_settings(server.state.config, {"federation.rounds": num_rounds})
-                if config.privacy.epsilon and config != server.state.config:
-                    raise InputError("The privacy noise is set for federation.rounds, so num_rounds must equal that.")
-                server.state = replace(server.state, config=config)
-            if initial_arrays is not None or num_rounds is not None:
-                server.folder.save_all(server.state)
+            server = self._server = _as_asked(self._server, initial_arrays, num_rounds)
             result.arrays = to_record(server.state.model.arrays)
             self.run_summary = server.run(play_round, functools.partial(self._ask, grid))
             result.arrays = to_record(server.state.model.arrays)
         finally:
-            server.folder.close()
+            self._server.folder.close()
         for record in server.state.history:
             if scores := {name: value for name, value in record.items() if name.endswith(SCORES)}:
                 result.evaluate_metrics_serverapp.setdefault(record["round"], MetricRecord(scores))
@@ -162,29 +153,20 @@ class SDFILStrategy(Strategy):
                 self._attempt += 1
                 if self._attempt >= self._fleet.terms().attempts:
                     raise
-                observe(Note(f"{error.cause} Trying the round again."))
+                observe(Note(f"{error.args[0]} Trying the round again."))
 
-    def _ask(self, grid: Grid, clients: list[int], task: Task, model: ModelState) -> Iterator[Reply]:
+    def _ask(self, grid: Grid, clients: list[int], request: Survey | Score, model: ModelState) -> Iterator[Reply]:
         """A survey or a score is no round, so it passes none of the hooks."""
         available = self._fleet.available(grid, self._server.state.round)
         present = [client for client in clients if client in available]
-        packed = to_wire(model.arrays)
-        messages = self._messages(present, available, lambda client: (task, packed), ConfigRecord())
-        return self._decoded(self._fleet.replies(grid, messages, lambda count: None))
-
-    def _messages(
-        self, cohort: list[int], available: dict[int, int], order: Order, config: ConfigRecord
-    ) -> Iterator[Message]:
-        self._node_of = self._fleet.seats(cohort, available)
-        terms = self._fleet.terms()
-        settings = {**config, "hold-out": terms.hold_out} | ({"seconds": terms.seconds} if terms.seconds else {})
+        self._node_of, settings = self._fleet.seats(present, available), self._fleet.terms().told
+        records = {MODEL: to_wire(model.arrays)}
 
         def message(client: int) -> Message:
-            task, model = order(client)
-            own = settings | {"task": task.model_dump_json(), "client": client}
-            return to_node(self._node_of[client], "train", own, model, self._server.parcel(client, task))
+            parcel = self._server.memories.parcel(client) if request.is_personal else Parcel()
+            return asking(self._node_of[client], request, settings | {"client": client}, parcel, records)
 
-        return map(message, cohort)
+        return self._decoded(self._fleet.replies(grid, map(message, present), lambda count: None))
 
     def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
         """A node that plays several clients answers for them in turn."""
@@ -195,10 +177,22 @@ class SDFILStrategy(Strategy):
             if clients := waiting[reply.metadata.src_node_id]:
                 yield to_reply(reply, clients.popleft())
 
-    def _adopt(self, record: ArrayRecord) -> None:
-        state = self._server.state
-        head = {name: array for name, array in state.model.weights.items() if name.startswith(HEAD)}
-        arrays = head | from_record(record)
-        if problem := mismatch(arrays, state.model.arrays):
-            raise InputError(f"These arrays are not this config's model: {problem}.")
-        self._server.state = replace(state, model=state.model.like(arrays))
+
+def _as_asked(server: Server, arrays: ArrayRecord | None, rounds: int | None) -> Server:
+    """With what `start` was given in place of the config's."""
+    if arrays is None and rounds is None:
+        return server
+    state = server.state if arrays is None else _with_arrays(server.state, arrays)
+    config = state.config if rounds is None else with_settings(state.config, {"federation.rounds": rounds})
+    if state.spending and config != state.config:
+        raise InputError("The privacy noise is set for federation.rounds, so num_rounds must equal that.")
+    server.folder.save_all(state := replace(state, config=config))
+    return Server(OpenRun(state, server.evaluator, server.folder, server.observe))
+
+
+def _with_arrays(state: ServerState, record: ArrayRecord) -> ServerState:
+    head = {name: array for name, array in state.model.weights.items() if name.startswith(HEAD)}
+    arrays = head | from_record(record)
+    if problem := mismatch(arrays, state.model.arrays):
+        raise InputError(f"These arrays are not this config's model: {problem}.")
+    return replace(state, model=state.model.like(arrays))

@@ -12,7 +12,7 @@ from fedspike.common.events import Observer
 
 if TYPE_CHECKING:
     from fedspike.common.data.dataset import Dataset
-    from fedspike.server.round import Server
+    from fedspike.server.round import OpenRun
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class NewRun:
     out: Path
     numbered: bool = False  # `out` is a stem, to which the first free number is added
 
-    def open(self, observe: Observer) -> tuple[Server, Dataset]:
+    def open(self, observe: Observer) -> tuple[OpenRun, Dataset]:
         from fedspike.server.run.opening import start_run
 
         return start_run(self.config, self.out, observe, self.numbered)
@@ -32,7 +32,7 @@ class Resume:
     folder: Path
     overrides: tuple[str, ...] = ()
 
-    def open(self, observe: Observer) -> tuple[Server, Dataset]:
+    def open(self, observe: Observer) -> tuple[OpenRun, Dataset]:
         from fedspike.server.run.opening import resume_run
 
         return resume_run(self.folder, read_overrides(self.overrides), observe)

@@ -30,6 +30,7 @@ from fedspike.common.formats.model_file import CHECKPOINT_FILE
 from fedspike.common.hardware import Hardware
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire import protocol
+from fedspike.common.wire.requests import Finish
 from fedspike.common.wire.update import Update
 from fedspike.server.credentials.provisioning import bundle_path
 from fedspike.server.run.first_model import first_model
@@ -90,7 +91,7 @@ class StandIn(Node):
         if kind == protocol.HELLO:
             about = {"samples": 100, "fingerprint": str(self.client)}
             content["hello"] = ConfigRecord(protocol.spoken() | about)  # type: ignore[dict-item]
-        elif kind == protocol.FINISH:
+        elif kind == Finish.kind:
             content["finish"] = ConfigRecord({"kept": True})
         elif kind == "train":
             delta = {name: np.full_like(array, NUDGE) for name, array in self.model.weights.items()}

@@ -15,16 +15,15 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.supercore.task_identity import TaskIdentity
 
-from fedspike.client import thrift
+from fedspike.client import low_memory
 from fedspike.client.app import build_app
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import Connection, LinkError, TooLateError
-from fedspike.client.site import StoppedError
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import InputError, RunError, StoppedError
 from fedspike.common.events import Note
 from fedspike.common.formats.model_file import MODEL_FILE
 from fedspike.common.wire import protocol, shim
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.requests import Finish, Task
 
 REJOIN_SECONDS = 2
 DUPLICATE_TRIES = 4  # over a slow link, requests of our own dead predecessor may still be arriving
@@ -129,32 +128,32 @@ class Node:
             config = message.content.config_records["config"]
             if isinstance(seconds := config.get("seconds"), float):
                 config["seconds"] = seconds - download_seconds
-            task = Task.model_validate_json(str(config["task"])) if kind == "train" else None
-            round = f"Round {task.round}" if task and not (task.survey or task.score) else None
-            if round:
-                self._say(f"{round}: training.")
+            if kind == Task.kind:
+                self._say(f"Round {(round := Task.model_validate_json(str(config['request'])).round)}: training.")
             reply = self._trust(message) if kind == protocol.TRUST else self._app(message, self._context)
+            problem = reply.error.reason if reply.has_error() else None
         except Exception as error:  # a node outlives any one bad message; the server is told no local detail
-            if not (kind == protocol.HELLO and isinstance(error, StoppedError)):  # the refusal will say it
-                self._say(f"Gave up on a {kind[:20]} message: {error}")
             reason = str(error) if isinstance(error, StoppedError) else f"it failed with {type(error).__name__}"
-            failure = Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason)
-            self.connection.upload(Message(failure, reply_to=message))
-            if kind == protocol.FINISH:
-                raise RunError(f"Cannot keep the final model in {self.device.out}: {error}") from None
+            problem, reply = str(error), Message(Error(ErrorCode.CLIENT_APP_RAISED_EXCEPTION, reason), reply_to=message)
+        if reply.has_error():
+            if (kind, reply.error.code) != (protocol.HELLO, protocol.DECLINED):  # the refusal will say it
+                self._say(f"Gave up on a {kind[:20]} message: {problem}")
+            self.connection.upload(reply)
+            if kind == Finish.kind:
+                raise RunError(f"Cannot keep the final model in {self.device.out}: {problem}")
             return False
         if kind == protocol.REFUSED:
             self._send_if_possible(reply)
             self._refused(self.device.problem or str(config.get("reason"))[:500])
             return False
-        if kind == protocol.FINISH:
+        if kind == Finish.kind:
             self._send_if_possible(reply)
             self._finished(kept=bool(reply.content.config_records["finish"]["kept"]))
             return not self.stay
-        if round:
+        if kind == Task.kind:
             self._refused_for = None
             loss = reply.content.metric_records["metrics"].get("loss")
-            self._say(f"{round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
+            self._say(f"Round {round}: uploading" + ("." if loss is None else f", with loss {loss:.3f}."))
         self.connection.upload(reply)
         return False
 
@@ -162,7 +161,7 @@ class Node:
         """There is nothing to do. A node that trains round after round keeps its buffers."""
         if self._has_worked:
             self._has_worked = False
-            thrift.give_back()
+            low_memory.give_back()
 
     def _trust(self, message: Message) -> Message:
         self.connection.trust(str(message.content.config_records["config"]["offer"]))

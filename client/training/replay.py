@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedspike.common import plugins
 from fedspike.common.losses.learner import Loss
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.requests import Task
 
 Step = Callable[[Tensor, Tensor], Loss]
 

@@ -11,11 +11,12 @@ from fedspike.common.losses.learner import label_share_shift
 from fedspike.common.scoring.metrics import means_on, scores
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Task, Update
+from fedspike.common.wire.requests import Score
+from fedspike.common.wire.update import Update
 
 
 def score(
-    task: Task,
+    task: Score,
     model: ModelState,
     shard: Samples,
     held: Samples,
@@ -26,7 +27,7 @@ def score(
     """A client that trains with the label-share shift also predicts with it: its weights have not learnt its skew."""
     torch.set_num_threads(hardware.threads)
     spec = task.spec
-    if task.loss.label_shift:
+    if task.label_shift:
         spec = spec.shifted(label_share_shift(torch.tensor(shard.labels), len(spec.classes)))
     network = SavedModel(spec, model).network(hardware.engine).to(choose_device(hardware.device))
     metrics = {"accuracy": scores(means_on(network, held, check))["accuracy"]} if held else {}

@@ -15,24 +15,24 @@ from fedspike.common.seeds import generator
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.network import Network
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Task, Update
+from fedspike.common.wire.requests import Survey
+from fedspike.common.wire.update import Update
 
 
 def survey(
-    task: Task, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
+    task: Survey, model: ModelState, shard: Samples, client: int, hardware: Hardware, check: Callable[[], None]
 ) -> Update:
     """Every norm is surveyed on the same images. The reply has no statistics if they are too few for a variance."""
-    assert task.survey is not None
     torch.set_num_threads(hardware.threads)
     device = choose_device(hardware.device)
     network = SavedModel(task.spec, model).network(hardware.engine).to(device)
-    norm, used = network.get_submodule(task.survey.norm), min(task.survey.samples, len(shard))
+    norm, used = network.get_submodule(task.norm), min(task.samples, len(shard))
     found = []
-    for chosen in batches(len(shard), task.train.batch_size, generator(task.seed, "survey", client=client), used):
+    for chosen in batches(len(shard), task.batch, generator(task.seed, "survey", client=client), used):
         check()
         if moments := _met(network, norm, normalise(shard.values[chosen]).to(device)):
             found.append((len(chosen), moments))
-    return Update(client, {}, pooled(found).named(task.survey.norm) if found else {}, len(shard), {})
+    return Update(client, {}, pooled(found).named(task.norm) if found else {}, len(shard), {})
 
 
 @torch.no_grad()

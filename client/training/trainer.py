@@ -26,7 +26,8 @@ from fedspike.common.snn.engines import choose_device, has_kernels, has_mixed_pr
 from fedspike.common.snn.layers import BNTT, Spikes, Temporal, spike_rate
 from fedspike.common.snn.networks import global_draws
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import RATE, Task, Update
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import RATE, Update
 
 NORMS = BNTT, nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm
 

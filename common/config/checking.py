@@ -115,8 +115,8 @@ def load_plugins(config: Config) -> None:
     """Run the config's Python files, and check that every name in it is known and fits the rest."""
     plugins.load(config.plugins)
     for kind, key in plugins.KEYS.items():
-        if kind != "dataset":
-            plugins.check(kind, operator.attrgetter(key)(config))
+        if kind != "dataset" and (name := operator.attrgetter(key)(config)):
+            plugins.check(kind, name)
     for conflict in conflicts(config):
         raise InputError(conflict)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import ROBUST_RULES, Config
+from fedspike.common.plugins.codec import codec_remembers
 from fedspike.common.plugins.method import has_hook, has_memory
 
 
@@ -97,5 +98,10 @@ def _voided_guarantees(config: Config) -> Iterator[str]:
         yield f"{named} uses each update before the server adds the noise of privacy.epsilon. {other_noise}"
     if has_memory(method):
         yield f"{named} needs a record of who trained when, which privacy.epsilon must keep secret. {other_noise}"
+    if codec_remembers(config):
+        yield (
+            f"compression.name={config.compression.name} needs a record of who trained when, which privacy.epsilon "
+            f"must keep secret. {other_noise} A codec that keeps no client.state can say `remembers = False`."
+        )
     if (sampler := config.federation.sampler) != "uniform":
         yield f"privacy.epsilon counts on equal chances, which federation.sampler={sampler} would change. {other_noise}"

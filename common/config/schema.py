@@ -316,7 +316,7 @@ class PrivacyConfig(Section):
 
 
 class CompressionConfig(Section):
-    name: Literal["int8", "int4"] | None = None
+    name: Name | None = None
     download: Literal["float32", "float16"] = "float32"
 
 

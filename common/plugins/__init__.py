@@ -36,6 +36,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "rule": {"weighted-mean": "rules.weighted_mean"} | dict.fromkeys(ROBUST_RULES, "rules.robust"),
     "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},
     "sampler": {"uniform": "samplers"},
+    "codec": {"int8": "codecs.quantised", "int4": "codecs.quantised", "top-k": "codecs.top_k"},
     "partition": dict.fromkeys(SCHEMES, "data.schemes"),
     "dataset": {},
 }
@@ -46,6 +47,7 @@ RESERVED = {
     "rule": ("weighted-mean",),
     "method": ("fedavg",),
     "sampler": ("uniform",),
+    "codec": ("int8", "int4"),
     "partition": SCHEMES,
 }
 KEYS = {
@@ -54,6 +56,7 @@ KEYS = {
     "rule": "aggregation.rule",
     "method": "method.name",
     "sampler": "federation.sampler",
+    "codec": "compression.name",
     "partition": "partition.scheme",
     "dataset": "data.source",
 }

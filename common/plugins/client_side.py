@@ -19,9 +19,9 @@ from fedspike.common.seeds import Draws, SecretDraws, derive_seed
 from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.stages.noise import GaussianNoise
 from fedspike.common.tensors import Arrays, ModelState, misshapen, part, prefixed
-from fedspike.common.wire.update import Parcel, Task, Update
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Parcel, Update
 
 LOCAL, STATE = "local.", "state."  # how the names in a client's memory begin
 LABEL_SHIFT = "label_shift"  # in the memory of a client with local tensors, for its final model
@@ -127,11 +127,11 @@ class ClientSide:
         return {name: edited[name] for name in delta}
 
     def _noised(self, name: str, tensor: Tensor) -> Tensor:
-        if not self._task.noise.strength:
+        if not (noise := self._task.stages.noise):
             return tensor
         delta = self._client.weights.get(name, received := self._client.received[name]) - received
         own = _arrays({"values": tensor, "delta": delta})
-        return torch.tensor(GaussianNoise(self._task.noise).like(**own, rng=self._noise), device=self._device)
+        return torch.tensor(noise.added(**own, rng=self._noise), device=self._device)
 
     def _batches(self, shard: Samples) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(shard), size := self._task.train.batch_size):

@@ -3,31 +3,29 @@
 It touches the weights alone: noise on running statistics wrecks a model. It is not differential privacy.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from fedspike.common.config.schema import NoiseConfig
+from fedspike.common.config.schema import Config, NoiseConfig
 from fedspike.common.seeds import Draws
+from fedspike.common.stages.stage import Stage, Turn
 from fedspike.common.wire.update import Update
 
 
-@dataclass(frozen=True)
-class GaussianNoise:
-    config: NoiseConfig
+class Noise(NoiseConfig, Stage):
+    @classmethod
+    def of(cls, config: Config) -> Self | None:
+        return cls(**dict(config.noise)) if config.noise.strength else None
+
+    def seal(self, update: Update, turn: Turn) -> Update:
+        rng = turn.secret("noise")
+        return replace(update, delta={name: self.added(own, own, rng) for name, own in sorted(update.delta.items())})
 
     @np.errstate(all="ignore")
-    def __call__(self, update: Update, rng: Draws) -> Update:
-        noisy = {}
-        for name, delta in sorted(update.delta.items()):
-            unit = np.abs(delta).mean(dtype=np.float64) if self.config.scale == "relative" else 1.0
-            deviation = np.float32(self.config.strength * unit)
-            noisy[name] = delta + deviation * rng.standard_normal(delta.shape, np.float32)
-        return replace(update, delta=noisy)
-
-    @np.errstate(all="ignore")
-    def like(self, values: np.ndarray, delta: np.ndarray, rng: Draws) -> np.ndarray:
-        """Values that tell of this Δ, with as much noise for their size, so that they give it away no better."""
+    def added(self, values: np.ndarray, delta: np.ndarray, rng: Draws) -> np.ndarray:
+        """Values that tell of this Δ get as much noise for their size, so that they give it away no better."""
         size, of_delta = (np.abs(own).mean(dtype=np.float64) for own in (values, delta))
-        unit = size / of_delta if self.config.scale == "absolute" and of_delta else size
-        return values + np.float32(self.config.strength * unit) * rng.standard_normal(values.shape, np.float32)
+        unit = size if self.scale == "relative" else size / of_delta if of_delta else 1.0
+        return values + np.float32(self.strength * unit) * rng.standard_normal(values.shape, np.float32)

@@ -9,13 +9,10 @@ PROTOCOL = 3  # a release that changes any message, or what it means, takes the 
 # Message types. The two ends of a handshake must understand HELLO and REFUSED at any protocol version.
 HELLO = "query.hello"
 REFUSED = "query.refused"
-FINISH = "query.finish"
 TRUST = "query.trust"  # offers a new authority, only to a node that sends AUTHORITY_HEADER
 
 PACKED = "safetensors"  # the name and the type of the one array in each of a message's array records
-COMPRESSED = "compressed"  # the record that takes the place of a reply's "delta" and "statistics"
-EXTRAS = "extras"  # the record of a method's own arrays, in either direction
-MEMORY = "memory"  # the record in which a simulation carries what a client remembers
+MODEL, EXTRAS, MEMORY = "arrays", "extras", "memory"  # a request's records. Only a simulation carries the last
 
 # A random value for each start of a node, by which the server tells a restart from a second copy.
 INSTANCE_HEADER = "fedspike-instance"
@@ -27,10 +24,8 @@ HOLD_HEADER = "fedspike-hold"
 REFUSAL_HEADER = "fedspike-refusal"
 BAD_KEY, BAD_CLOCK, DUPLICATE, NOT_JOINED = "key", "clock", "duplicate", "not-joined"
 
-OVER_BUDGET = "this round would exceed its own privacy budget"  # how such a node's error begins
-# The same, of a node whose data is unusable. It is not drawn until it passes another handshake.
-UNREADABLE = "its data cannot be read"
-TOO_DAMAGED = f"{UNREADABLE}: too many of its files are damaged; the device's log names one"
+# The codes of a node's errors, beyond Flower's own. After UNREADABLE it is not drawn until it passes a handshake.
+DECLINED, OVER_BUDGET, UNREADABLE, TOO_LATE = range(100, 104)
 
 HEARTBEAT_SECONDS = 2
 # What Flower is told. Our server goes by its own network.silence, so Flower's clock must not run out first.

@@ -1,60 +1,15 @@
-"""What crosses between server and client in a round: a Task down, and an Update back."""
+"""The arrays that cross beside a request: a Parcel down, and an Update back."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Literal, NoReturn, Self
+from typing import NoReturn, Self
 
-from pydantic import Field, model_validator
-
-from fedspike.common.config.schema import (
-    Count,
-    LossConfig,
-    MethodConfig,
-    NoiseConfig,
-    NonNegative,
-    Section,
-    TrainConfig,
-)
 from fedspike.common.errors import RejectedError
-from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.stages.attackers import Attack
-from fedspike.common.stages.privacy import Mechanism
-from fedspike.common.tensors import Arrays
+from fedspike.common.tensors import Arrays, byte_count
 
 RATE = "spike_rate."  # how the name of a metric begins that holds a layer's rate
-
-
-class Survey(Section):
-    """Asks for the statistics that one batch norm meets, in place of training."""
-
-    norm: Annotated[str, Field(max_length=1000)]  # the module's name
-    samples: Count
-
-
-class Task(Section):
-    """Travels as JSON. It names no path, device or code: those are the client's own choice."""
-
-    seed: int
-    round: Count
-    lr: NonNegative
-    spec: ModelSpec
-    loss: LossConfig
-    train: TrainConfig
-    noise: NoiseConfig
-    share: Annotated[float, Field(gt=0, le=1)] = 1.0  # of its shard that an epoch covers
-    privacy: Mechanism | None = None
-    attack: Attack | None = None
-    compression: Literal["int8", "int4"] | None = None
-    method: MethodConfig = MethodConfig()
-    survey: Survey | None = None
-    score: bool = False  # asks for the accuracy of the client's own model on its held-out data, in place of training
-
-    @model_validator(mode="after")
-    def _no_private_measurement(self) -> Self:
-        if self.privacy and (self.survey or self.score):
-            raise ValueError("no privacy noise covers a survey or a score")
-        return self
+PARTS = "delta", "statistics", "extras", "memory"  # an update's arrays. Each is a record of its message
 
 
 @dataclass(frozen=True)
@@ -70,18 +25,20 @@ class Parcel:
 @dataclass(frozen=True)
 class Update:
     client: int
-    delta: Arrays  # weights: local − global
-    statistics: Arrays  # running statistics: the local values themselves; in a private run, their changes
+    delta: Arrays  # weights: local − global; while it is sealed, what a codec has made of that
+    statistics: Arrays  # running statistics: the local values themselves, unless a stage sends their changes
     samples: int
     metrics: dict[str, float]
-    compressed: bytes = b""  # both kinds of tensor, whose own fields are then empty
     extras: Arrays = field(default_factory=dict)  # the method's
     memory: Arrays = field(default_factory=dict)  # for the client's next round. It never leaves a real device
 
     @property
     def nbytes(self) -> int:
-        parts = self.delta, self.statistics, self.extras
-        return len(self.compressed) + sum(array.nbytes for part in parts for array in part.values())
+        return sum(map(byte_count, (self.delta, self.statistics, self.extras)))
+
+    def bare(self) -> "Update":
+        """Without its arrays."""
+        return Update(self.client, {}, {}, self.samples, self.metrics)
 
     def read(self) -> Self:
         return self

@@ -71,7 +71,7 @@ def join(
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"The final model could not be written to {folder}. Choose another --out.")
-    from fedspike.client.thrift import loading_little
+    from fedspike.client.low_memory import loading_little
 
     with loading_little():
         from fedspike.client.device import Device

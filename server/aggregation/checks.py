@@ -1,25 +1,13 @@
 """What an update must be before it may touch the model. Flower's own strategies check none of this."""
 
 import math
-from dataclasses import replace
 
 from fedspike.common.errors import RejectedError
-from fedspike.common.stages import compression
-from fedspike.common.tensors import COUNTER, VARIANCE, Arrays, ModelState, misshapen, not_finite
-from fedspike.common.wire.update import RATE, Update
+from fedspike.common.tensors import Arrays, ModelState, batch_norms, misshapen, not_finite
+from fedspike.common.wire.update import Update
 
 METRICS = ("loss", "cross_entropy")
 MAX_SAMPLES = 2**40
-
-
-def decompressed(update: Update, model: ModelState, codec: str | None) -> Update:
-    if not (codec and update.compressed):
-        return update
-    try:
-        tensors = compression.decode(update.compressed, codec, model)
-    except ValueError as error:
-        raise RejectedError(f"its {codec} update cannot be decoded ({error})") from None
-    return replace(update, delta=tensors.weights, statistics=tensors.statistics, compressed=b"")
 
 
 def check_tensors(update: Update, model: ModelState, extras: Arrays) -> None:
@@ -33,19 +21,12 @@ def check_tensors(update: Update, model: ModelState, extras: Arrays) -> None:
 
 
 def check_claims(update: Update) -> None:
-    """The same for the numbers that a private update does not have."""
+    """The same for the numbers that it states."""
     if not isinstance(update.samples, int) or not 0 < update.samples <= MAX_SAMPLES:
         raise RejectedError(f"its weight (sample count) is {update.samples}")
-    for name, values in update.statistics.items():
-        if name.endswith((VARIANCE, COUNTER)) and (values < 0).any():
+    for name in (name for own in batch_norms(update.statistics) for name in (own.variance, own.counter)):
+        if name in update.statistics and (update.statistics[name] < 0).any():
             raise RejectedError(f"{name} is negative")
     for name in METRICS:
         if not math.isfinite(update.metrics.get(name, math.nan)):
             raise RejectedError(f"its {name} is missing, NaN or infinite", finite=name not in update.metrics)
-
-
-def spike_rates(update: Update, model: ModelState) -> dict[str, float]:
-    """By layer. They only inform, so one that is no rate, or not of this model, is just left out."""
-    rates = {name.removeprefix(RATE): rate for name, rate in update.metrics.items() if name.startswith(RATE)}
-    known = {name.removesuffix(".weight").removesuffix(".synapse") for name in model.weights}
-    return {layer: rate for layer, rate in rates.items() if layer in known and 0 <= rate <= 1}

@@ -45,8 +45,6 @@ class ServerSide:
             return as_arrays(self._method.send(self.round), f"What {self.round.config.method.name} sends")
 
     def receive(self, update: Update) -> None:
-        if not self.round.config.privacy.by_server:  # its cohorts are secret
-            self.round.clients.append(update.client)
         with self._blamed():
             self._method.receive(self.round, Upload(update.client, update.samples, update.delta, update.extras))
 

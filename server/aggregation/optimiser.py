@@ -10,7 +10,7 @@ Running statistics are taken as they were averaged. No optimiser touches them.
 import numpy as np
 
 from fedspike.common.config.schema import AggregationConfig
-from fedspike.common.tensors import VARIANCE, Arrays, ModelState
+from fedspike.common.tensors import Arrays, ModelState, batch_norms
 
 MIN_VARIANCE = np.finfo(np.float32).tiny  # a silent channel's variance decays until it underflows
 SQUARES = "squares:"  # v lies beside m in the velocity, under names that start with this
@@ -35,11 +35,12 @@ def step(model: ModelState, velocity: Arrays, mean: ModelState, config: Aggregat
             new_velocity[SQUARES + name] = np.asarray(squares, weight.dtype)
             change = config.adam_step * change / (np.sqrt(squares) + config.adam_tau)
         weights[name] = np.asarray(weight + config.lr * change, weight.dtype)
+    variances = {own.variance for own in batch_norms(model.statistics)}
     for name, old in model.statistics.items():
         value = mean.statistics[name]
         if old.dtype.kind != "f":
             value = np.rint(value)
-        elif name.endswith(VARIANCE):
+        elif name in variances:
             value = np.maximum(value, MIN_VARIANCE)
         statistics[name] = np.asarray(value, old.dtype)
     return ModelState(weights, statistics), new_velocity

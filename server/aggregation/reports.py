@@ -7,20 +7,30 @@ from typing import Any
 
 from fedspike.common.plugins import NAME
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Update
-from fedspike.server.aggregation.checks import METRICS, spike_rates
+from fedspike.common.wire.update import RATE, Update
+from fedspike.server.aggregation.checks import METRICS
+from fedspike.server.state import ServerState
 
 MOST_METRICS = 32  # of a method, from one client
 
 
-def reported(accepted: list[Update], model: ModelState) -> dict[str, Any]:
-    if not accepted:
-        return {}
+def reported(accepted: list[Update], state: ServerState) -> dict[str, Any]:
+    seconds = sum(update.metrics.get("seconds", 0) for update in accepted)
+    found: dict[str, Any] = {} if state.served else {"train_seconds": round(seconds, 3)}
+    if not any(update.metrics for update in accepted):
+        return found
     samples = sum(update.samples for update in accepted)
-    found: dict[str, Any] = {name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS}
+    found |= {name: sum(u.samples / samples * u.metrics[name] for u in accepted) for name in METRICS}
     found["client_losses"] = [float(f"{update.metrics['loss']:.4g}") for update in accepted]
-    rates = _means(accepted, lambda update: spike_rates(update, model))
+    rates = _means(accepted, lambda update: spike_rates(update, state.model))
     return found | _means(accepted, _optional) | ({"spike_rates": rates} if rates else {})
+
+
+def spike_rates(update: Update, model: ModelState) -> dict[str, float]:
+    """By layer. They only inform, so one that is no rate, or not of a module of this model, is just left out."""
+    rates = {name.removeprefix(RATE): rate for name, rate in update.metrics.items() if name.startswith(RATE)}
+    modules = {name.rsplit(".", depth)[0] for name in model.weights for depth in range(1, name.count(".") + 1)}
+    return {layer: rate for layer, rate in rates.items() if layer in modules and 0 <= rate <= 1}
 
 
 def _optional(update: Update) -> dict[str, float]:

@@ -16,16 +16,17 @@ import torch
 from fedspike.common.config.schema import Config
 from fedspike.common.events import Note, Observer
 from fedspike.common.moments import Moments, pooled
-from fedspike.common.tensors import STATISTICS, ModelState, mismatch
-from fedspike.common.wire.update import Reply, Survey, Task, Update, readable
+from fedspike.common.stages.attacks import Attack
+from fedspike.common.tensors import BatchNorm, ModelState, mismatch
+from fedspike.common.wire.requests import Score, Survey
+from fedspike.common.wire.update import Reply, Update, readable
 from fedspike.server.aggregation.checks import MAX_SAMPLES
 from fedspike.server.aggregation.optimiser import MIN_VARIANCE
-from fedspike.server.schedule.tasks import attack_of, make_task
 from fedspike.server.state import ServerState
 
 MOST_CLIENTS = 20
 
-Ask = Callable[[list[int], Task, ModelState], Iterable[Reply]]  # the transport; it may leave out those that are away
+Ask = Callable[[list[int], Survey | Score, ModelState], Iterable[Reply]]  # it may leave out those that are away
 
 
 def objection(config: Config) -> str | None:
@@ -34,7 +35,7 @@ def objection(config: Config) -> str | None:
         return "the privacy budget would not cover it"
     if config.aggregation.rule != "weighted-mean":
         return f"it would bypass aggregation.rule={config.aggregation.rule}"
-    return "it would undo the simulated attack on the running statistics" if attack_of(config) else None
+    return "it would undo the simulated attack on the running statistics" if Attack.of(config) else None
 
 
 def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = MAX_SAMPLES) -> ServerState:
@@ -45,10 +46,10 @@ def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = 
     latest = dict.fromkeys(client for record in reversed(state.history) for client in record["clients"])
     if not (clients := sorted(itertools.islice(latest, MOST_CLIENTS))):
         return state
-    task, model = make_task(state.config, state.spec, state.round), state.model
-    each = max(2, math.ceil(wanted / len(clients)))
+    config, model = state.config, state.model
+    each, batch = max(2, math.ceil(wanted / len(clients))), config.train.batch_size
     for norm in norms_in_order(state):
-        asked = task.model_copy(update={"survey": Survey(norm=norm, samples=each)})
+        asked = Survey(spec=state.spec, method=config.method, seed=config.seed, norm=norm, samples=each, batch=batch)
         updates = readable(ask(clients, asked, model))
         answers = {update.client: update for update in updates if _is_usable(update, model, norm)}
         if not (clients := sorted(answers)):
@@ -65,7 +66,7 @@ def norms_in_order(state: ServerState) -> list[str]:
     """The modules that have running statistics, in the order in which an image passes them."""
     network, order = state.saved_model.network("reference"), []
     for name, module in network.named_modules():
-        if all(name + end in state.model.statistics for end in STATISTICS):
+        if all(own in state.model.statistics for own in BatchNorm.of(name)):
             module.register_forward_pre_hook(lambda *_, name=name: order.append(name))
     with torch.no_grad():
         network.hidden(torch.zeros(1, *state.spec.image_shape))

@@ -1,5 +1,7 @@
 """Who answered in a round, whose reply was dropped and why, and whether that is enough."""
 
+import math
+import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +10,8 @@ from fedspike.common.errors import DivergedError, RejectedError, RoundError, som
 from fedspike.common.events import Note, Observer
 from fedspike.common.wire.update import Reply, Update
 from fedspike.server.aggregation.checks import MAX_SAMPLES
+
+DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Terms:
     name: Callable[[int], str] = "client {}".format
     on_drop: Callable[[int, str], None] = lambda client, why: None
     times: Callable[[], dict[str, Any]] = dict  # for the record of a round that has counted
+
+    @property
+    def told(self) -> dict[str, Any]:
+        """To a client, with each request."""
+        return {"hold-out": self.hold_out} | ({"seconds": self.seconds} if self.seconds else {})
 
 
 @dataclass
@@ -45,7 +54,7 @@ class Tally:
                 self.dropped[reply.client] = problem.with_traceback(None)  # which would hold the tensors
                 self.terms.on_drop(reply.client, str(problem))
                 continue
-            self.accepted.append(Update(update.client, {}, {}, update.samples, update.metrics))
+            self.accepted.append(update.bare())
             yield update
         self.accepted.sort(key=lambda update: update.client)
         self.dropped = dict(sorted(self.dropped.items()))
@@ -60,6 +69,12 @@ class Tally:
             raise DivergedError.in_round(self.round, f"no update is finite ({reasons})")
         usable = f"{count} of the {quorum} usable updates that network.quorum asks for" if count else "no usable update"
         raise RoundError(f"Round {self.round} has {usable} ({reasons or 'no client answered'}).")
+
+    def require_learning(self, classes: int) -> None:
+        """By the median, so that one client's claim cannot stop a run."""
+        typical = statistics.median_low([update.metrics.get("cross_entropy", 0) for update in self.accepted] or [0])
+        if typical > DIVERGED_AT * math.log(classes):
+            raise DivergedError.in_round(self.round, f"the clients' cross-entropy is {typical:.3g}")
 
     def name_the_dropped(self) -> None:
         for client, why in self.dropped.items():

@@ -3,31 +3,34 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedspike.common.config.combinations import least_updates
-from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
-from fedspike.common.wire.protocol import FINISH, OVER_BUDGET, UNREADABLE
-from fedspike.common.wire.update import Parcel
+from fedspike.common.wire.protocol import MODEL, OVER_BUDGET, TOO_LATE, UNREADABLE
+from fedspike.common.wire.requests import Finish, Task
+from fedspike.common.wire.update import Parcel, Reply
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.membership import Member, Membership
-from fedspike.server.fleet.messaging import cause, is_round, to_node, to_wire
+from fedspike.server.fleet.messaging import asking, cause, to_wire
 from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.simulated import Fleet, Progress
+from fedspike.server.fleet.spool import in_summing_order
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.link_grid import failure
+from fedspike.server.schedule.from_config import schedule_of
 from fedspike.server.state import ServerState
 
 POLL_SECONDS = 0.05
 ATTEMPTS = 5
 CAP_TIMES_MEDIAN = 10
-BUSY = {"train": "training", "evaluate": "evaluating", FINISH: "saving"}
+BUSY = {Task.kind: "training", Finish.kind: "saving"}  # and at any other request, "evaluating"
 
 
 class Sent(NamedTuple):
@@ -40,12 +43,11 @@ Pending = dict[str, Sent]  # by the message's id
 
 
 class DeviceFleet(Fleet):
-    def __init__(
-        self, membership: Membership, config: Config, hold_out: str, check: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, membership: Membership, state: ServerState, check: Callable[[], None] = lambda: None) -> None:
         """`check` is called while the fleet waits, and may raise to stop the run."""
+        config = state.config
         self.membership, self.observe, self.network = membership, membership.observe, config.network
-        self.hold_out, self.check = hold_out, check
+        self.check = check
         self.wait_for = config.network.wait_for or config.federation.clients
         half_a_cohort = math.ceil(min(config.federation.per_round, self.wait_for) / 2)
         self.quorum = config.network.quorum or max(half_a_cohort, least_updates(config))
@@ -53,7 +55,7 @@ class DeviceFleet(Fleet):
         self._quorum_key = "half of federation.per_round" if config.privacy.by_server else "network.quorum"
         self._shown: dict[str, str] = {}
         self.pace, self._stopwatch, self._train = Pace(), Stopwatch(), config.train
-        self.share_of: Callable[[int], float] = lambda client: 1.0  # of the full work, that it was last given
+        self.schedule = schedule_of(state, self.pace.of_all)
         self.waiting_for = 0  # so many devices, while too few are online
         self._waited = 0.0
         self._untrained: set[str] = set()  # they took no final model, by name
@@ -84,61 +86,72 @@ class DeviceFleet(Fleet):
             self._cap(),
             self.network.deadline,
             ATTEMPTS,
-            self.hold_out,
+            self.membership.greeting.hold_out,
             name=self.membership.names().__getitem__,
             on_drop=lambda client, why: self.membership.logbook[client].note(why),
             times=self._stopwatch.take,
         )
 
     def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
-        """A device that is gone, restarts or misses the deadline gets a failure for its reply."""
-        if any(map(is_round, messages)):
-            self._stopwatch.begin(self._waited)
-        pending, replies = self._send(messages), []
+        return list(self.replies(grid, messages, progress))
+
+    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
+        """As they come. A device that is gone, restarts or misses the deadline gets a failure for its reply."""
+        pending = self._send(messages)
+        asked = len(pending)
         while pending:
             for _, reply in self._collect(pending):
-                replies.append(reply)
-                progress(len(replies))
+                progress(asked - len(pending))
+                yield reply
         self._show()
-        return replies
+
+    def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
+        self._stopwatch.begin(self._waited)
+        return self.replies(grid, messages, progress)
+
+    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
+        return in_summing_order(replies, folder)
 
     def _send(self, messages: Iterable[Message]) -> Pending:
         by_node, pending = {member.presence.node: member for member in self.membership.members.values()}, {}
         for message in messages:
             member = by_node[message.metadata.dst_node_id]
-            member.status = BUSY[message.metadata.message_type]
+            member.status = BUSY.get(message.metadata.message_type, "evaluating")
             pending[self.membership.send(member, message)] = Sent(member, message, time.monotonic())
         return pending
 
-    def _collect(self, pending: Pending) -> list[tuple[Message, Message]]:
+    def _collect(self, pending: Pending) -> Iterator[tuple[Message, Message]]:
         """After a moment, those that were answered or given up, with their replies. They leave `pending`."""
-        link, answered = self.membership.grid, []
         self._show()
         time.sleep(POLL_SECONDS)
         self.check()
         self.membership.update()
-        for reply in link.pull_messages(list(pending)):
-            answered.append((sent := pending.pop(reply.metadata.reply_to_message_id), reply))
-            sent.member.status = "online"
-        for sent_id, (member, message, began) in list(pending.items()):
-            if self.membership.members.get(member.client) is not member:
-                reason = "it left, fell silent or restarted"
-            elif time.monotonic() > began + self.network.deadline:
-                reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
-                member.status, member.late_since = "late", time.monotonic()
-            else:
-                continue
-            link.forget(sent_id)
-            answered.append((pending.pop(sent_id), failure(message, reason)))
-        for sent, reply in answered:
-            self._account(sent.member, sent.message, reply, time.monotonic() - sent.began)
-        return [(sent.message, reply) for sent, reply in answered]
+        now = time.monotonic()  # so that no device is charged for the time that the others' replies take here
+        for sent_id, sent in list(pending.items()):
+            if (reply := self._outcome(sent_id, sent, now)) is not None:
+                del pending[sent_id]
+                self._account(sent.member, sent.message, reply, now - sent.began)
+                yield sent.message, reply
+
+    def _outcome(self, sent_id: str, sent: Sent, now: float) -> Message | None:
+        link, member = self.membership.grid, sent.member
+        for reply in link.pull_messages([sent_id]):
+            member.status = "online"
+            return reply
+        if self.membership.members.get(member.client) is not member:
+            given_up = failure(sent.message, "it left, fell silent or restarted")
+        elif now > sent.began + self.network.deadline:
+            reason = f"it missed the deadline of {self.network.deadline:g} s (network.deadline)"
+            member.status, member.late_since, given_up = "late", now, failure(sent.message, reason, TOO_LATE)
+        else:
+            return None
+        link.forget(sent_id)
+        return given_up
 
     def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """Give the final model to each device. Those that took part and are away get network.linger to return."""
         membership = self.membership
-        arrays = to_wire(state.model.arrays)
-        config = {"spec": state.spec.model_dump_json(), "method": state.config.method.model_dump_json()}
+        request, model = Finish(spec=state.spec, method=state.config.method), {MODEL: to_wire(state.model.arrays)}
         took_part = {client for record in state.history for client in record["clients"] or ()}
         deadline = None
         while True:
@@ -146,7 +159,7 @@ class DeviceFleet(Fleet):
             failing = {c: m for c, m in membership.with_status("failing").items() if c in membership.samples}
             online = membership.with_status("online") | failing
             waiting = sorted(online.keys() - membership.done)
-            messages = [to_node(online[c].presence.node, FINISH, config, arrays, parcel_of(c)) for c in waiting]
+            messages = [asking(online[c].presence.node, request, {}, parcel_of(c), model) for c in waiting]
             self.exchange(membership.grid, messages)
             expected = {*took_part, *membership.samples, *membership.with_status("joining")} - membership.done
             missing = some((entry.name for entry in membership.allowed() if entry.client in expected), 10)
@@ -165,25 +178,25 @@ class DeviceFleet(Fleet):
     def _account(self, member: Member, message: Message, reply: Message, seconds: float) -> None:
         """What a reply, or the failure that stands for it, tells of its device."""
         membership, client = self.membership, member.client
-        problem = cause(reply.error.reason or "") if reply.has_error() else ""
-        if UNREADABLE in problem:
+        problem, code = (cause(reply.error.reason or ""), reply.error.code) if reply.has_error() else ("", None)
+        if code == UNREADABLE:
             membership.set_aside(member, "failing", problem)
         elif problem:
             membership.logbook[client].note(problem)
-            member.out_of_budget |= OVER_BUDGET in problem
-        elif message.metadata.message_type == FINISH:
+            member.out_of_budget |= code == OVER_BUDGET
+        elif message.metadata.message_type == Finish.kind:
             membership.done.add(client)
             if not dict(reply.content.config_records.get("finish", {})).get("kept"):
                 self._untrained.add(member.name)
-        if not is_round(message):
+        if message.metadata.message_type != Task.kind:
             return
         metrics = {} if problem else dict(reply.content.metric_records.get("metrics", {}))
         self._stopwatch.add(member.name, seconds, metrics.get("seconds"))
         if isinstance(samples := metrics.get("num-examples"), int) and 0 < samples <= self._cap():
             membership.claim(client, samples)  # so that the cap follows devices whose data grows
-        if not problem or "network.deadline" in problem:  # of a late one, the least that it would have taken
+        if not problem or code == TOO_LATE:  # of a late one, the least that it would have taken
             shown = samples_shown(self._train, membership.samples[client])
-            self.pace.record(client, seconds, shown, self.share_of(client))
+            self.pace.record(client, seconds, shown, self.schedule.share_of(client))
 
     def _cap(self) -> int:
         claims = self.membership.samples.values()

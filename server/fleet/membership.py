@@ -9,7 +9,8 @@ from typing import Any
 from flwr.app import Message
 
 from fedspike.common.events import Note, Observer
-from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, REFUSED, TOO_DAMAGED, TRUST, disagreement, spoken
+from fedspike.common.wire.protocol import BAD_CLOCK, HELLO, REFUSED, TRUST, disagreement, spoken
+from fedspike.common.wire.requests import Hello
 from fedspike.server.credentials.in_use import InUse
 from fedspike.server.credentials.roster import Entry
 from fedspike.server.fleet.logbook import Page, one_line
@@ -43,7 +44,7 @@ class Member:
 
 
 class Membership:
-    def __init__(self, grid: LinkGrid, gate: Gate, greeting: dict[str, Any], silence: float, observe: Observer) -> None:
+    def __init__(self, grid: LinkGrid, gate: Gate, greeting: Hello, silence: float, observe: Observer) -> None:
         self.grid, self.gate, self.observe = grid, gate, observe
         self.greeting, self.silence = greeting, silence
         self.members: dict[int, Member] = {}
@@ -133,7 +134,7 @@ class Membership:
             self.grid.forget(member.waiting_on)
 
     def _greet(self, member: Member) -> None:
-        self._ask(member, HELLO, spoken() | self.greeting)
+        self._ask(member, HELLO, spoken() | {"request": self.greeting.model_dump_json()})
 
     def _ask(self, member: Member, kind: str, config: dict[str, Any]) -> None:
         member.asked, member.asked_at = kind, time.monotonic()
@@ -147,14 +148,14 @@ class Membership:
         if problem := cause(reply.error.reason or "") if reply.has_error() else self._problem(about):
             if member.status == "joining" or page.problem != one_line(problem):
                 self.observe(Note(f"Refused {member.name}: {problem}"))
-            failing = member.status == "failing" or problem == TOO_DAMAGED
+            failing = member.status == "failing" or about.get("damaged") is True
             self.set_aside(member, "failing" if failing else "refused", problem)
             self._ask(member, REFUSED, {"reason": problem})
             return
         member.status, member.fingerprint, page.verdict = "online", str(about["fingerprint"]), None
         again = " again" if client in self.samples else ""
         self.claim(client, int(about["samples"]))  # type: ignore[arg-type]
-        size = "" if "noise-by" in self.greeting else f", with {self.samples[client]:,} samples"
+        size = "" if self.greeting.noise_by else f", with {self.samples[client]:,} samples"
         self.observe(Note(f"{member.name} joined{again}{size}."))
 
     def _problem(self, about: dict[str, Any]) -> str | None:

@@ -7,34 +7,30 @@ from typing import Any, cast
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 
 from fedspike.common.tensors import Arrays, pack, unpack
-from fedspike.common.wire.protocol import COMPRESSED, EXTRAS, MEMORY, PACKED
-from fedspike.common.wire.update import Parcel, Reply, Unreadable, Update
+from fedspike.common.wire.protocol import MEMORY, PACKED
+from fedspike.common.wire.requests import Request
+from fedspike.common.wire.update import PARTS, Parcel, Reply, Unreadable, Update
 
 NO_EXPIRY = 10 * 365 * 86400.0  # Flower's default of 12 hours is shorter than a paper-size round can be
 
 
-def to_node(
-    node: int, kind: str, config: dict[str, Any], arrays: ArrayRecord | None = None, parcel: Parcel = Parcel()
-) -> Message:
-    config = config | ({"run": parcel.run, "since": parcel.since} if parcel.run else {})
-    content = RecordDict({"config": ConfigRecord(config)} | ({} if arrays is None else {"arrays": arrays}))
-    for name, own in ((EXTRAS, parcel.extras), (MEMORY, parcel.memory)):
-        if own:
-            content[name] = to_wire(own)
+def to_node(node: int, kind: str, config: dict[str, Any], records: dict[str, ArrayRecord] | None = None) -> Message:
+    content = RecordDict({"config": ConfigRecord(config), **(records or {})})
     # Flower lets any node that knows a message's id read or delete it. A random group id makes that unguessable.
     return Message(content, node, kind, ttl=NO_EXPIRY, group_id=secrets.token_hex(16))
 
 
-def is_round(message: Message) -> bool:
-    """Whether it asks for a round's training. A survey and a client's own score travel as `train` too."""
-    if message.metadata.message_type != "train":
-        return False
-    task = task_in(message)
-    return not (task["survey"] or task["score"])
+def asking(
+    node: int, request: Request, config: dict[str, Any], parcel: Parcel, records: dict[str, ArrayRecord]
+) -> Message:
+    """`records` are those that several clients may share, packed once."""
+    config = config | {"request": request.model_dump_json(), "run": parcel.run, "since": parcel.since}
+    return to_node(node, request.kind, config, records | ({MEMORY: to_wire(parcel.memory)} if parcel.memory else {}))
 
 
-def task_in(message: Message) -> dict[str, Any]:
-    return json.loads(str(message.content.config_records["config"]["task"]))
+def round_of(message: Message) -> int:
+    """Of a task."""
+    return json.loads(str(message.content.config_records["config"]["request"]))["round"]
 
 
 def to_wire(arrays: Arrays) -> ArrayRecord:
@@ -60,11 +56,8 @@ def to_reply(message: Message, client: int) -> Reply:
         if not isinstance(samples, int):
             return Unreadable(client, f"its weight (sample count) is {str(samples)[:40]}")
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
-        extras, memory = (unpack(parts[part][PACKED].data) if part in parts else {} for part in (EXTRAS, MEMORY))
-        if COMPRESSED in parts:
-            return Update(client, {}, {}, samples, numbers, parts[COMPRESSED][PACKED].data, extras, memory)
-        delta, statistics = (unpack(parts[part][PACKED].data) for part in ("delta", "statistics"))
-        return Update(client, delta, statistics, samples, numbers, b"", extras, memory)
+        arrays = {part: unpack(parts[part][PACKED].data) if part in parts else {} for part in PARTS}
+        return Update(client, samples=samples, metrics=numbers, **arrays)
     except KeyError as error:
         return Unreadable(client, f"its reply has no {error.args[0]}")
     except Exception as error:  # no reply, however it is broken, may stop the server

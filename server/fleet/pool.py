@@ -7,6 +7,7 @@ enough nodes to keep the workers busy, and a round's memory and overhead depend 
 import itertools
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -40,7 +41,7 @@ class PooledFleet(SimulatedFleet):
         """Each is made when its node is free, since it may carry a client's memory."""
         return messages
 
-    def in_order(self, replies: Iterable[Reply]) -> Iterable[Reply]:
+    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
         return replies
 
     def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:

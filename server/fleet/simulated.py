@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 from flwr.app import Message
@@ -33,7 +34,7 @@ class Fleet(Protocol):
         """One reply for each message."""
 
     def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
-        """The same, as a list in any order, or one by one in the messages' order."""
+        """The same, perhaps one by one."""
         return self.exchange(grid, list(messages), progress)
 
     def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
@@ -48,7 +49,7 @@ class Fleet(Protocol):
         """As the Strategy's hook hands them out."""
         return list(messages)
 
-    def in_order(self, replies: Iterable[Reply]) -> Iterable[Reply]:
+    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
         """As they are to be summed."""
         return sorted(replies, key=largest_first)
 

@@ -1,26 +1,23 @@
 """Real devices in an asynchronous run. Their work goes on from one round into the next."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedspike.common.config.schema import Config
 from fedspike.common.wire.update import Parcel
 from fedspike.server.fleet.devices import DeviceFleet, Pending
 from fedspike.server.fleet.membership import Membership
-from fedspike.server.fleet.messaging import task_in
+from fedspike.server.fleet.messaging import round_of
 from fedspike.server.fleet.simulated import Progress
 from fedspike.server.state import ServerState
 
 
 class StreamingFleet(DeviceFleet):
-    def __init__(
-        self, membership: Membership, config: Config, hold_out: str, check: Callable[[], None] = lambda: None
-    ) -> None:
-        super().__init__(membership, config, hold_out, check)
-        self.federation, self.quorum, self._round = config.federation, 1, 0
+    def __init__(self, membership: Membership, state: ServerState, check: Callable[[], None] = lambda: None) -> None:
+        super().__init__(membership, state, check)
+        self.federation, self.quorum, self._round = state.config.federation, 1, 0
         self._at_work: Pending = {}
 
     def available(self, grid: Grid, rounds_done: int) -> dict[int, int]:
@@ -44,25 +41,25 @@ class StreamingFleet(DeviceFleet):
         """Each is made when a place is free."""
         return messages
 
-    def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> list[Message]:
+    def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
         """All that come until the buffer is full. A failure, or an update that is too old, does not fill it."""
         self._stopwatch.begin(self._waited)
-        waiting, replies, usable = iter(messages), [], 0
+        waiting, usable = iter(messages), 0
         while usable < self.federation.buffer_size:
             free = self.federation.at_once - len(self._at_work)
             self._at_work |= self._send(itertools.islice(filter(self._is_idle, waiting), free))
             if not self._at_work:
                 break
             for message, reply in self._collect(self._at_work):
-                replies.append(reply)
-                is_fresh = self._round - task_in(message)["round"] <= self.federation.max_staleness
+                is_fresh = self._round - round_of(message) <= self.federation.max_staleness
                 progress(usable := usable + (is_fresh and not reply.has_error()))
-        return replies
+                yield reply
 
     def hand_out(self, state: ServerState, parcel_of: Callable[[int], Parcel]) -> None:
         """A device cannot be interrupted, so those at work finish first."""
         while self._at_work:
-            self._collect(self._at_work)
+            for _ in self._collect(self._at_work):
+                pass
         super().hand_out(state, parcel_of)
 
     def _is_idle(self, message: Message) -> bool:

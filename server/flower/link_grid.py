@@ -20,9 +20,9 @@ from flwr.superlink.grid import InMemoryGrid
 from fedspike.common.errors import RunError
 
 
-def failure(sent: Message, reason: str) -> Message:
+def failure(sent: Message, reason: str, code: int = ErrorCode.REPLY_MESSAGE_UNAVAILABLE) -> Message:
     """The reply that stands in for one that never came."""
-    return Message(Error(ErrorCode.REPLY_MESSAGE_UNAVAILABLE, reason), reply_to=sent)
+    return Message(Error(code, reason), reply_to=sent)
 
 
 class LinkGrid(InMemoryGrid):

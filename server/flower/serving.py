@@ -15,6 +15,8 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.credentials import Address
+from fedspike.common.wire.requests import Hello
+from fedspike.server.aggregation.method import Declared
 from fedspike.server.app import server_app
 from fedspike.server.credentials.certificate_check import check_certificates
 from fedspike.server.credentials.roster import read_roster
@@ -22,9 +24,8 @@ from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.membership import Membership
 from fedspike.server.fleet.streaming import StreamingFleet
 from fedspike.server.flower.superlink import listen, superlink
-from fedspike.server.round import Server
+from fedspike.server.round import OpenRun, Server
 from fedspike.server.run.opening import holds_run, resume_run, start_run
-from fedspike.server.schedule.choice import schedule_of
 from fedspike.server.scoring.on_devices import DeviceEvaluator
 from fedspike.server.status.board import Board
 from fedspike.server.status.prometheus import Exporter, exporting
@@ -49,40 +50,42 @@ def serve(
         observe(Note(warning))
     with listen(address) as listener, exporting(metrics) if metrics else nullcontext() as exporter:
         if holds_run(out):
-            server, _ = resume_run(out, flatten(config), observe, served=True)
+            run, _ = resume_run(out, flatten(config), observe, served=True)
         else:
-            server, _ = start_run(config, out, observe, served=True)
+            run, _ = start_run(config, out, observe, served=True)
         published = Address(roster.hosts[0], roster.port)
         observe(Note(f"Listening on port {address.port}. The bundles point at {published}."))
         if metrics:
             observe(Note(f"Prometheus metrics are at http://{metrics}/metrics"))
-        return run_server(server, listener, credentials, exporter=exporter)
+        return run_server(run, listener, credentials, exporter=exporter)
 
 
 def run_server(
-    server: Server,
+    run: OpenRun,
     listener: socket.socket,
     credentials: Path,
     check: Callable[[], None] = lambda: None,
     exporter: Exporter | None = None,
 ) -> dict[str, Any]:
-    state, config = server.state, server.state.config
-    hold_out = config.data.hold_out if not server.evaluator.test or scores_each_client(config) else ""
+    state, config = run.state, run.state.config
+    hold_out = config.data.hold_out if not run.evaluator.test or scores_each_client(config) else ""
     # Room for an update and for pieces that are sent again over a bad link, and no more.
-    uploaded = (*state.model.arrays.values(), *server.declared.extras.values())
+    uploaded = (*state.model.arrays.values(), *Declared(state).extras.values())
     copies = 3 if state.served else 12  # the testbed's nodes also send what they remember
     max_upload = 2**23 + copies * sum(array.nbytes for array in uploaded)
+    greeting = Hello(
+        spec=state.spec,
+        method=config.method,
+        batch_size=config.train.batch_size,
+        hold_out=hold_out,
+        noise_by=config.privacy.noise_by if state.spending else None,
+        codec=config.compression.name,
+    )
     with superlink(listener, credentials, max_upload) as (grid, gate):
-        greeting = {"spec": state.spec.model_dump_json(), "batch-size": config.train.batch_size}
-        greeting |= {"hold-out": hold_out, "method": config.method.model_dump_json()}
-        if state.spending:
-            greeting |= {"noise-by": config.privacy.noise_by}
-        membership = Membership(grid, gate, greeting, config.network.silence, server.observe)
-        fleet = FLEETS[config.federation.mode](membership, config, hold_out, check)
-        server.schedule = schedule_of(state, fleet.pace.of_all)
-        fleet.share_of = server.schedule.share_of
-        if not server.evaluator.test:
-            server.evaluator = DeviceEvaluator(server.evaluator, fleet, server.memories.parcel)
+        membership = Membership(grid, gate, greeting, config.network.silence, run.observe)
+        fleet = FLEETS[config.federation.mode](membership, state, check)
+        evaluator = run.evaluator if run.evaluator.test else DeviceEvaluator(run, fleet)
+        server = Server(run._replace(evaluator=evaluator), fleet.schedule)
         strategy = SDFILStrategy(server, fleet)
         with Board(fleet, server.folder.path, credentials, config.privacy) as board:
             if exporter:

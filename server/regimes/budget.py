@@ -8,8 +8,8 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 from fedspike.common.plugins.method import has_hook, has_memory
 from fedspike.common.stages.accounting import Accountant
-from fedspike.common.stages.privacy import SMALLEST_BOUND, Mechanism
-from fedspike.common.tensors import MEAN, VARIANCE
+from fedspike.common.stages.privacy import SMALLEST_BOUND, Privacy
+from fedspike.common.tensors import batch_norms
 from fedspike.server.schedule.learning_rate import learning_rate
 from fedspike.server.state import ServerState, Spending
 
@@ -52,12 +52,12 @@ def spent(state: ServerState) -> float:
     return accountant(state.config).epsilon(*state.spending)
 
 
-def mechanism(state: ServerState) -> Mechanism:
+def mechanism(state: ServerState) -> Privacy:
     """The next round's. The bounds shrink, and the noise with them: with the learning rate, and as 1/√round."""
     assert state.spending is not None
     config, round = state.config, state.round + 1
-    count = sum(array.size for name, array in state.model.statistics.items() if name.endswith((MEAN, VARIANCE)))
-    return Mechanism(
+    count = sum(2 * state.model.statistics[own.mean].size for own in batch_norms(state.model.statistics))
+    return Privacy(
         clip=max(SMALLEST_BOUND, config.privacy.clip * learning_rate(config, round) / config.train.lr),
         statistics_clip=config.privacy.statistics_clip * math.sqrt(max(1, count) / round),
         statistics_share=config.privacy.statistics_share,

@@ -1,30 +1,34 @@
 """The baseline without a federation: one client holds all the data, and trains on as much a round as a cohort would."""
 
 import math
+from dataclasses import replace
 
-from fedspike.common.config.schema import AggregationConfig, Config, NoiseConfig
-from fedspike.common.plugins.contexts import Round
-from fedspike.common.wire.update import Task
+from fedspike.common.config.schema import AggregationConfig
+from fedspike.common.rules.weighted_mean import WeightedMean
+from fedspike.common.stages.order import Stages
+from fedspike.common.wire.requests import Task
 from fedspike.server.fleet.pace import samples_shown
-from fedspike.server.regimes.plain import Plain
+from fedspike.server.regimes.regime import Regime
 from fedspike.server.state import ServerState
 
 
-class Centralised(Plain):
-    def __init__(self, config: Config) -> None:
-        self.aggregation, self.least_updates = AggregationConfig(), 1
+def centralised(regime: Regime) -> Regime:
+    return replace(
+        regime,
+        aggregation=AggregationConfig(),
+        least_updates=1,
+        dropout=0,
+        cohort=lambda state, round: [0],
+        task=lambda state, task: _pooled(state, regime.task(state, task)),
+        rule=lambda state, round: WeightedMean(round),
+    )
 
-    def cohort(self, state: ServerState, round: Round) -> list[int]:
-        return [0]
 
-    def absent(self, state: ServerState, cohort: list[int], attempt: int) -> list[int]:
-        return []
-
-    def task(self, state: ServerState) -> Task:
-        federation, train, pooled = state.config.federation, state.config.train, int(state.shard_sizes[0])
-        task = super().task(state).model_copy(update={"noise": NoiseConfig()})
-        if not train.steps:
-            return task.model_copy(update={"share": federation.per_round / federation.clients})
-        samples = federation.per_round * samples_shown(train, math.ceil(pooled / federation.clients))
-        steps = math.ceil(samples / state.largest_batch)
-        return task.model_copy(update={"train": train.model_copy(update={"steps": steps})})
+def _pooled(state: ServerState, task: Task) -> Task:
+    federation, train, pooled = state.config.federation, state.config.train, int(state.shard_sizes[0])
+    task = task.model_copy(update={"stages": Stages()})
+    if not train.steps:
+        return task.model_copy(update={"share": federation.per_round / federation.clients})
+    samples = federation.per_round * samples_shown(train, math.ceil(pooled / federation.clients))
+    steps = math.ceil(samples / state.largest_batch)
+    return task.model_copy(update={"train": train.model_copy(update={"steps": steps})})

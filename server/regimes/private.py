@@ -1,84 +1,70 @@
 """Differential privacy, with the noise added by each client or by the server. docs/privacy.md has the argument."""
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fedspike.common.config.schema import NoiseConfig
-from fedspike.common.plugins.contexts import Round
+from fedspike.common.config.schema import Config
 from fedspike.common.rules import Rule
 from fedspike.common.seeds import Draws, SecretDraws, generator
-from fedspike.common.stages.privacy import moved
-from fedspike.common.tensors import Arrays, ModelState
-from fedspike.common.wire.update import Task, Update
-from fedspike.server.aggregation import checks
-from fedspike.server.aggregation.tally import Tally
-from fedspike.server.fleet import stopwatch
+from fedspike.common.tensors import ModelState
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Update
 from fedspike.server.regimes import budget
-from fedspike.server.regimes.plain import Plain, attackers_among
-from fedspike.server.schedule.cohorts import poisson_cohort, sample_cohort
+from fedspike.server.regimes.regime import EndedEarlyError, Regime
+from fedspike.server.run.folder import RunFolder
+from fedspike.server.schedule.cohorts import sample_cohort
 from fedspike.server.state import ServerState
 
 
-class BudgetSpentError(Exception):
-    """Ends a private run early, with the model that it has."""
+def private(regime: Regime) -> Regime:
+    """Updates weigh alike and claim nothing, and are summed in the order of their clients."""
+    return replace(
+        regime,
+        begun=lambda state, folder: _charged(regime.begun(state, folder), folder),
+        cohort=lambda state, round: sample_cohort(round),
+        task=lambda state, task: _protected(state, regime.task(state, task)),
+        check=lambda update: None,
+        facts=lambda state: regime.facts(state) | {"epsilon": budget.spent(state)},
+    )
 
 
-class NoisedByClients(Plain):
-    def begun(self, state: ServerState, save: Callable[[ServerState], None]) -> ServerState:
-        """A round is counted on the disk before any client hears of it, so one that is played again counts again."""
-        if (charged := budget.charged(state)) is None:
-            raise BudgetSpentError(
-                f"Stopping after round {state.round}: one more would exceed privacy.epsilon, since rounds that "
-                "were begun twice count twice."
-            )
-        save(charged)
-        return charged
-
-    def cohort(self, state: ServerState, round: Round) -> list[int]:
-        """Private updates weigh alike, and are summed in the order of their clients."""
-        return sample_cohort(round)
-
-    def task(self, state: ServerState) -> Task:
-        return super().task(state).model_copy(update={"noise": NoiseConfig(), "privacy": budget.mechanism(state)})
-
-    def checked(self, update: Update, model: ModelState, extras: Arrays) -> Update:
-        checks.check_tensors(update, model, extras)
-        return replace(update, samples=1, metrics={})
-
-    def mean(self, state: ServerState, tally: Tally, rule: Rule) -> ModelState:
-        mean = rule.result()
-        return ModelState(mean.weights, moved(state.model.statistics, mean.statistics))
-
-    def facts(self, state: ServerState, tally: Tally) -> dict[str, Any]:
-        return {"epsilon": budget.spent(state)} | attackers_among(state, tally)
-
-    def published(self, state: ServerState, record: dict[str, Any]) -> dict[str, Any]:
-        """Without what depends on clients' data and is not covered by the noise."""
-        hidden = {"client_samples", "samples", *["seconds"] * state.served, *stopwatch.KEYS}
-        return {key: value for key, value in record.items() if key not in hidden}
+def noised_by_server(regime: Regime) -> Regime:
+    """Nothing that a round does may depend on who answered."""
+    return replace(
+        regime,
+        least_updates=0,
+        secret_cohort=True,
+        cohort=lambda state, round: poisson_cohort(state.config, round.number, round.clients, secret=state.served),
+        rule=lambda state, round: NoisySum(state),
+    )
 
 
-class NoisedByServer(NoisedByClients):
-    def cohort(self, state: ServerState, round: Round) -> list[int]:
-        return poisson_cohort(state.config, round.number, round.clients, secret=state.served)
+def _charged(state: ServerState, folder: RunFolder) -> ServerState:
+    """A round is counted on the disk before any client hears of it, so one that is played again counts again."""
+    if (charged := budget.charged(state)) is None:
+        raise EndedEarlyError(
+            f"Stopping after round {state.round}: one more would exceed privacy.epsilon, since rounds that "
+            "were begun twice count twice."
+        )
+    folder.save_checkpoint(charged)
+    return charged
 
-    def rule(self, state: ServerState, round: Round) -> Rule:
-        return NoisySum(state)
 
-    def may_step(self, tally: Tally) -> bool:
-        """Whether a round counts must not depend on who answered."""
-        tally.name_the_dropped()
-        return True
+def _protected(state: ServerState, task: Task) -> Task:
+    stages = task.stages.model_copy(update={"noise": None, "privacy": budget.mechanism(state)})
+    return task.model_copy(update={"stages": stages})
 
-    def published(self, state: ServerState, record: dict[str, Any]) -> dict[str, Any]:
-        record = super().published(state, record)
-        if not state.served:
-            return record
-        record.pop("attackers", None)  # the credit for sampling needs the cohort to stay unknown
-        return record | dict.fromkeys(("clients", "dropped", "upload_bytes"))
+
+def poisson_cohort(config: Config, round: int, clients: Sequence[int], secret: bool) -> list[int]:
+    """Each client's chance is P/K however many are available, as the accountant assumes."""
+    federation = config.federation
+    if secret:
+        return [client for client in clients if secrets.randbelow(federation.clients) < federation.per_round]
+    draws = generator(config.seed, "poisson cohort", round).integers(federation.clients, size=federation.clients)
+    return [client for client in clients if draws[client] < federation.per_round]
 
 
 class NoisySum(Rule):

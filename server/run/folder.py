@@ -131,6 +131,7 @@ class RunFolder:
             "personal_models": bool(state.local),
             "train_samples": state.train_samples,
             "upload_bytes": _total(state, "upload_bytes"),
+            "download_bytes": _total(state, "download_bytes"),
             "dropped_updates": _total(state, "dropped", len),
             "seconds": _total(state, "seconds"),
             **{key: own for record in state.history[-1:] for key, own in record.items() if key == "clock"},

@@ -9,9 +9,9 @@ from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
 from fedspike.common.snn.networks import is_foreign
+from fedspike.common.stages.attacks import Attack
 from fedspike.server.aggregation.settling import objection
 from fedspike.server.regimes import budget
-from fedspike.server.schedule.tasks import attack_of
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState
 
@@ -92,8 +92,8 @@ def _protections(state: ServerState) -> Iterator[str]:
         )
     if config.evaluation.settle_samples and (why := objection(config)):
         yield f"evaluation.settle_samples is left aside: {why}."
-    if attack := attack_of(config):
-        count = len(attack.attackers(config.seed))
+    if attack := Attack.of(config):
+        count = len(attack.attackers)
         yield f"Attack: {faults.attack}, by {count:,} of the clients, against {config.aggregation.rule}"
     elif faults.attack or faults.attackers:
         yield "No client attacks: that takes both faults.attack and faults.attackers."

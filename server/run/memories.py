@@ -1,10 +1,14 @@
-"""What each client remembers for its method. A simulation keeps it in the run folder, and a real device itself."""
+"""What each client remembers between rounds. A simulation keeps it in the run folder, and a real device itself."""
 
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from fedspike.common.errors import InputError
 from fedspike.common.formats.files import sync_folder
 from fedspike.common.formats.memories import FOLDER, Memories
+from fedspike.common.plugins.codec import codec_remembers
 from fedspike.common.plugins.method import has_memory
 from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.state import ServerState
@@ -29,10 +33,10 @@ class OnDevices(NoMemory):
 
     def __init__(self, state: ServerState) -> None:
         self._run = state.run
-        self._since = latest_rounds(state)
+        self._since = latest_rounds(state.history)
 
     def follow(self, state: ServerState) -> None:
-        self._since |= dict.fromkeys(state.history[-1]["clients"], state.round)
+        self._since |= latest_rounds(state.history[-1:])
 
     def parcel(self, client: int) -> Parcel:
         return Parcel(run=self._run, since=self._since.get(client, 0))
@@ -44,8 +48,9 @@ class InRunFolder(OnDevices):
         self._files = Memories(folder / FOLDER)
         for client, round in self._since.items() if state.round < state.config.federation.rounds else ():
             if not (path := self._files.path(client, round)).is_file():
+                who = state.config.method.name if has_memory(state.config.method) else state.config.compression.name
                 raise InputError(
-                    f"{path} is missing, and {state.config.method.name} needs what client {client} remembers. "
+                    f"{path} is missing, and {who} needs what client {client} remembers. "
                     f"Put it back, or start a new run from the model with model.init={folder}."
                 )
 
@@ -60,12 +65,16 @@ class InRunFolder(OnDevices):
         self._files.write(update.client, round, update.memory)
 
 
-def latest_rounds(state: ServerState) -> dict[int, int]:
-    """For each client that has trained, the round whose memory counts."""
-    return {client: record["round"] for record in state.history for client in record["clients"]}
+def latest_rounds(history: Iterable[dict[str, Any]]) -> dict[int, int]:
+    """For each client that has trained, the round whose memory counts: the one in which it was given its task."""
+    return {
+        client: record["round"] - late
+        for record in history
+        for client, late in zip(record["clients"], record.get("staleness") or itertools.repeat(0), strict=False)
+    }
 
 
 def memories_of(state: ServerState, folder: Path) -> NoMemory:
-    if not has_memory(state.config.method):
+    if not (has_memory(state.config.method) or codec_remembers(state.config)):
         return NoMemory()
     return OnDevices(state) if state.served else InRunFolder(state, folder)

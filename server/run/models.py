@@ -61,7 +61,7 @@ def whole_model(path: Place, client: int | None = None) -> SavedModel:
     if client is None or not run or run.served:
         untrained = f"The clients of {path} kept {some(sorted(model.local), 2)} to themselves"
         raise InputError(f"{untrained}, so its global model is partly untrained. {_way_to_a_whole_one(run)}")
-    rounds = latest_rounds(run)
+    rounds = latest_rounds(run.history)
     if isinstance(client, bool) or client not in rounds:
         raise InputError(f"Client {client!r} has not trained in {path}, so it has no model. {_way_to_a_whole_one(run)}")
     memory = Memories(file.parent / FOLDER).read(client, rounds[client])
@@ -95,7 +95,7 @@ def _kept_local(run: ServerState, folder: Path) -> frozenset[str]:
     if run.served:
         return run.local if any("personal_accuracy" in record for record in run.history) else frozenset()
     memories = Memories(folder / FOLDER)
-    for client, round in latest_rounds(run).items():
+    for client, round in latest_rounds(run.history).items():
         if memories.path(client, round).exists():
             return frozenset(part(memories.read(client, round), LOCAL))
     return frozenset()
@@ -106,6 +106,6 @@ def _way_to_a_whole_one(run: ServerState | None) -> str:
         return f"Give a simulation's run folder and --client K, or a real device's own {MODEL_FILE}."
     if run.served:
         return f"Each device holds its own model: use the {MODEL_FILE} in the --out folder of its `fedspike join`."
-    if not (clients := sorted(latest_rounds(run))):
+    if not (clients := sorted(latest_rounds(run.history))):
         return "No client has trained yet. Go on with `fedspike resume`."
     return f"Choose a client's model with --client K (client=K in Python), for K in {some(map(str, clients), 10)}."

@@ -29,7 +29,7 @@ from fedspike.common.snn.networks import is_foreign
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
-from fedspike.server.round import Server
+from fedspike.server.round import OpenRun
 from fedspike.server.run import tensorboard
 from fedspike.server.run.first_model import first_model, scaled_as_init, with_init_kept
 from fedspike.server.run.folder import CONFIG_FILE, METRICS_FILE, RunFolder, refuse_if_taken
@@ -37,14 +37,14 @@ from fedspike.server.run.introduction import describe
 from fedspike.server.run.memories import memories_of
 from fedspike.server.run.rehearsal import rehearse
 from fedspike.server.run.resume_rules import edited_settings, resumed_config
-from fedspike.server.schedule.choice import refuse_simulated_keys, schedule_of
+from fedspike.server.schedule.from_config import refuse_simulated_keys, schedule_of
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState, read_checkpoint
 
 
 def start_run(
     config: Config, out: Path, observe: Observer, numbered: bool = False, served: bool = False
-) -> tuple[Server, Dataset]:
+) -> tuple[OpenRun, Dataset]:
     """With `served`, devices hold the training data, and the server at most a test set."""
     if not numbered:
         refuse_if_taken(out)
@@ -54,10 +54,10 @@ def start_run(
     folder = RunFolder.create(out, state, numbered)
     if (kept := with_init_kept(state.config, folder.path)) is not state.config:
         folder.save_all(state := replace(state, config=kept))
-    return _server(state, data, folder, observe), data
+    return _opened(state, data, folder, observe), data
 
 
-def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[Server, Dataset]:
+def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[OpenRun, Dataset]:
     if not holds_run(path):
         raise InputError(f"{path} is not a run folder: it has no {CONFIG_FILE} and no {CHECKPOINT_FILE}.")
     folder = RunFolder(path)
@@ -68,7 +68,7 @@ def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = 
     except BaseException:
         folder.close()
         raise
-    return _server(state, data, folder, observe), data
+    return _opened(state, data, folder, observe), data
 
 
 def holds_run(path: Path) -> bool:
@@ -150,7 +150,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
     return replace(state, config=config), data
 
 
-def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> Server:
+def _opened(state: ServerState, data: Dataset, folder: RunFolder, observe: Observer) -> OpenRun:
     evaluator = Evaluator(data.test, data.train[state.owners == VALIDATION] or data.validation)
     observe(Started(folder.path, state.round, state.config.federation.rounds))
     if not state.served and not state.spending:
@@ -166,4 +166,4 @@ def _server(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
         observe(Note(line))
     has_spiking_layers = state.config.model.spiking and not is_foreign(state.config.model.name)
     observe(Note(describe_hardware(Hardware.of(state.config), has_spiking_layers, observe)))
-    return Server(state, evaluator, folder, observe)
+    return OpenRun(state, evaluator, folder, observe)

@@ -10,6 +10,7 @@ from fedspike.common.events import Note, Observer
 from fedspike.common.losses.learner import Learner
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.snn.networks import global_draws
+from fedspike.common.stages.compression import Compression
 from fedspike.common.tensors import misshapen, not_finite
 from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.aggregation.method import Declared, ServerSide
@@ -24,6 +25,8 @@ def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
     images = normalise(np.resize(np.asarray((data.train or data.test).values[:2]), (2, *data.sample_shape)))
     if plugins.is_own("model", config.model.name) or plugins.is_own("loss", config.loss.name):
         _model_and_loss(state, images, observe)
+    if (stage := Compression.of(config)) and plugins.is_own("codec", str(config.compression.name)):
+        stage.tried(state.model.without(declared.local))
     if plugins.is_own("method", config.method.name):
         try:
             _method(state, declared, images)

@@ -18,8 +18,9 @@ import numpy as np
 from fedspike.common.errors import RejectedError
 from fedspike.common.seeds import generator
 from fedspike.common.tensors import Arrays, ModelState
-from fedspike.common.wire.update import Task, Update
-from fedspike.server.schedule.plain import Draw, Paces, Schedule
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Update
+from fedspike.server.schedule.synchronous import Draw, Paces, Schedule
 from fedspike.server.state import ServerState
 
 MOST_WEIGHT, BY_CHANCE, CUSHION = 2, 2, 3
@@ -49,9 +50,6 @@ class Buffered(Schedule):
 
     def cohort(self, state: ServerState, available: list[int], draw: Draw, attempt: int) -> list[int]:
         return generator(self.config.seed, "dispatch", state.round + 1, attempt).permutation(available).tolist()
-
-    def staleness(self, state: ServerState, client: int) -> int:
-        return state.round + 1 - self.given[client].round
 
     def too_stale(self, steps: int) -> str | None:
         most = self.config.federation.max_staleness

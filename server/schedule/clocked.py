@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from fedspike.common.tensors import Arrays
-from fedspike.server.schedule.plain import Draw, Schedule
 from fedspike.server.schedule.speeds import Speeds
+from fedspike.server.schedule.synchronous import Draw, Schedule
 from fedspike.server.state import ServerState
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from fedspike.common.seeds import generator
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.requests import Task
 from fedspike.server.schedule.buffered import Buffered
 from fedspike.server.schedule.clocked import clock_of
 from fedspike.server.schedule.learning_rate import learning_rate
-from fedspike.server.schedule.plain import Draw, Given
 from fedspike.server.schedule.speeds import Speeds
+from fedspike.server.schedule.synchronous import Draw, Given
 from fedspike.server.state import ServerState
 
 JOBS, MODELS = "schedule.jobs", "schedule.model"

@@ -2,7 +2,7 @@
 
 from fedspike.common.config.schema import Architecture
 from fedspike.common.formats.model_file import SavedModel
-from fedspike.common.wire.update import Task
+from fedspike.common.wire.requests import Task
 from fedspike.server.state import ServerState
 
 LEAST_SHARE = 0.1

@@ -4,7 +4,8 @@ import numpy as np
 
 from fedspike.common.plugins.method import width_of
 from fedspike.common.seeds import generator
-from fedspike.common.tensors import Arrays
+from fedspike.common.stages.compression import Compression
+from fedspike.common.tensors import Arrays, byte_count
 from fedspike.server.aggregation.method import Declared
 from fedspike.server.fleet.pace import samples_shown
 from fedspike.server.state import ServerState
@@ -16,7 +17,7 @@ def slowness(seed: int, clients: int, spread: float) -> np.ndarray:
 
 
 def _megabits(arrays: Arrays) -> float:
-    return 8e-6 * sum(array.nbytes for array in arrays.values())
+    return 8e-6 * byte_count(arrays)
 
 
 class Speeds:
@@ -30,7 +31,10 @@ class Speeds:
         declared = Declared(state)
         shared = state.model.without(declared.local)
         self._model_down = _megabits(state.model.arrays) / (2 if config.compression.download == "float16" else 1)
-        self._up = _megabits(shared.arrays) / {None: 1, "int8": 4, "int4": 8}[config.compression.name]
+        self._up = _megabits(shared.arrays)
+        if stage := Compression.of(config):
+            ratio = stage.codec.ratio
+            self._up = self._up / ratio if ratio else _megabits(stage.tried(shared)) + _megabits(shared.statistics)
         self._up += _megabits(declared.extras)
         self.send({})
 

@@ -2,8 +2,8 @@
 
 from fedspike.common.config.schema import Config
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.stages.attackers import Attack
-from fedspike.common.wire.update import Task
+from fedspike.common.stages.order import Stages
+from fedspike.common.wire.requests import Task
 from fedspike.server.schedule.learning_rate import learning_rate
 
 
@@ -15,13 +15,6 @@ def make_task(config: Config, spec: ModelSpec, round: int) -> Task:
         spec=spec,
         loss=config.loss,
         train=config.train,
-        noise=config.noise,
         method=config.method,
-        attack=attack_of(config),
-        compression=config.compression.name,
+        stages=Stages.of(config),
     )
-
-
-def attack_of(config: Config) -> Attack | None:
-    faults = config.faults
-    return Attack(faults=faults, clients=config.federation.clients) if faults.attack and faults.attackers else None

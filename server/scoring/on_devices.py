@@ -1,7 +1,5 @@
 """Scoring the global model on the devices' held-out data, for a server that has no test set."""
 
-from collections.abc import Callable
-
 import numpy as np
 from flwr.app import Message
 
@@ -9,31 +7,33 @@ from fedspike.common.errors import RunError
 from fedspike.common.events import Note
 from fedspike.common.scoring.calibration import BINS
 from fedspike.common.scoring.metrics import scores
-from fedspike.common.stages.compression import narrowed
-from fedspike.common.wire.update import Parcel
+from fedspike.common.wire.download import narrowed
+from fedspike.common.wire.protocol import MODEL
+from fedspike.common.wire.requests import Evaluate
 from fedspike.server.fleet.devices import DeviceFleet
-from fedspike.server.fleet.messaging import cause, to_node, to_wire
+from fedspike.server.fleet.messaging import asking, cause, to_wire
+from fedspike.server.round import OpenRun
+from fedspike.server.run.memories import memories_of
 from fedspike.server.scoring.evaluator import Evaluator
 from fedspike.server.state import ServerState
 
 
 class DeviceEvaluator(Evaluator):
-    def __init__(self, empty: Evaluator, fleet: DeviceFleet, parcel_of: Callable[[int], Parcel]) -> None:
-        super().__init__(empty.test, None)
-        self.fleet, self.parcel_of = fleet, parcel_of
+    def __init__(self, run: OpenRun, fleet: DeviceFleet) -> None:
+        super().__init__(run.evaluator.test, None)
+        self.fleet, self._folder = fleet, run.folder.path
 
     def score(self, state: ServerState, last: bool) -> dict[str, float]:
         """Over the devices that are online. Only the last round insists on an answer."""
         fleet, terms = self.fleet, self.fleet.terms()
-        arrays = to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))
-        config = {"spec": state.spec.model_dump_json(), "method": state.config.method.model_dump_json()}
-        config |= {"seconds": terms.seconds, "hold-out": terms.hold_out}
+        model = {MODEL: to_wire(narrowed(state.model, "float32" if last else state.config.compression.download))}
+        request, memories = Evaluate(spec=state.spec, method=state.config.method), memories_of(state, self._folder)
         for _ in range(terms.attempts if last else 1):
             if last:
                 fleet.available(fleet.membership.grid, state.round)
             members = {member.presence.node: member for member in fleet.membership.with_status("online").values()}
             results = []
-            asked = [to_node(n, "evaluate", config, arrays, self.parcel_of(own.client)) for n, own in members.items()]
+            asked = [asking(n, request, terms.told, memories.parcel(own.client), model) for n, own in members.items()]
             for reply in fleet.exchange(fleet.membership.grid, asked):
                 if isinstance(result := _read(reply), str):
                     name = members[reply.metadata.src_node_id].name

@@ -27,6 +27,7 @@ from fedspike.common.snn.engines import choose_device
 from fedspike.common.startup import loading
 from fedspike.server.app import server_app
 from fedspike.server.fleet.pool import NODES_A_WORKER, PooledFleet
+from fedspike.server.round import Server
 from fedspike.server.state import ServerState
 from fedspike.server.strategy import SDFILStrategy
 from fedspike.sim.job import Job, RayOptions
@@ -53,7 +54,8 @@ def simulate(
     job: Job, options: RayOptions, scratch: Path, observe: Observer, abort: Callable[[RunError], None]
 ) -> dict[str, Any]:
     hosts = cluster.join(options.address) if options.address else None
-    server, data = job.open(observe)
+    run, data = job.open(observe)
+    server = Server(run)
     if not server.rounds_left:
         return server.run(lambda: None, lambda *_: [])
     state = server.state

@@ -14,7 +14,7 @@ from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.loading import with_settings
-from fedspike.common.config.schema import Config, DataConfig, NoiseConfig
+from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.hold_out import SHARE
 from fedspike.common.data.sources import load_dataset
@@ -24,7 +24,9 @@ from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.snn.engines import choose_device
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
-from fedspike.common.tensors import STATISTICS, Arrays
+from fedspike.common.stages.noise import Noise
+from fedspike.common.stages.order import Stages
+from fedspike.common.tensors import Arrays, batch_norms
 from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.aggregation.method import ServerSide
 from fedspike.server.aggregation.settling import MOST_CLIENTS
@@ -114,7 +116,7 @@ def time_pace(config: Config, noised: bool) -> Pace:
     batch, spec = bench_batch(config)
     state = ServerState(config, spec, first_model(config, spec, ignore), np.zeros(len(batch), np.int32), "")
     extras = ServerSide(state.next_round("method", state.model.without(state.local))).send()
-    task = make_task(config, spec, 1).model_copy(update={"noise": NoiseConfig(strength=noised)})
+    task = make_task(config, spec, 1).model_copy(update={"stages": Stages(noise=Noise(strength=1) if noised else None)})
 
     def train(steps: int, memory: Arrays) -> Update:
         own = task.model_copy(update={"train": task.train.model_copy(update={"steps": steps})})
@@ -129,7 +131,7 @@ def time_pace(config: Config, noised: bool) -> Pace:
         lambda: evaluate(network, batch),
     )
     step = min(max(four - one, 0) / 3, one)
-    norms = sum(name.endswith(STATISTICS[0]) for name in state.model.statistics)
+    norms = len(batch_norms(state.model.statistics))
     return Pace(one - step, step / len(batch), making, scoring / len(batch), norms)
 
 

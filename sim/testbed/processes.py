@@ -12,7 +12,7 @@ from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.formats.credentials import Address
 from fedspike.server.credentials.provisioning import bundle_path, device_name, provision
 from fedspike.server.flower.serving import run_server
-from fedspike.server.schedule.choice import refuse_simulated_keys
+from fedspike.server.schedule.from_config import refuse_simulated_keys
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import NewRun
 from fedspike.sim.testbed.shards import dealt, uncapped, write_shards
@@ -35,15 +35,15 @@ def run_testbed(job: NewRun, observe: Observer, slow: float = 1) -> dict[str, An
         raise InputError("federation.centralised has no nodes to start. Use `fedspike run`.")
     if (config.network.wait_for or 0) > count:
         raise InputError(f"network.wait_for is {config.network.wait_for}, but federation.clients is {count}.")
-    server, data = job.open(observe)
-    server.state = replace(server.state, config=uncapped(config, server.state.owners))
+    run, data = job.open(observe)
+    state = replace(run.state, config=uncapped(config, run.state.owners))
     with Guard() as guard, socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, credentials = Address(*listener.getsockname()), guard.scratch / "credentials"
         provision(credentials, [str(address)], count)
         nodes = {}
         for client, shard in enumerate(
-            write_shards(replace(data, signal=server.state.spec.signal), server.state.owners, guard.scratch)
+            write_shards(replace(data, signal=state.spec.signal), state.owners, guard.scratch)
         ):
             name = device_name(client)
             command = [sys.executable, "-P", "-m", "fedspike", "join", str(bundle_path(credentials, name))]
@@ -64,5 +64,5 @@ def run_testbed(job: NewRun, observe: Observer, slow: float = 1) -> dict[str, An
                     lines = (guard.scratch / f"{name}.log").read_text(errors="replace").splitlines() or [""]
                     raise RunError(f"{name} ended with status {node.returncode}. Its last line: {lines[-1]}")
 
-        server.folder.save_all(server.state)
-        return run_server(server, listener, credentials, check)
+        run.folder.save_all(state)
+        return run_server(run._replace(state=state), listener, credentials, check)

@@ -115,7 +115,7 @@ def test_an_impossible_split_is_refused(overrides, cause):
 
 
 def test_that_share_of_clients_drops_out():
-    fewer, more = (dropouts(config(f"faults.dropout={share}"), 1, range(2000)) for share in (0.1, 0.3))
+    fewer, more = (dropouts(0, share, 1, range(2000)) for share in (0.1, 0.3))
     assert (len(fewer), len(more)) == pytest.approx((200, 600), abs=60)
     assert set(fewer) < set(more)
 

@@ -2,19 +2,18 @@ import numpy as np
 import pytest
 import torch
 from helpers import make_spec
+from rounds import turn
 
 from fedspike import load_config
 from fedspike.client.pipeline import answer
 from fedspike.client.training.augment import augment
 from fedspike.client.training.epochs import batches
 from fedspike.client.training.trainer import Trainer
-from fedspike.common.config.schema import NoiseConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.losses.learner import Learner
-from fedspike.common.seeds import SecretDraws
-from fedspike.common.stages.noise import GaussianNoise
+from fedspike.common.stages.noise import Noise
 from fedspike.common.wire.update import Update
 from fedspike.server.aggregation.checks import check_claims, check_tensors
 from fedspike.server.run.first_model import first_model
@@ -69,9 +68,7 @@ def test_noise_has_its_stated_deviation_in_each_tensor(scale, deviations, secret
     rng = np.random.default_rng(0)
     monkeypatch.setattr("os.urandom", rng.bytes)
     delta = {"small": np.resize(np.float32([0.01, -0.03]), 200_000), "large": np.full(200_000, -5, np.float32)}
-    noisy = GaussianNoise(NoiseConfig(strength=2, scale=scale))(
-        Update(0, delta, {}, 1, {}), SecretDraws() if secret else rng
-    )
+    noisy = Noise(strength=2, scale=scale).seal(Update(0, delta, {}, 1, {}), turn(seeded=not secret))
     for name, deviation in zip(delta, deviations, strict=True):
         noise = (noisy.delta[name] - delta[name]) / deviation
         assert noise.dtype == np.float32

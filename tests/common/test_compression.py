@@ -7,14 +7,33 @@ import pytest
 from helpers import records, summary
 from hypothesis import given
 from hypothesis import strategies as st
+from rounds import turn
 
+from fedspike.common.codecs.quantised import BLOCK
+from fedspike.common.config.schema import CompressionConfig
 from fedspike.common.errors import RejectedError
-from fedspike.common.stages.compression import BLOCK, TOP, decode, encode, narrowed, widened
+from fedspike.common.stages.compression import Compression
 from fedspike.common.tensors import ModelState, mismatch
+from fedspike.common.wire.download import narrowed, widened
 from fedspike.common.wire.update import Update
-from fedspike.server.aggregation.checks import check_tensors, decompressed
+from fedspike.server.aggregation.checks import check_tensors
 
+TOP = {"int8": 127, "int4": 7}
 codecs = st.sampled_from(list(TOP))
+
+
+def stage(name):
+    return Compression(chosen=CompressionConfig(name=name))
+
+
+def encode(model, name):
+    return stage(name).seal(Update(0, model.weights, {}, 1, {}), turn()).delta["deflated"].tobytes()
+
+
+def decode(payload, name, model):
+    update = stage(name).open(Update(0, {"deflated": np.frombuffer(payload, np.uint8)}, model.statistics, 1, {}), model)
+    check_tensors(update, model, {})
+    return ModelState(update.delta, update.statistics)
 
 
 def update_of(shapes, scale=1.0, seed=0):
@@ -33,9 +52,8 @@ MODEL = update_of([(3, 100), (5,)])
 )
 def test_each_value_comes_back_within_one_level(name, shapes, scale):
     update = update_of(shapes, scale)
-    found = decode(encode(update, name, np.random.default_rng(0)), name, update)
+    found = decode(encode(update, name), name, update)
     assert mismatch(found.arrays, update.arrays) is None
-    np.testing.assert_equal(found.statistics, update.statistics)
     for key, array in update.weights.items():
         for start in range(0, array.size, BLOCK):
             sent, got = (values.ravel()[start : start + BLOCK] for values in (array, found.weights[key]))
@@ -46,37 +64,34 @@ def test_each_value_comes_back_within_one_level(name, shapes, scale):
 def test_rounding_is_unbiased(name):
     block = np.linspace(-0.37, 1, BLOCK, dtype=np.float32)
     update = ModelState({"w": np.tile(block, (4000, 1))}, {})
-    mean = decode(encode(update, name, np.random.default_rng(0)), name, update).weights["w"].mean(0, np.float64)
+    mean = decode(encode(update, name), name, update).weights["w"].mean(0, np.float64)
     assert abs(mean - block).max() < 0.04 / TOP[name]  # rounding to the nearest would be off by 0.5 of a level
 
 
-def opened(update, codec):
+def opened(payload, codec):
     """Or why it is dropped."""
     try:
-        update = decompressed(update, MODEL, codec)
-        check_tensors(update, MODEL, {})
+        return decode(payload, codec, MODEL)
     except RejectedError as error:
         return str(error)
-    return update
 
 
 @given(codecs, st.integers(0, 400), st.integers(0, 30), st.binary(max_size=30), st.booleans())
 def test_a_changed_payload_is_refused_or_has_the_models_shapes(name, at, cut, filling, inside):
-    payload = encode(MODEL, name, np.random.default_rng(0))
+    payload = encode(MODEL, name)
     content = zlib.decompress(payload) if inside else payload
     changed = content[:at] + filling + content[at + cut :]
-    update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, zlib.compress(changed) if inside else changed)
-    found = opened(update, name)
+    found = opened(zlib.compress(changed) if inside else changed, name)
     if len(changed) != len(content):
         assert isinstance(found, str)
-    assert isinstance(found, str) or mismatch(found.delta | found.statistics, MODEL.arrays) is None
+    assert isinstance(found, str) or mismatch(found.arrays, MODEL.arrays) is None
 
 
 def test_a_bomb_is_refused_without_being_unpacked():
     bomb = zlib.compress(bytes(2**25), 1)
     tracemalloc.start()
     try:
-        with pytest.raises(ValueError, match="does not unpack to"):
+        with pytest.raises(RejectedError, match="does not unpack to"):
             decode(bomb, "int4", MODEL)
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
@@ -86,8 +101,7 @@ def test_a_bomb_is_refused_without_being_unpacked():
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_value_that_is_not_finite_is_not_hidden(value):
     broken = replace(MODEL, weights=MODEL.weights | {"w1": np.float32([1, 2, value, 3, 4])})
-    update = Update(0, {}, {}, 1, {"loss": 1, "cross_entropy": 1}, encode(broken, "int8", np.random.default_rng(0)))
-    assert opened(update, "int8") == "w1 holds NaN or infinite values"
+    assert opened(encode(broken, "int8"), "int8") == "w1 holds NaN or infinite values"
 
 
 def test_a_download_narrows_only_what_float16_can_hold():

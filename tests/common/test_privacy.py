@@ -4,25 +4,26 @@ import math
 import numpy as np
 import pytest
 from helpers import make_spec, model_bytes, records, settings, summary
+from rounds import staged, started
 from scipy import optimize, stats
 
 import fedspike
 from fedspike.client import pipeline
 from fedspike.client.device import Device
 from fedspike.client.ledger import Ledger
-from fedspike.client.site import StoppedError
 from fedspike.common import machine
+from fedspike.common.errors import StoppedError
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.seeds import SecretDraws
-from fedspike.common.stages import compression, privacy
+from fedspike.common.stages import privacy
 from fedspike.common.stages.accounting import Accountant
 from fedspike.common.tensors import ModelState, norm
 from fedspike.common.wire.update import Unreadable, Update
 from fedspike.server.credentials.provisioning import bundle_path, provision
+from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.regimes import budget
-from fedspike.server.run.opening import start_run
-from fedspike.server.schedule.cohorts import poisson_cohort
+from fedspike.server.regimes.private import poisson_cohort
 from fedspike.sim import inline
 
 PRIVATE = ("privacy.epsilon=8",)
@@ -80,7 +81,7 @@ def start(small_npz, tmp_path):
 
     def start(*words, served=False):
         config = fedspike.load_config("quickstart", *settings(small_npz, "aggregation.momentum=0", *words))
-        server, data = start_run(config, tmp_path / f"run{len(servers)}", ignore, served=served)
+        server, data = started(config, tmp_path / f"run{len(servers)}", ignore, served=served)
         servers.append(server)
         return server, data
 
@@ -102,7 +103,7 @@ def joint_multiplier(noise, mechanism):
 def test_the_clipping_and_noise_that_the_server_applies(start):
     """Rounds from the same state draw the same noise, so their difference is one client's whole effect."""
     server, _ = start(*PRIVATE, "privacy.statistics_clip=0.01", "privacy.statistics_share=0.5")
-    mechanism, state = server.plan()[1].privacy, server.state
+    mechanism, state = server.plan()[1].stages.privacy, server.state
     huge = state.model.like({name: np.full_like(array, 1e4) for name, array in state.model.arrays.items()})
 
     def moved_by(*replies):
@@ -132,11 +133,11 @@ def test_the_clipping_and_noise_that_a_client_applies(start, seeded):
         assert not any(array.any() for name, array in update.statistics.items() if "tracked" in name)
         return ModelState(update.delta, update.statistics)
 
-    bare = sent(task.model_copy(update={"privacy": task.privacy.model_copy(update={"client_multiplier": None})}))
-    assert [norm(bare.weights), norm(bare.statistics)] == pytest.approx([0.01, task.privacy.statistics_clip])
+    bare = sent(staged(task, privacy=task.stages.privacy.model_copy(update={"client_multiplier": None})))
+    assert [norm(bare.weights), norm(bare.statistics)] == pytest.approx([0.01, task.stages.privacy.statistics_clip])
     noisy = sent(task)
     noise = model.like({name: array - bare.arrays[name] for name, array in noisy.arrays.items()})
-    assert joint_multiplier(noise, task.privacy) == pytest.approx(2 * server.state.spending.multiplier, rel=0.1)
+    assert joint_multiplier(noise, task.stages.privacy) == pytest.approx(2 * server.state.spending.multiplier, rel=0.1)
     assert np.array_equal(flat(sent(task).weights), flat(noisy.weights)) == seeded
 
 
@@ -145,8 +146,8 @@ def test_compression_comes_after_the_noise_and_a_failure_sends_noise_alone(start
     task, model = server.plan()[1], server.state.model
     failed = {name: array * np.nan for name, array in model.weights.items()}
     monkeypatch.setattr(pipeline, "train_locally", lambda *args: Update(0, failed, model.statistics, 9, {}))
-    sent = compression.decode(pipeline.answer(task, model, data.train, 0, Hardware()).compressed, "int8", model)
-    assert flat(sent.weights).std() == pytest.approx(2 * task.privacy.client_multiplier / 0.9**0.5, rel=0.03)
+    sent = task.stages.compression.open(pipeline.answer(task, model, data.train, 0, Hardware()), model)
+    assert flat(sent.delta).std() == pytest.approx(2 * task.stages.privacy.client_multiplier / 0.9**0.5, rel=0.03)
 
 
 def test_statistics_survive_any_noise():
@@ -169,7 +170,17 @@ def test_secret_noise_is_normal_and_cohorts_are_poisson():
 
 def test_a_private_run_withholds_what_the_noise_does_not_cover(train):
     folder = train(*PRIVATE)
-    allowed = {"round", "clients", "dropped", "upload_bytes", "lr", "epsilon", "seconds", "evaluation_seconds"}
+    allowed = {
+        "round",
+        "clients",
+        "dropped",
+        "upload_bytes",
+        "download_bytes",
+        "lr",
+        "epsilon",
+        "seconds",
+        "evaluation_seconds",
+    }
     assert records(folder)[0].keys() == allowed | {"accuracy", "nll", "brier", "ece", "version"}
     assert (summary(folder)["train_samples"], (folder / "shards.json").exists()) == (None, False)
     assert "without a guarantee" in summary(folder)["privacy_note"]
@@ -187,14 +198,15 @@ def test_a_real_server_draws_in_secret_and_stores_no_cohort(start):
 
         def play_round(server=server):
             cohort, task = server.plan(range(100))
-            assert not task.privacy.simulated
+            assert not task.stages.privacy.simulated
             cohorts.append(tuple(cohort))
             server.absorb([Unreadable(client, "gone") for client in cohort])
 
         found = server.run(play_round, lambda *_: pytest.fail("a private run asked for a survey"))
         models.append(model_bytes(server.folder.path))
     assert (len(set(models)), len(set(cohorts)), found["privacy"]["simulation"]) == (2, 6, False)
-    assert [found[key] for key in ("upload_bytes", "dropped_updates", "seconds")] == [None] * 3
+    assert [found[key] for key in ("upload_bytes", "download_bytes", "dropped_updates", "seconds")] == [None] * 4
+    assert not Stopwatch().take().keys() & server.planned.task.stages.privacy.recorded(Stopwatch().take()).keys()
     assert [line["clients"] or line["dropped"] or line.get("seconds") for line in server.state.history] == [None] * 3
 
 

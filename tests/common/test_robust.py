@@ -8,11 +8,11 @@ from flwr.server.strategy import aggregate as flower
 from helpers import model_bytes, records, settings, summary
 from hypothesis import given
 from hypothesis import strategies as st
+from rounds import turn
 
 from fedspike.common.config.schema import ROBUST_RULES, AggregationConfig, FaultsConfig
 from fedspike.common.rules.robust import RobustRule
-from fedspike.common.stages.attackers import Attack
-from fedspike.common.stages.attacks import poison
+from fedspike.common.stages.attacks import Attack
 from fedspike.common.tensors import norm
 from fedspike.common.wire.update import Update
 
@@ -26,6 +26,11 @@ def updates_of(count, seed=0):
         return Update(client, delta, statistics, 10, {})
 
     return [one(client) for client in range(count)]
+
+
+def poisoned(update, attack, strength):
+    faults = FaultsConfig(attack=attack, strength=strength)
+    return Attack(faults=faults, clients=1, seed=0).seal(update, turn(update.client))
 
 
 def ruled(updates, rule, **more):
@@ -63,9 +68,9 @@ def test_the_norm_bound_by_hand():
 @pytest.mark.parametrize("count", [3, 10])
 @pytest.mark.parametrize("attack", ["sign-flip", "statistics"])
 def test_no_rule_is_moved_far_by_a_minority_whatever_it_claims(rule, count, attack):
-    updates, rng = updates_of(count), np.random.default_rng(0)
+    updates = updates_of(count)
     for index in range(count // 3):
-        hostile = poison(FaultsConfig(attack=attack, strength=1e6), False, updates[index], rng)
+        hostile = poisoned(updates[index], attack, 1e6)
         updates[index] = replace(hostile, samples=2**40)
     result, kept = ruled(updates, rule)
     assert norm(result.weights) <= max(norm(update.delta) for update in updates[count // 3 :]) * 1.05
@@ -79,7 +84,7 @@ def test_the_statistics_outlast_a_round_that_is_half_hostile(rule):
     updates = updates_of(11)
     found = RobustRule(AggregationConfig(rule=rule), updates.pop().statistics)
     for update in updates:
-        found.add(poison(FaultsConfig(attack="statistics"), False, update, None) if update.client % 2 else update)
+        found.add(poisoned(update, "statistics", 10) if update.client % 2 else update)
     assert found.result().statistics["n.running_var"].max() <= 2
 
 
@@ -87,7 +92,7 @@ def test_what_each_attack_sends():
     (update,) = updates_of(1)
 
     def sent(attack):
-        return poison(FaultsConfig(attack=attack, strength=4), False, update, np.random.default_rng(1))
+        return poisoned(update, attack, 4)
 
     np.testing.assert_equal(sent("sign-flip").delta["a"], -4 * update.delta["a"])
     np.testing.assert_equal(sent("scaled").delta["a"], 4 * update.delta["a"])
@@ -98,7 +103,7 @@ def test_what_each_attack_sends():
 
 
 def test_the_share_of_attackers():
-    few, many = (Attack(faults=FaultsConfig(attackers=share), clients=50).attackers(0) for share in (0.001, 0.2))
+    few, many = (Attack(faults=FaultsConfig(attackers=share), clients=50, seed=0).attackers for share in (0.001, 0.2))
     assert (len(few), len(many), few < many) == (1, 10, True)
 
 

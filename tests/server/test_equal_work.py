@@ -1,23 +1,25 @@
 """A comparison gives each side the same work, and bills each for all that it sends."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import settings
+from rounds import started
 
 import fedspike
 from fedspike.client.pipeline import answer
 from fedspike.client.training.trainer import Trainer
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
-from fedspike.server.run.opening import start_run
 
 
 def played(small_npz, out, *words, rounds=1):
     """The server after so many rounds, and the bytes of the model and the extras that its last client got."""
-    server, data = start_run(fedspike.load_config("quickstart", *settings(small_npz, *words)), out, ignore)
+    server, data = started(fedspike.load_config("quickstart", *settings(small_npz, *words)), out, ignore)
     for _ in range(rounds):
         (cohort, task), state = server.plan(), server.state
-        parcels = {client: server.parcel(client, task) for client in cohort}
+        parcels = {client: replace(server.memories.parcel(client), extras=server.planned.extras) for client in cohort}
         server.absorb(
             answer(task, state.model, data.train[state.owners == k], k, Hardware("cpu"), parcel=parcels[k])
             for k in cohort

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 from helpers import DATA, figures, records, settings, wait_for
-from links import FEDAVG, SPEC, joined, refusal
+from links import SPEC, joined, refusal
 from PIL import Image
 
 import fedspike
@@ -20,24 +20,26 @@ from benchmarks.network.crowd import Size, run_crowd
 from benchmarks.network.lab import Lab, free_port
 from fedspike import load_config
 from fedspike.client import doctor, torch_build
-from fedspike.client.device import Device
-from fedspike.client.site import StoppedError
+from fedspike.client.device import TOO_DAMAGED, Device
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.data import images
+from fedspike.common.errors import StoppedError
 from fedspike.common.formats.credentials import Address
 from fedspike.common.formats.files import locked
 from fedspike.common.hardware import Hardware
-from fedspike.common.wire import protocol
+from fedspike.common.wire.requests import Finish
+from fedspike.common.wire.update import Parcel
 from fedspike.server.credentials import certificates, rotation
 from fedspike.server.credentials.provisioning import provision
 from fedspike.server.fleet.devices import DeviceFleet
-from fedspike.server.fleet.messaging import to_node, to_wire
+from fedspike.server.fleet.messaging import asking, to_node, to_wire
 from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.flower.turns import Turns
 from fedspike.server.report.round_times import parts_of
 from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
+from fedspike.server.state import ServerState
 from fedspike.server.status.board import Board, discreet
 from fedspike.server.status.prometheus import exporting, metrics_address
 from fedspike.server.status.snapshot import DeviceStatus, Snapshot, write_snapshot
@@ -109,12 +111,15 @@ def served(link, tmp_path):
     config, folder = load_config("edge", *PAIR, "federation.rounds=10"), tmp_path / "run"
     folder.mkdir()
     (folder / "config.yaml").write_text(to_yaml(config))
-    fleet, model = DeviceFleet(link.membership, config, hold_out=""), first_model(config, SPEC, lambda note: None)
-    asked = {"task": make_task(config, SPEC, 1).model_dump_json(), "hold-out": False}
+    model, task = first_model(config, SPEC, lambda note: None), make_task(config, SPEC, 1)
+    fleet = DeviceFleet(link.membership, ServerState(config, SPEC, model, np.empty(0), ""))
 
     def play():
         nodes = fleet.available(link.grid, 1).values()
-        return fleet.exchange(link.grid, [to_node(node, "train", asked, to_wire(model.arrays)) for node in nodes])
+        return fleet.exchange(
+            link.grid,
+            [asking(node, task, fleet.terms().told, Parcel(), {"arrays": to_wire(model.arrays)}) for node in nodes],
+        )
 
     def board():
         return Board(fleet, folder, link.folder, config.privacy)
@@ -137,12 +142,12 @@ def test_a_device_grows_fails_and_recovers_in_one_run(cli, link, served, node_in
     assert list(served.fleet.terms().times()["device_seconds"]) == ["device-1"]
 
     cut(photos, range(3))
-    assert served.play()[0].error.reason == protocol.TOO_DAMAGED
+    assert served.play()[0].error.reason == TOO_DAMAGED
     node.until(lambda: any("It stays joined" in line for line in node.said))
     with locked(served.folder), served.board():
         one, two = status_of(cli, served.folder)["devices"]
     assert (one["state"], one["samples"], one["version"], two["state"]) == ("failing", 14, "0.3.0", "not joined")
-    assert (one["problem"], one["pace"]) == (protocol.TOO_DAMAGED, pytest.approx(one["round_seconds"] / 14))
+    assert (one["problem"], one["pace"]) == (TOO_DAMAGED, pytest.approx(one["round_seconds"] / 14))
     assert "secret" not in (served.folder / "status.json").read_text() + str(link.notes)
 
     draw(photos, range(3))
@@ -169,8 +174,7 @@ def test_a_device_that_stays_outlives_a_refusal_and_a_runs_end(link, served, nod
     (photos / "yak").rename(photos / "dog")
     member = link.membership.members[0]
     node.until(lambda: member.status == "online")
-    asked = {"spec": SPEC.model_dump_json(), "method": FEDAVG}
-    finish = to_node(member.presence.node, protocol.FINISH, asked, to_wire(served.model.arrays))
+    finish = asking(member.presence.node, Finish(spec=SPEC), {}, Parcel(), {"arrays": to_wire(served.model.arrays)})
     served.fleet.exchange(link.grid, [finish])
     assert (not served.play()[0].has_error(), node.errors) == (True, [])
     assert (tmp_path / "device-1/model.safetensors").exists()

@@ -23,8 +23,8 @@ from fedspike.client import doctor
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import TooLateError
 from fedspike.client.flower.node import Node
-from fedspike.client.site import StoppedError
 from fedspike.common import plugins
+from fedspike.common.errors import StoppedError
 from fedspike.common.formats.credentials import Address
 from fedspike.common.hardware import Hardware
 from fedspike.common.wire import shim

@@ -6,12 +6,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from fedspike.client.device import Device
 from fedspike.client.flower import node as node_module
 from fedspike.common.wire.protocol import PROTOCOL, disagreement, spoken
+from fedspike.server.fleet import membership
 
 
-@pytest.mark.parametrize("noise", [{}, {"noise-by": "client"}], ids=["plain", "private"])
 @pytest.mark.parametrize(("number", "behind"), [(1, "server"), (2, "server"), (PROTOCOL + 1, "device")])
-def test_a_device_tells_another_server_nothing_of_its_data(link, node_in_thread, monkeypatch, noise, number, behind):
-    link.membership.greeting |= noise | {"protocol": number}
+def test_a_device_tells_another_server_nothing_of_its_data(link, node_in_thread, monkeypatch, number, behind):
+    monkeypatch.setattr(membership, "spoken", lambda: {"protocol": number})
     monkeypatch.setattr(Device, "introduce", lambda *arguments: pytest.fail("it read its data"))
     node = node_in_thread()
     node.until(lambda: node.errors)
@@ -37,7 +37,7 @@ def test_a_server_refuses_another_device_that_answers(link, node_in_thread, monk
 def test_an_earlier_problem_does_not_hide_another_protocol(link, node_in_thread, tmp_path, monkeypatch):
     monkeypatch.setattr("fedspike.server.fleet.membership.RECHECK_SECONDS", 0)
     node = node_in_thread(data=tmp_path / "missing.npz", stay=True)
-    link.membership.greeting["protocol"] = 1
+    monkeypatch.setattr(membership, "spoken", lambda: {"protocol": 1})
     node.until(lambda: "Upgrade fedspike on the server." in node.said[-1])
 
 

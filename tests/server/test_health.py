@@ -10,7 +10,7 @@ from fedspike import load_config
 from fedspike.common.snn.layers import dense, spike_rate
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Update
-from fedspike.server.aggregation.checks import spike_rates
+from fedspike.server.aggregation.reports import spike_rates
 from fedspike.server.run.health import Health
 
 LAYERS = [*(f"conv{number}" for number in range(1, 8)), "fc1"]

@@ -39,7 +39,7 @@ def test_a_whole_reply(sent):
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"delta": None}, "has no delta"),
+        ({"metrics": None}, "has no metrics"),
         ({"metrics": MetricRecord({"num-examples": [1, 2]})}, "its weight (sample count) is [1, 2]"),
         ({"metrics": MetricRecord({"loss": 1.0})}, "has no num-examples"),
         ({"metrics": MetricRecord({"num-examples": 1, "loss": [1.0]})}, "cannot be decoded"),

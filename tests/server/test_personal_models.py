@@ -14,9 +14,10 @@ from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import read_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.scoring.metrics import means_on
+from fedspike.common.wire.requests import Evaluate, Hello, Score
 from fedspike.common.wire.update import Parcel
 from fedspike.server.fleet.devices import DeviceFleet
-from fedspike.server.fleet.messaging import to_node, to_wire
+from fedspike.server.fleet.messaging import asking, to_wire
 from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import ServerState
@@ -32,22 +33,21 @@ def device(link, node_in_thread, tmp_path):
 
     def start(method):
         config = load_config("edge", f"method.name={method}", "network.wait_for=1", "network.linger=0")
-        link.membership.greeting["method"] = config.method.model_dump_json()
+        link.membership.greeting = Hello(spec=SPEC, method=config.method, batch_size=4, hold_out="groups")
         np.savez(tmp_path / "own.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES, y_test=LABELS)
         node = node_in_thread(data=tmp_path / "own.npz", stay=True)
         node.device.out.mkdir()
         (file := node.device.out / "model.safetensors").write_bytes(b"earlier")
-        fleet, model = DeviceFleet(link.membership, config, hold_out=True), first_model(config, SPEC, ignore)
-        asked = {"spec": SPEC.model_dump_json(), "method": config.method.model_dump_json(), "hold-out": True}
-        asked["task"] = make_task(config, SPEC, 1).model_dump_json()
+        state = ServerState(config, SPEC, first_model(config, SPEC, ignore), np.empty(0), "")
+        fleet = DeviceFleet(link.membership, state)
+        requests = {"train": make_task(config, SPEC, 1), "evaluate": Evaluate(spec=SPEC, method=config.method)}
 
         def ask(kind, since):
-            to = link.membership.members[0].presence.node
-            message = to_node(to, kind, asked, to_wire(model.arrays), Parcel(run=RUN, since=since))
+            to, model = link.membership.members[0].presence.node, {"arrays": to_wire(state.model.arrays)}
+            message = asking(to, requests[kind], fleet.terms().told, Parcel(run=RUN, since=since), model)
             return fleet.exchange(link.grid, [message])[0]
 
         def finish(since):
-            state = ServerState(config, SPEC, model, np.empty(0), "")
             fleet.hand_out(state, lambda client: Parcel(run=RUN, since=since))
             node.until(lambda: "The run has ended" in node.said[-1])
 
@@ -73,7 +73,7 @@ def test_a_device_that_has_trained_scores_the_model_that_it_keeps(link, device, 
     assert not own.ask("train", since=0).has_error()
     reported = own.ask("evaluate", since=1).content.metric_records["metrics"]["means"]
     own.finish(since=1)
-    held_out = own.node.device.held_out_data(0, SPEC)
+    held_out = own.node.device.held_out_data(0, SPEC, "groups")
     assert reported == pytest.approx(means_on(read_model(own.file).network("reference"), held_out).tolist())
     assert link.notes[-1] == "1 of the devices got the final model."
 
@@ -89,7 +89,10 @@ def test_a_client_that_lost_its_memory_gives_no_personal_accuracy():
     config = load_config("edge", "method.name=fedbn")
     task, model = make_task(config, SPEC, 1), first_model(config, SPEC, ignore)
     shard, hardware = Samples(IMAGES[:, None], np.arange(8) % 3), Hardware("cpu", "reference")
-    memory, scoring = answer(task, model, shard, 0, hardware).memory, task.model_copy(update={"score": True})
+    memory, scoring = (
+        answer(task, model, shard, 0, hardware).memory,
+        Score(spec=SPEC, method=config.method, label_shift=False),
+    )
     with_it, without = (
         answer(scoring, model, shard, 0, hardware, parcel=Parcel(memory=own), held_out=lambda: shard)
         for own in (memory, {})

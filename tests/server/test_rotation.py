@@ -7,8 +7,8 @@ from helpers import wait_for
 from links import joined, refusal
 
 from fedspike.client import doctor
-from fedspike.client.site import StoppedError
 from fedspike.client.trust import adopt_authority
+from fedspike.common.errors import StoppedError
 from fedspike.common.formats.authority import first_in, mark, successor
 from fedspike.common.formats.credentials import read_bundle
 from fedspike.server.credentials import certificates, rotation

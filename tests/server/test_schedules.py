@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import model_bytes, records, settings, summary
+from rounds import started
 
 import fedspike
 from fedspike import InputError
 from fedspike.common.events import ignore
 from fedspike.common.wire.update import Update
-from fedspike.server.run.opening import start_run
 from fedspike.server.schedule.buffered import Buffered
-from fedspike.server.schedule.plain import Given
 from fedspike.server.schedule.speeds import Speeds, slowness
+from fedspike.server.schedule.synchronous import Given
 from fedspike.server.state import read_checkpoint
 
 ASYNC = "federation.mode=async"
@@ -31,7 +31,7 @@ def server_of(small_npz, tmp_path):
 
     def make(*words):
         config = fedspike.load_config("quickstart", *settings(small_npz, *words))
-        servers.append(start_run(config, tmp_path / str(len(servers)), ignore)[0])
+        servers.append(started(config, tmp_path / str(len(servers)), ignore)[0])
         return servers[-1]
 
     yield make

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import settings
+from rounds import started
 
 from fedspike import RunError, load_config
 from fedspike.common.config.schema import AggregationConfig
@@ -15,7 +16,6 @@ from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Unreadable, Update
 from fedspike.server.aggregation.optimiser import step
 from fedspike.server.fleet.simulated import SimulatedFleet
-from fedspike.server.run.opening import start_run
 from fedspike.server.schedule.cohorts import sample_cohort
 from fedspike.server.schedule.learning_rate import learning_rate
 
@@ -37,7 +37,7 @@ UPDATES = [
 
 def aggregate(model, velocity, updates, config):
     mean = WeightedMean(SimpleNamespace(weights=model.weights, statistics=model.statistics))
-    for update in SimulatedFleet(9, None).in_order(updates):
+    for update in SimulatedFleet(9, None).in_order(updates, None):
         mean.add(update)
     return step(model, velocity, mean.result(), config)
 
@@ -95,7 +95,7 @@ def test_schedules():
 @pytest.fixture
 def server(small_npz, tmp_path):
     events = []
-    server, _ = start_run(load_config("quickstart", *settings(small_npz)), tmp_path / "run", events.append)
+    server, _ = started(load_config("quickstart", *settings(small_npz)), tmp_path / "run", events.append)
     server.events = events
     yield server
     server.folder.close()

@@ -5,22 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import DATA, model_bytes, records, settings, summary
+from helpers import DATA, make_spec, model_bytes, records, settings, summary
 from safetensors.numpy import load_file
 
 import fedspike
+from fedspike.client.device import Device
+from fedspike.client.ledger import Ledger
 from fedspike.client.pipeline import answer
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.errors import StoppedError
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.moments import Moments, pooled
 from fedspike.common.scoring.metrics import evaluate
-from fedspike.common.stages.privacy import Mechanism
-from fedspike.common.wire.update import Survey, Task, Unreadable
+from fedspike.common.wire.requests import Survey
+from fedspike.common.wire.update import Unreadable
 from fedspike.server.aggregation.settling import norms_in_order, settled
 from fedspike.server.run.opening import first_state
-from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import read_checkpoint
 
 ON, OFF = "evaluation.settle_samples=1000", "evaluation.settle_samples=0"
@@ -169,10 +171,7 @@ def test_a_run_whose_defences_it_would_pass_says_so_and_does_not_settle(cli, sma
     assert model_bytes(tmp_path / "run") == model_bytes(train(OFF, *words))
 
 
-def test_a_device_reads_no_task_that_charges_its_budget_for_a_survey(train):
-    state, _ = finished(train(OFF))
-    task = make_task(state.config, state.spec, 1)
-    task = task.model_copy(update={"privacy": Mechanism(clip=1, statistics_clip=1, statistics_share=0.1)})
-    both = task.model_copy(update={"survey": Survey(norm="bntt1", samples=2)})
-    with pytest.raises(ValueError, match="no privacy noise covers a survey"):
-        Task.model_validate_json(both.model_dump_json())
+def test_a_device_with_a_budget_answers_no_survey(tmp_path):
+    device = Device("", tmp_path, Hardware(), ledger=Ledger.open(tmp_path / "ledger.json", 4, None))
+    with pytest.raises(StoppedError, match="sends nothing without its own noise"):
+        device.permit(Survey(spec=make_spec(), seed=0, norm="bntt1", samples=2, batch=2))

@@ -14,17 +14,16 @@ from fedspike.client.device import Device
 from fedspike.client.flower import proxy
 from fedspike.client.flower.connection import Connection, LinkError
 from fedspike.client.flower.node import Node
-from fedspike.common.config.schema import MethodConfig
 from fedspike.common.events import Note
 from fedspike.common.formats.credentials import Address, read_bundle
 from fedspike.common.hardware import Hardware
+from fedspike.common.wire.requests import Hello
 from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.server.fleet.membership import Membership
 from fedspike.server.flower import gate as gate_module
 from fedspike.server.flower import superlink as superlink_module
 from fedspike.server.flower.superlink import listen, superlink
 
-FEDAVG = MethodConfig().model_dump_json()
 SPEC = make_spec().model_copy(update={"classes": ("cat", "dog", "eel")})
 
 
@@ -67,7 +66,7 @@ def link(tmp_path, monkeypatch, bundle_on_offer):
             file = file or bundle_path(folder, name)
             return Connection(read_bundle(file).model_copy(update=changes), to, file)
 
-        greeting = {"spec": SPEC.model_dump_json(), "batch-size": 4, "hold-out": False, "method": FEDAVG}
+        greeting = Hello(spec=SPEC, batch_size=4)
         membership = Membership(
             grid, gate, greeting, 20, lambda event: notes.extend([event.text] if isinstance(event, Note) else [])
         )
@@ -91,7 +90,7 @@ def joined(link, name="device-1"):
 @pytest.fixture
 def node_in_thread(link, tmp_path, monkeypatch):
     """Starts a real node, and waits until the server has judged it."""
-    monkeypatch.setattr("fedspike.client.thrift.give_back", lambda: None)
+    monkeypatch.setattr("fedspike.client.low_memory.give_back", lambda: None)
     threads = {}
 
     def until(condition):

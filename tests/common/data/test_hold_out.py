@@ -10,11 +10,11 @@ from signals import made, read, tone
 
 from fedspike import load_config
 from fedspike.client.device import Device
-from fedspike.client.site import StoppedError
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.partition import VALIDATION, assign_owners
 from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.data.start import following_owners, spec_of
+from fedspike.common.errors import StoppedError
 from fedspike.common.hardware import Hardware
 
 WINDOW = 4

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import ROOT, model_bytes, records, run_tiny, settings
+from rounds import started
 from torch import nn
 
 import fedspike
@@ -10,7 +11,6 @@ from fedspike import plugin
 from fedspike.common.events import ignore
 from fedspike.common.losses.learner import Learner
 from fedspike.common.wire.update import Update
-from fedspike.server.run.opening import start_run
 
 HETEROFL = "method.name=heterofl"
 
@@ -21,7 +21,7 @@ def play(small_npz, tmp_path):
 
     def play(*words, available=None):
         config = fedspike.load_config("quickstart", *settings(small_npz, HETEROFL, "aggregation.momentum=0", *words))
-        server, _ = start_run(config, tmp_path / "run", ignore, numbered=True)
+        server, _ = started(config, tmp_path / "run", ignore, numbered=True)
         before, (cohort, task) = server.state.model, server.plan(available)
         orders = {client: server.schedule.order(client, task, before) for client in cohort}
         server.absorb(answer_of(client, *order) for client, order in orders.items())

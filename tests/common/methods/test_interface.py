@@ -3,6 +3,7 @@
 import csv
 import shutil
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,23 @@ import pytest
 import torch
 from helpers import ROOT, model_bytes, records, run_tiny, settings, summary, untimed
 from pydantic import Field, create_model
+from rounds import staged, started
 from safetensors.numpy import load_file
 
 import fedspike
 from fedspike import plugin
 from fedspike.client.device import Device
 from fedspike.client.pipeline import answer
-from fedspike.client.site import StoppedError
-from fedspike.common.config.schema import MethodConfig, NoiseConfig
+from fedspike.common.config.schema import MethodConfig
 from fedspike.common.data.partition import held_by
+from fedspike.common.errors import StoppedError
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
-from fedspike.common.stages.privacy import Mechanism
+from fedspike.common.stages.noise import Noise
+from fedspike.common.stages.privacy import Privacy
+from fedspike.common.wire.requests import Score
 from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.run.folder import RunFolder
-from fedspike.server.run.opening import start_run
 from fedspike.server.state import read_checkpoint
 
 METHODS = "scaffold", "feddyn", "moon", "fedbn"
@@ -127,7 +130,7 @@ def test_what_can_work_does(train, words):
 @pytest.fixture
 def scaffold(small_npz, tmp_path):
     config = fedspike.load_config("quickstart", *settings(small_npz, "method.name=scaffold"))
-    server, data = start_run(config, tmp_path / "run", ignore)
+    server, data = started(config, tmp_path / "run", ignore)
     yield server, data.train[:20], server.plan()[1]
     server.folder.close()
 
@@ -145,12 +148,11 @@ def test_extras_are_counted_and_checked(scaffold, train):
     assert more == 9 * sum(array.nbytes for array in server.state.model.weights.values())
 
 
-@pytest.mark.parametrize("noise", [NoiseConfig(strength=1), NoiseConfig(strength=0.01, scale="absolute")], ids=str)
+@pytest.mark.parametrize("noise", [Noise(strength=1), Noise(strength=0.01, scale="absolute")], ids=str)
 def test_scaffolds_control_is_as_noisy_as_its_update(scaffold, noise):
     server, shard, task = scaffold
     clean, noisy = (
-        answer(task.model_copy(update={"noise": own}), server.state.model, shard, 0, Hardware("cpu"))
-        for own in (NoiseConfig(), noise)
+        answer(staged(task, noise=own), server.state.model, shard, 0, Hardware("cpu")) for own in (None, noise)
     )
     name = max(clean.delta, key=lambda name: clean.delta[name].size)
     of_delta, of_control = (
@@ -164,17 +166,17 @@ def test_scaffolds_control_is_as_noisy_as_its_update(scaffold, noise):
 
 def test_no_task_draws_extras_or_metrics_out_of_a_private_client(scaffold):
     server, shard, task = scaffold
-    privacy = Mechanism(clip=1, statistics_clip=1, statistics_share=0.1, client_multiplier=1)
-    update = answer(task.model_copy(update={"privacy": privacy}), server.state.model, shard, 0, Hardware("cpu"))
+    privacy = Privacy(clip=1, statistics_clip=1, statistics_share=0.1, client_multiplier=1)
+    update = answer(staged(task, privacy=privacy), server.state.model, shard, 0, Hardware("cpu"))
     assert (update.extras, update.metrics) == ({}, {})
-    with pytest.raises(ValueError, match="no privacy noise covers"):
-        task.model_validate(task.model_dump() | {"privacy": privacy, "score": True})
+    with pytest.raises(ValueError, match="Extra inputs"):  # it would be charged, and answered without noise
+        Score(spec=task.spec, label_shift=False, stages=task.stages)
 
 
 def test_no_task_tells_a_server_whether_a_private_device_has_data(scaffold):
     server, shard, task = scaffold
-    privacy = Mechanism(clip=1, statistics_clip=1, statistics_share=0.1, client_multiplier=1)
-    task, spoilt = task.model_copy(update={"privacy": privacy}), Parcel({"fc2.weight": np.zeros(3, np.float32)})
+    privacy = Privacy(clip=1, statistics_clip=1, statistics_share=0.1, client_multiplier=1)
+    task, spoilt = staged(task, privacy=privacy), Parcel({"fc2.weight": np.zeros(3, np.float32)})
 
     def sent(task, shard):
         return answer(task, server.state.model, shard, 0, Hardware("cpu"), seeded=False, parcel=spoilt)
@@ -182,9 +184,8 @@ def test_no_task_tells_a_server_whether_a_private_device_has_data(scaffold):
     with pytest.warns(UserWarning, match="noise alone: The method scaffold failed"):
         failed = sent(task, shard)
     assert (failed.nbytes, failed.samples, failed.metrics) == (sent(task, shard[:0]).nbytes, 1, {})
-    for data in (shard, shard[:0]):
-        with pytest.raises(StoppedError, match="no tensors local"):
-            sent(task.model_copy(update={"method": MethodConfig(name="fedbn")}), data)
+    with pytest.raises(StoppedError, match="no tensors local"):
+        Device("", Path(), Hardware()).permit(task.model_copy(update={"method": MethodConfig(name="fedbn")}))
 
 
 @pytest.mark.parametrize(("words", "told"), [((), 3), (("privacy.epsilon=8",), 0)])

@@ -5,7 +5,7 @@ from fedspike.common.errors import InputError
 from fedspike.server.schedule.buffered import Buffered
 from fedspike.server.schedule.clocked import Clocked
 from fedspike.server.schedule.clocked_buffered import ClockedBuffered
-from fedspike.server.schedule.plain import Paces, Schedule
+from fedspike.server.schedule.synchronous import Paces, Schedule
 from fedspike.server.state import ServerState
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from fedspike.common.config.schema import Architecture
 from fedspike.common.tensors import Arrays, ModelState
-from fedspike.common.wire.update import Task, Update
+from fedspike.common.wire.requests import Task
+from fedspike.common.wire.update import Update
 from fedspike.server.schedule.fit import fit_of
 from fedspike.server.schedule.parts import Parts
 from fedspike.server.state import ServerState
@@ -63,6 +64,10 @@ class Schedule:
 
     def share_of(self, client: int) -> float:
         return self.given[client].share if client in self.given else 1.0
+
+    def staleness(self, state: ServerState, client: int) -> int:
+        """How many steps the server has taken since it gave this client its task."""
+        return state.round + 1 - self.given[client].round if client in self.given else 0
 
     def admit(self, state: ServerState, update: Update) -> None:
         """Raises RejectedError if the update comes too late."""
