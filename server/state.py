@@ -112,7 +112,7 @@ class ServerState:
             history=self.history,
             rng=generator(self.config.seed, PURPOSES[role], number, attempt),
             state={name: array.copy() for name, array in sorted(part(self.kept, f"{role}.").items())},
-            method_state=_read_only(part(self.kept, "method.")),
+            method_state=read_only(part(self.kept, "method.")),
         )
 
 
