@@ -107,7 +107,7 @@ def export(
     return saving.export(whole_model(model, client).drawing(passes).shortened(timesteps), out, format, stream)
 
 
-def load_config(source: Source = "quickstart", *overrides: str) -> Config:
+def load_config(source: Config | Source = "quickstart", *overrides: str) -> Config:
     """Read a preset, a YAML file or a dict like it, apply overrides such as "train.lr=0.05", and check the result.
 
     In a dict, `model.init` may also be a state dict or a module.
@@ -132,17 +132,12 @@ def run(
     """
     from fedspike.cli.progress import ProgressView
     from fedspike.cli.run_commands import new_run, prepare
-    from fedspike.common.config.loading import read_overrides, with_settings
     from fedspike.common.config.schema import Config
 
     if on_round is not None and not callable(on_round):
         raise InputError(f"on_round must be a function, but it is a {type(on_round).__name__}.")
     name = "run" if isinstance(config, Config | Mapping) else Path(config).stem
-    if isinstance(config, Config):
-        config = with_settings(config, read_overrides(overrides))
-    else:
-        config = load_config(config, *overrides)
-    work = prepare(new_run(config, name, out), workers, inline, None)
+    work = prepare(new_run(load_config(config, *overrides), name, out), workers, inline, None)
 
     def observe(event: Event) -> None:
         view(event)

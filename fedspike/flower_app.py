@@ -13,6 +13,8 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedspike.client.app import build_app, simulated_site
 from fedspike.common.config.checking import KEYS
+from fedspike.common.config.idle import refuse_idle
+from fedspike.common.config.idle_rules import SIMULATED
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.schema import Config
 from fedspike.server.fleet.pool import PooledFleet
@@ -39,6 +41,7 @@ server = ServerApp()
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     config, out = config_of(context), str(context.run_config.get("out", ""))
+    refuse_idle(config, SIMULATED)
     folder = Path(os.path.abspath(os.path.expanduser(out or "runs/flower")))
     run = start_run(config, folder, to_flowers_log, numbered=not out)[0]
     strategy = SDFILStrategy(Server(run), PooledFleet(config.federation.clients, nodes=None))

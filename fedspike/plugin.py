@@ -1,14 +1,18 @@
-"""Decorators that make your own code known by a name. docs/plugins.md has an example of each."""
+"""Decorators that make your own code known by a name. docs/plugins.md has an example of each.
+
+A class declares its settings as a nested `Settings`. A function's go to the decorator, and reach it as `settings`.
+"""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
+from fedspike.common.config.parts import bound
 from fedspike.common.losses.objectives import own_objective
-from fedspike.common.plugins import Thing, register
+from fedspike.common.plugins import Settings, Thing, register
 from fedspike.common.plugins.codec import Codec, Sender
 from fedspike.common.plugins.contexts import Batch, Client, Round, Split, Upload
-from fedspike.common.plugins.method import Method, Settings, checked_class
+from fedspike.common.plugins.method import Method, checked_class
 
 __all__ = [
     "Batch",
@@ -41,14 +45,14 @@ def codec(name: str) -> Callable[[Thing], Thing]:
     return register("codec", name)
 
 
-def model(name: str) -> Callable[[Thing], Thing]:
+def model(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For a subclass of `fedspike.nn.Network`, or what makes any other torch module. Use it with model.name=NAME."""
-    return register("model", name)
+    return register("model", name, settings=settings)
 
 
-def loss(name: str) -> Callable[[Thing], Thing]:
+def loss(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For (logits [T, B, classes], labels [B], spikes [T, B, features]) → a scalar. Use it with loss.name=NAME."""
-    return register("loss", name, own_objective)
+    return register("loss", name, own_objective, settings)
 
 
 def dataset(name: str) -> Callable[[Thing], Thing]:
@@ -56,22 +60,25 @@ def dataset(name: str) -> Callable[[Thing], Thing]:
     return register("dataset", name)
 
 
-def rule(name: str) -> Callable[[Thing], Thing]:
+def rule(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For (the Δs, their sample counts, and if wanted the `Round`) → one Δ. Use it with aggregation.rule=NAME."""
 
     def for_round(function: Any, round: Round) -> Any:
         from fedspike.common.rules.own import OwnRule  # this loads torch
 
-        return OwnRule(function, round)
+        return OwnRule(bound(function, "rule", round.config.aggregation), round)
 
-    return register("rule", name, lambda function: functools.partial(for_round, function))
+    def adapt(function: Any) -> Any:
+        return functools.update_wrapper(functools.partial(for_round, function), function)
+
+    return register("rule", name, adapt, settings)
 
 
-def sampler(name: str) -> Callable[[Thing], Thing]:
+def sampler(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For (a `Round`) → those of its `clients` that train in it. Use it with federation.sampler=NAME."""
-    return register("sampler", name)
+    return register("sampler", name, settings=settings)
 
 
-def partition(name: str) -> Callable[[Thing], Thing]:
+def partition(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For (a `Split`) → the client of each sample. Use it with partition.scheme=NAME."""
-    return register("partition", name)
+    return register("partition", name, settings=settings)

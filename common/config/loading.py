@@ -3,16 +3,17 @@
 import difflib
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from fedspike.common.config.checking import build, flatten, known_only
+from fedspike.common.config.idle import refuse_idle, refuse_unknown
+from fedspike.common.config.layers import ON_THE_COMMAND_LINE, Layers
 from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
-from fedspike.common.config.versions import defaults_of
+from fedspike.common.config.versions import defaults_of, is_spelt_out
 from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
 from fedspike.common.plugins import DATA_PREFIX
@@ -21,50 +22,42 @@ PRESETS = {path.stem: path for path in sorted((Path(__file__).parent.parent / "p
 DEFAULT_PRESET = "quickstart"
 PATH_KEYS = ("data.source", "data.root", "model.init")
 MAX_EXTENDS = 16
-FOLLOW = "partition.follow_owners"
 
 Source = str | os.PathLike[str] | Mapping[str, Any]  # a preset, a file, or what such a file would hold
 
 
-def load_config(source: Source = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
-    if isinstance(source, Mapping):
-        settings = _extended(parse_dict(source), "the dict", Path(), ())
+def load_config(source: Source | Config = DEFAULT_PRESET, overrides: Iterable[str] = ()) -> Config:
+    """Refuses the user's keys that are idle wherever the config runs, and on whatever its data turns out to be."""
+    refuse_idle(config := read_config(source, overrides))
+    return config
+
+
+def read_config(source: Source | Config, overrides: Iterable[str]) -> Config:
+    """Refuses no idle key yet, since this may be the command of a run that has begun."""
+    if isinstance(source, Config):
+        layers = Layers(flatten(source), source.given)
+    elif isinstance(source, Mapping):
+        layers = _extended(parse_dict(source), "the dict", Path(), ())
     else:
-        settings = read_settings(os.fspath(source), Path())
-    return build(layered(settings, read_overrides(overrides)))
+        layers = read_layers(os.fspath(source), Path())
+    where = "among the overrides" if isinstance(source, Config) else ON_THE_COMMAND_LINE
+    config = layers.under(read_overrides(overrides), where).build()
+    refuse_unknown([config])
+    return config
 
 
-def read_settings(source: str, folder: Path) -> Settings:
+def read_layers(source: str, folder: Path) -> Layers:
     """A preset's or a file's, with all that it extends."""
     return _layers(_locate(source, folder))
 
 
 def read_overrides(overrides: Iterable[str]) -> Settings:
-    return anchor_paths(known_only(parse_overrides(overrides), "on the command line"), Path())
+    return anchor_paths(known_only(parse_overrides(overrides), ON_THE_COMMAND_LINE), Path())
 
 
 def with_settings(config: Config, settings: Settings) -> Config:
+    """For fedspike's own changes. The result has no record of the user's keys."""
     return build(flatten(config) | settings)
-
-
-def layered(under: Settings, over: Settings) -> Settings:
-    """The number of clients follows the data's owners with partition.scheme=owner, unless someone has set it."""
-    settings = under | over
-    if FOLLOW not in over and "federation.clients" in over:
-        settings[FOLLOW] = False
-    elif FOLLOW not in over and over.get("partition.scheme") == "owner":
-        settings.setdefault(FOLLOW, True)
-    elif FOLLOW not in over and "partition.scheme" in over and FOLLOW in under:
-        settings[FOLLOW] = False
-    if (
-        str(settings.get(FOLLOW)).lower() == "true"
-        and "federation.per_round" in over
-        and "federation.clients" not in over
-    ):
-        with suppress(TypeError, ValueError):  # which `build` explains
-            sizes = settings.get("federation.clients", 1), over["federation.per_round"]
-            settings["federation.clients"] = max(map(int, sizes))
-    return settings
 
 
 def to_yaml(config: Config) -> str:
@@ -98,7 +91,7 @@ def _locate(name: str, folder: Path) -> Path:
     return path
 
 
-def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
+def _layers(path: Path, children: tuple[Path, ...] = ()) -> Layers:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself, directly or through another file. Remove one `extends:`.")
     if len(children) >= MAX_EXTENDS:
@@ -106,14 +99,17 @@ def _layers(path: Path, children: tuple[Path, ...] = ()) -> Settings:
     return _extended(parse_file(path), str(path), path.parent, (*children, path.resolve()))
 
 
-def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Path, ...]) -> Settings:
+def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Path, ...]) -> Layers:
     defaults = defaults_of(settings.pop("version", CONFIG_VERSION), origin)
     parent = settings.pop("extends", DEFAULT_PRESET)
     if isinstance(parent, list):
         raise InputError(f"extends in {origin} must name one preset or file.")
-    inherited = defaults | (_layers(_locate(parent, folder), children) if parent else {})
+    inherited = _layers(_locate(parent, folder), children) if parent else Layers()
+    inherited = Layers(defaults | inherited.settings, inherited.given)
     own = anchor_paths(known_only(settings, f"in {origin}"), folder)
-    return inherited | own if Path(origin) in PRESETS.values() else layered(inherited, own)
+    if Path(origin) in PRESETS.values():
+        return Layers(inherited.settings | own)
+    return inherited.under(own, f"in {origin}", is_spelt_out(own))
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -1,23 +1,27 @@
-"""Every setting, with its type and range. docs/config.md explains each.
+"""Every key, with its type and range. The comment beside or above each is its entry in docs/config.md.
 
 The defaults are the SDFIL paper's settings, with our own options off. Stored configs rely on them:
 a new key defaults to the behaviour that there was without it, or else `versions.py` gives older configs that.
 """
 
 import unicodedata
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 CONFIG_VERSION = 2
 FIRST_SHIFT = 0.2
 MAX_STEPS = 1000
+MAX_BURST = 63  # up to here, bfloat16 holds a pool's quarters exactly
 PREDICTIONS = {"aot": "mean-probabilities", "last-step": "last-step"}  # by loss
 ROBUST_RULES = ("median", "trimmed-mean", "krum", "multi-krum", "norm-bound")
 
 Positive = Annotated[float, Field(gt=0, le=1e30)]  # the bound keeps it a finite float32
 NonNegative = Annotated[float, Field(ge=0, le=1e30)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Whole = Annotated[int, Field(ge=0, le=1_000_000)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Epsilon = Annotated[float, Field(ge=0.01, le=1e6)]
 Delta = Annotated[float, Field(ge=1e-12, le=0.1)]
@@ -25,6 +29,7 @@ Text = Annotated[str, Field(min_length=1)]
 Name = Annotated[str, Field(min_length=1, max_length=64)]  # built in or a plug-in's; `checking.py` looks it up
 Value = Annotated[float, Field(ge=-1e30, le=1e30)]
 _composed = AfterValidator(lambda name: unicodedata.normalize("NFC", name))
+_none_is_a_word = BeforeValidator(lambda name: "none" if name is None else name)  # the parser takes it for no value
 ClassName = Annotated[Text, _composed]
 Kind = Literal["image", "series", "audio", "events"]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
@@ -38,12 +43,18 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class Part(Section):
+    """Chooses a registered thing by name. Keys beyond the fields are that thing's own settings: see `parts.py`."""
+
+    model_config = ConfigDict(extra="allow")
+
+
 class PixelRules(Section):
     """What an image file leaves open. A model keeps them, to read new files as it read its training images."""
 
-    value_range: tuple[Value, ...] | None = None
-    background: Literal["black", "white"] | None = None
-    frame: Count | None = None
+    value_range: tuple[Value, ...] | None = None  # The values of black and white.
+    background: Literal["black", "white"] | None = None  # What lies behind transparent parts.
+    frame: Count | None = None  # Which frame of a file to read, from 1.
 
     @model_validator(mode="after")
     def _has_two_ends(self) -> Self:
@@ -62,33 +73,33 @@ class PixelRules(Section):
 
 
 class DataConfig(PixelRules):
-    source: Text | None = "cifar10"
-    classes: tuple[ClassName, ...] = ()
-    root: Text | None = None
-    download: bool = True
-    validation: BelowOne = 0.0
-    hold_out: Literal["groups", "samples"] = "groups"
-    image_size: Annotated[int, Field(ge=1, le=512)] | None = None
-    channels: Annotated[int, Field(ge=1, le=64)] | None = None
-    layout: Literal["class-first", "owner-first"] = "class-first"
-    owner_column: Text = "owner"
-    label_column: Text | None = None
-    labels: Literal["folders", "table"] | None = None
-    skip_classes: tuple[Annotated[str, _composed], ...] = ()
-    show: bool = True
-    kind: Kind | None = None
-    window: Steps | None = None
-    stride: Count | None = None
-    columns: tuple[Text, ...] = ()
-    rate: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None
-    read_by: Literal["values", "headings"] = "values"
-    sample_rate: SampleRate = 16_000
-    seconds: Seconds | None = None
-    frames: Steps | None = None
-    bands: Annotated[int, Field(ge=1, le=256)] = 40
-    sensor: tuple[Side, ...] = ()
-    mean: tuple[Value, ...] = ()
-    std: tuple[Annotated[float, Field(ge=1e-30, le=1e30)], ...] = ()
+    source: Text | None = "cifar10"  # A known name, a path, `hf:NAME`, `plugin:NAME`, or `none` on a server.
+    classes: tuple[ClassName, ...] = ()  # The class names in order.
+    root: Text | None = None  # Where known datasets are kept, or else `~/.cache/fedspike/data`.
+    download: bool = True  # Download a known dataset that is missing.
+    validation: BelowOne = 0.0  # The share of the training set on which rounds are scored.
+    hold_out: Literal["groups", "samples"] = "groups"  # Hold out whole owners or recordings, or single samples.
+    image_size: Annotated[int, Field(ge=1, le=512)] | None = None  # Resize images to this side.
+    channels: Annotated[int, Field(ge=1, le=64)] | None = None  # 1 for grey, and 3 for colour.
+    layout: Literal["class-first", "owner-first"] = "class-first"  # The order of folders.
+    owner_column: Text = "owner"  # The column of owners.
+    label_column: Text | None = None  # The column of labels.
+    labels: Literal["folders", "table"] | None = None  # Which to believe where they disagree.
+    skip_classes: tuple[Annotated[str, _composed], ...] = ()  # Classes to leave out.
+    show: bool = True  # Keep a few samples in the run folder, for the report.
+    kind: Kind | None = None  # Unset, it follows from the files.
+    window: Steps | None = None  # The rows of a sample of a series.
+    stride: Count | None = None  # The rows between windows, or else a whole window.
+    columns: tuple[Text, ...] = ()  # The headings of a series' channels.
+    rate: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None  # The rows a second to which a series is resampled.
+    read_by: Literal["values", "headings"] = "values"  # Runs from before 0.3 keep `headings`.
+    sample_rate: SampleRate = 16_000  # Audio is resampled to this.
+    seconds: Seconds | None = None  # The length of a sample of audio.
+    frames: Steps | None = None  # The steps of audio or events: 50, or 6 for a camera.
+    bands: Annotated[int, Field(ge=1, le=256)] = 40  # The number of mel bands.
+    sensor: tuple[Side, ...] = ()  # An event sensor's height and width.
+    mean: tuple[Value, ...] = ()  # Each channel's mean, in place of the measured one.
+    std: tuple[Annotated[float, Field(ge=1e-30, le=1e30)], ...] = ()  # Each channel's deviation.
 
     @model_validator(mode="after")
     def _fits_a_signal(self) -> Self:
@@ -106,25 +117,25 @@ class DataConfig(PixelRules):
         return self
 
 
-class PartitionConfig(Section):
-    scheme: Name = "dirichlet"
-    alpha: Positive = 0.5
-    self_balancing: bool = True
-    min_samples: Count = 10
-    classes_per_client: Count = 2
-    follow_owners: bool = False
+class PartitionConfig(Part):
+    scheme: Name = "dirichlet"  # How samples are dealt out.
+    alpha: Positive = 0.5  # Dirichlet α. Smaller is more skewed.
+    self_balancing: bool = True  # A client that holds its share gets no later classes.
+    min_samples: Count = 10  # The least that a client is dealt.
+    classes_per_client: Count = 2  # Of the scheme `classes`.
+    follow_owners: bool = False  # Each owner is one client, unless you set `federation.clients` or a scheme.
 
 
-class FederationConfig(Section):
-    clients: Count = 100
-    per_round: Count = 10
-    rounds: Count = 100
-    sampler: Name = "uniform"
-    centralised: bool = False
-    mode: Literal["sync", "async"] = "sync"
-    concurrency: Count | None = None
-    buffer: Count | None = None
-    max_staleness: Annotated[int, Field(ge=0, le=1_000_000)] = 50
+class FederationConfig(Part):
+    clients: Count = 100  # K, the number of clients.
+    per_round: Count = 10  # P, the clients in a round.
+    rounds: Count = 100  # The number of rounds.
+    sampler: Name = "uniform"  # How clients are drawn.
+    centralised: bool = False  # Train on the pooled data instead.
+    mode: Literal["sync", "async"] = "sync"  # With `async`, the server steps once enough updates are in.
+    concurrency: Count | None = None  # How many train at once with `async`, or else P.
+    buffer: Count | None = None  # The updates in an `async` round, or else P, but at most K/2.
+    max_staleness: Whole = 50  # An update that missed more rounds is dropped.
 
     @property
     def at_once(self) -> int:
@@ -146,15 +157,17 @@ class FederationConfig(Section):
 
 
 class FleetConfig(Section):
+    # How many times slower the slowest simulated device is than the fastest.
     spread: Annotated[float, Field(ge=1, le=1e6)] | None = None
-    samples_per_second: Rate = 1000.0
-    upload_mbps: Rate | None = None
-    download_mbps: Rate | None = None
-    away: Annotated[float, Field(ge=0, le=0.99)] = 0.0
-    period: Rate = 60.0
-    wait_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    fit: Literal["none", "timesteps", "epochs"] = "none"
-    keep_up_with: Annotated[float, Field(ge=0, le=1)] = 0.5
+    samples_per_second: Rate = 1000.0  # The fastest device's pace.
+    upload_mbps: Rate | None = None  # A simulated link's rate for updates.
+    download_mbps: Rate | None = None  # Its rate for the model.
+    away: Annotated[float, Field(ge=0, le=0.99)] = 0.0  # The share of time that a simulated device is away.
+    period: Rate = 60.0  # The seconds in which it is away once.
+    wait_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # A simulated round ends when this share has answered.
+    # What a slow device cuts to keep up.
+    fit: Annotated[Literal["none", "timesteps", "epochs"], _none_is_a_word] = "none"
+    keep_up_with: Share = 0.5  # From 0 for the fastest device to 1 for the slowest.
 
     @property
     def simulated_keys(self) -> list[str]:
@@ -162,25 +175,26 @@ class FleetConfig(Section):
         return [f"fleet.{key}" for key in self.model_dump(exclude_defaults=True, exclude={"fit", "keep_up_with"})]
 
 
-class Architecture(Section):
+class Architecture(Part):
     """The model settings that travel with the weights."""
 
-    name: Name = "vgg9-bntt"
-    width: Annotated[float, Field(gt=0, le=16)] = 1.0
-    timesteps: Steps = 20
-    encoding: Literal["poisson", "poisson-unsigned", "direct", "retina"] = "poisson"
-    leak: Annotated[float, Field(ge=0, le=1)] = 0.95
-    reset: Literal["subtract", "zero"] = "subtract"
-    threshold: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
-    burst: Annotated[int, Field(ge=1, le=63)] = 1  # up to here, bfloat16 holds a pool's quarters exactly
-    surrogate_height: Positive = 0.3
-    norm: Literal["per-step", "shared"] = "per-step"
-    shift: bool = False
-    dropout: BelowOne = 0.0
-    dropout_of: Literal["spikes", "connections"] = "spikes"
-    dropout_before: Literal["linear", "all"] = "linear"
-    inference_dropout: bool | None = None
-    passes: Annotated[int, Field(ge=1, le=1000)] = 1
+    name: Name = "vgg9-bntt"  # The network.
+    width: Annotated[float, Field(gt=0, le=16)] = 1.0  # Multiplies each hidden layer's size.
+    timesteps: Steps = 20  # T, for images. A signal has its own.
+    encoding: Literal["poisson", "poisson-unsigned", "direct", "retina"] = "poisson"  # How images become input.
+    leak: Share = 0.95  # The share of its potential that a neuron keeps.
+    reset: Literal["subtract", "zero"] = "subtract"  # What a spike does to the potential.
+    threshold: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0  # A neuron fires above this.
+    burst: Annotated[int, Field(ge=1, le=MAX_BURST)] = 1  # The most spikes in one step.
+    surrogate_height: Positive = 0.3  # The peak of the surrogate gradient.
+    norm: Literal["per-step", "shared"] = "per-step"  # A batch norm for each step (BNTT), or one for all.
+    shift: bool = False  # The norms learn a shift.
+    dropout: BelowOne = 0.0  # The share that is dropped at each step.
+    dropout_of: Literal["spikes", "connections"] = "spikes"  # What is dropped.
+    dropout_before: Literal["linear", "all"] = "linear"  # Which layers' inputs are dropped.
+    inference_dropout: bool | None = None  # Unset, it is on for `mean-probabilities` or several passes.
+    passes: Annotated[int, Field(ge=1, le=1000)] = 1  # A prediction is the mean of so many passes.
+    # Unset, it follows from the loss.
     prediction: Literal["mean-logits", "mean-probabilities", "last-step"] | None = None
 
     @model_validator(mode="after")
@@ -219,12 +233,12 @@ class Architecture(Section):
 
 
 class ModelConfig(Architecture):
-    init_gain: Positive = 2.0
-    init_filters: Literal["random", "structured"] = "random"
-    init_scale: Annotated[float, Field(gt=0, le=100)] = 1.0
-    init_shift: Annotated[float, Field(ge=-100, le=100)] = FIRST_SHIFT
-    init: Text | None = None
-    engine: Literal["auto", "reference"] = "auto"
+    init_gain: Positive = 2.0  # The gain of the Xavier initialisation.
+    init_filters: Literal["random", "structured"] = "random"  # `structured` starts from edge and colour filters.
+    init_scale: Annotated[float, Field(gt=0, le=100)] = 1.0  # The norms' first γ.
+    init_shift: Annotated[float, Field(ge=-100, le=100)] = FIRST_SHIFT  # The norms' first shift.
+    init: Text | None = None  # A model file or run folder to start from.
+    engine: Literal["auto", "reference"] = "auto"  # Fast kernels, or plain PyTorch.
 
     @property
     def wanted_engine(self) -> str:
@@ -233,82 +247,79 @@ class ModelConfig(Architecture):
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+        return Architecture(**self.model_dump(exclude=ModelConfig.model_fields.keys() - Architecture.model_fields))
 
 
-class LossConfig(Section):
-    name: Name = "sdfil"
-    beta: NonNegative = 0.003
-    layers: Literal["last", "all"] = "last"
-    prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"
-    prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0
-    prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
-    label_noise: BelowOne = 0.0
-    label_shift: bool = False
-    per_step: bool = False
-    error: Literal["mse", "ce"] = "mse"
-    bottleneck: bool = False
+class LossConfig(Part):
+    name: Name = "sdfil"  # The loss.
+    beta: NonNegative = 0.003  # The weight of the KL term.
+    layers: Literal["last", "all"] = "last"  # The hidden layers that have a bottleneck.
+    prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"  # The bottleneck's prior.
+    prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0  # The log-normal prior's μ.
+    prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # Its σ.
+    label_noise: BelowOne = 0.0  # The noise that replaces the zeros of one-hot labels.
+    label_shift: bool = False  # Add the log of a client's label shares to its logits.
+    per_step: bool = False  # Average the steps' cross-entropies, and not their logits.
+    error: Literal["mse", "ce"] = "mse"  # Of `aot` and `last-step`.
+    bottleneck: bool = False  # Add SDFIL's bottleneck to another loss.
 
     @property
     def has_bottleneck(self) -> bool:
         return self.bottleneck or self.name == "sdfil"
 
 
-class MethodConfig(Section):
-    """Its other keys are the method's own settings, which `checking.py` checks once the plug-ins have run."""
-
-    model_config = ConfigDict(extra="allow")
-
-    name: Name = "fedavg"
+class MethodConfig(Part):
+    name: Name = "fedavg"  # The federated method.
 
 
 class TrainConfig(Section):
-    epochs: Count = 5
-    steps: Count | None = None
-    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32
-    balance: Annotated[float, Field(ge=0, le=1)] = 0.0
-    optimiser: Literal["sgd", "adam", "muon"] = "sgd"
-    lr: Positive = 0.1
-    adam_share: Annotated[float, Field(gt=0, le=100)] = 0.02
-    momentum: BelowOne = 0.95
-    weight_decay: NonNegative = 5e-4
-    decay_norms: bool = True
-    schedule: Literal["step", "cosine", "linear", "constant"] = "step"
-    cosine_rounds: Count | None = None
-    drop_after: tuple[Count, ...] = (40, 60, 80)
-    drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0
-    earlier_plans: tuple[tuple[Count, Count], ...] = ()
-    flip: bool = False
-    max_shift: Annotated[int, Field(ge=0, le=64)] = 0
-    mask: BelowOne = 0.0
-    jitter: BelowOne = 0.0
-    proximal: NonNegative = 0.0
+    epochs: Count = 5  # Local epochs a round.
+    steps: Count | None = None  # Batches a round, in place of epochs.
+    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32  # At least 2.
+    balance: Share = 0.0  # How far an epoch evens out the classes, up to 1.
+    optimiser: Literal["sgd", "adam", "muon"] = "sgd"  # It starts afresh every round.
+    lr: Positive = 0.1  # The learning rate in round 1.
+    adam_share: Annotated[float, Field(gt=0, le=100)] = 0.02  # With Muon, Adam's share of the rate.
+    momentum: BelowOne = 0.95  # Of SGD and Muon.
+    weight_decay: NonNegative = 5e-4  # Added to the gradient, or with Muon applied to the weights.
+    decay_norms: bool = True  # SGD and Adam also decay the norms.
+    schedule: Literal["step", "cosine", "linear", "constant"] = "step"  # Of the rate over rounds.
+    cosine_rounds: Count | None = None  # The cosine reaches 0 after these, or else at the end.
+    drop_after: tuple[Count, ...] = (40, 60, 80)  # The rounds after which `step` drops.
+    drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0  # What it divides by.
+    earlier_plans: tuple[tuple[Count, Count], ...] = ()  # Written by `resume`.
+    flip: bool = False  # Mirror half of the images.
+    max_shift: Annotated[int, Field(ge=0, le=64)] = 0  # Move samples by up to so many pixels or steps.
+    mask: BelowOne = 0.0  # Hide up to this share of each side.
+    jitter: BelowOne = 0.0  # Vary a signal's speed and level.
+    proximal: NonNegative = 0.0  # Add FedProx's term with this μ to any method.
 
 
 class NoiseConfig(Section):
-    strength: NonNegative = 0.0
-    scale: Literal["relative", "absolute"] = "relative"
+    strength: NonNegative = 0.0  # The paper's update noise, which guarantees no privacy.
+    scale: Literal["relative", "absolute"] = "relative"  # Whether it scales with the update.
 
 
-class AggregationConfig(Section):
-    rule: Name = "weighted-mean"
-    lr: Positive = 1.0
-    momentum: BelowOne = 0.0
-    optimiser: Literal["sgd", "nesterov", "adam"] = "sgd"
-    adam_step: Positive = 0.01
-    adam_beta: BelowOne = 0.99
-    adam_tau: Positive = 1e-3
-    tolerate: Annotated[float, Field(gt=0, lt=0.5)] = 0.3
-    bound: Positive | None = None
+class AggregationConfig(Part):
+    rule: Name = "weighted-mean"  # How updates are combined.
+    lr: Positive = 1.0  # The server's learning rate.
+    momentum: BelowOne = 0.0  # The server's momentum, or FedAdam's β₁.
+    optimiser: Literal["sgd", "nesterov", "adam"] = "sgd"  # `adam` is FedAdam.
+    adam_step: Positive = 0.01  # FedAdam's η.
+    adam_beta: BelowOne = 0.99  # FedAdam's β₂.
+    adam_tau: Positive = 1e-3  # FedAdam's τ.
+    tolerate: Annotated[float, Field(gt=0, lt=0.5)] = 0.3  # The hostile share that `trimmed-mean` and Krum assume.
+    bound: Positive | None = None  # The longest Δ under `norm-bound`, or else the median.
 
 
 class PrivacyConfig(Section):
-    epsilon: Epsilon | None = None
-    delta: Delta = 1e-5
-    noise_by: Literal["server", "client"] = "server"
-    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    epsilon: Epsilon | None = None  # The budget, which makes a run private.
+    delta: Delta = 1e-5  # Keep it well below 1/K.
+    noise_by: Literal["server", "client"] = "server"  # Who adds the noise.
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # The longest Δ in round 1.
+    # The same for the running statistics, as a root mean square.
     statistics_clip: Annotated[float, Field(ge=1e-6, le=100)] = 0.5
-    statistics_share: Annotated[float, Field(ge=1e-3, le=0.999)] = 0.1
+    statistics_share: Annotated[float, Field(ge=1e-3, le=0.999)] = 0.1  # Their share of the budget.
 
     @property
     def by_server(self) -> bool:
@@ -316,45 +327,51 @@ class PrivacyConfig(Section):
 
 
 class CompressionConfig(Section):
-    name: Name | None = None
-    download: Literal["float32", "float16"] = "float32"
+    name: Name | None = None  # The codec of uploads.
+    download: Literal["float32", "float16"] = "float32"  # The type of the model on its way to clients.
 
 
 class FaultsConfig(Section):
-    dropout: BelowOne = 0.0
-    attack: Literal["sign-flip", "scaled", "label-flip", "noise", "statistics"] | None = None
-    attackers: Annotated[float, Field(ge=0, le=1)] = 0.0
-    strength: Annotated[float, Field(gt=0, le=1e6)] = 10.0
+    dropout: BelowOne = 0.0  # The chance that a drawn client does not answer.
+    attack: Literal["sign-flip", "scaled", "label-flip", "noise", "statistics"] | None = None  # A simulated attack.
+    attackers: Share = 0.0  # The share of clients that play it.
+    strength: Annotated[float, Field(gt=0, le=1e6)] = 10.0  # The attack's factor.
 
 
 class EvaluationConfig(Section):
-    every: Annotated[int, Field(ge=0)] = 1
-    settle_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
-    personal: bool = False
-    temperature: bool = False
-    shift_samples: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    every: Annotated[int, Field(ge=0)] = 1  # Rounds between scores. 0 scores only the last.
+    settle_samples: Whole = 0  # At the end, measure the running statistics again on so many samples.
+    personal: bool = False  # Each client scores its model on data that it holds back.
+    temperature: bool = False  # At the end, fit a temperature on the validation split.
+    shift_samples: Whole = 0  # At the end, score so many corrupted test images.
 
 
 class NetworkConfig(Section):
-    wait_for: Count | None = None
-    quorum: Count | None = None
-    deadline: Annotated[float, Field(gt=0, le=1e7)] = 600.0
-    silence: Annotated[float, Field(ge=5, le=1e7)] = 20.0
-    linger: Annotated[float, Field(ge=0, le=1e7)] = 60.0
+    wait_for: Count | None = None  # The real devices that round 1 waits for, or else K.
+    quorum: Count | None = None  # The updates that a round needs, or else half of P.
+    deadline: Annotated[float, Field(gt=0, le=1e7)] = 600.0  # The seconds that a device has for a round.
+    silence: Annotated[float, Field(ge=5, le=1e7)] = 20.0  # The silent seconds after which a device is gone.
+    linger: Annotated[float, Field(ge=0, le=1e7)] = 60.0  # The seconds to wait for absent devices at the end.
+    # The cap on a device's weight, or else 10 times the median.
     max_samples: Annotated[int, Field(ge=1, le=2**40)] | None = None
 
 
 class RuntimeConfig(Section):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: Annotated[int, Field(ge=1, le=256)] = 1
-    low_memory: bool = False
-    precision: Literal["float32", "mixed"] = "float32"
-    tensorboard: bool = False
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # Where simulated clients train.
+    threads: Annotated[int, Field(ge=1, le=256)] = 1  # For each simulated client.
+    low_memory: bool = False  # On a CPU, compute currents again instead of keeping them.
+    precision: Literal["float32", "mixed"] = "float32"  # `mixed` multiplies in bfloat16 where the hardware can.
+    tensorboard: bool = False  # Also log to `tensorboard/` in the run folder.
+
+
+@dataclass(frozen=True)
+class _Origins:
+    given: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 class Config(Section):
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    plugins: tuple[Text, ...] = ()
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0  # Every random draw derives from it.
+    plugins: tuple[Text, ...] = ()  # Python files with your own code, which are run.
     data: DataConfig = DataConfig()
     partition: PartitionConfig = PartitionConfig()
     federation: FederationConfig = FederationConfig()
@@ -371,6 +388,17 @@ class Config(Section):
     evaluation: EvaluationConfig = EvaluationConfig()
     network: NetworkConfig = NetworkConfig()
     runtime: RuntimeConfig = RuntimeConfig()
+    _origins: _Origins = _Origins()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The layer in which the user has set each key. This is neither stored nor compared."""
+        return self._origins.given
+
+    def with_given(self, given: dict[str, Any]) -> Self:
+        config = self.model_copy()
+        config._origins = _Origins(given)
+        return config
 
     @model_validator(mode="after")
     def _quorum_can_be_met(self) -> Self:

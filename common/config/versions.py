@@ -7,6 +7,12 @@ from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.errors import InputError
 
 FIRST_DEFAULTS = {"data.hold_out": "samples", "data.read_by": "headings"}  # of version 1, where today's differ
+FIRST_KEY_COUNT = 51  # of the earliest config.yaml; later ones have more
+
+
+def is_spelt_out(settings: Settings) -> bool:
+    """As in a run's config.yaml of any release, or in a copy from which some lines were deleted."""
+    return len(settings) >= FIRST_KEY_COUNT
 
 
 def defaults_of(version: object, origin: str) -> Settings:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fedspike.common.config.idle import refuse_idle
+from fedspike.common.config.idle_rules import Facts
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.disk import chunks
@@ -21,6 +23,7 @@ SHOWN_CLASSES, SHOWN_EACH, SHOWN_SIDE = 20, 8, 96
 def as_a_run_has_it(config: Config, observe: Observer) -> Dataset:
     """With the share of `data.validation` taken from the training set."""
     data = load_dataset(config.data, observe)
+    refuse_idle(config, Facts().with_data(data))
     if not config.data.validation:
         return data
     sides = validation_sides(data.train, config)

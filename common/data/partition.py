@@ -6,6 +6,7 @@ It has each sample's client, or VALIDATION, or `held_by(client)` for a sample th
 import numpy as np
 
 from fedspike.common import plugins
+from fedspike.common.config import parts
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
@@ -87,7 +88,7 @@ def _dealt(samples: Samples, config: Config) -> np.ndarray:
     scheme, count = config.partition.scheme, len(samples)
     who = f"The partition {scheme}"
     with plugins.blamed(who, InputError):
-        owners = np.asarray(plugins.find("partition", scheme)(split))
+        owners = np.asarray(parts.chosen("partition", split.config.partition)(split))
     if (
         owners.shape != (count,)
         or owners.dtype.kind not in "iu"

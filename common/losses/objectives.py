@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from fedspike.common.config.parts import bound
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.plugins import register
 
@@ -31,6 +32,7 @@ class Objective:
     total: Callable[[Outcome], Tensor]
     each_step: bool = True  # else it gets the mean of the steps' logits, unless loss.per_step is set
     counted: int = 0  # the first step that counts
+    Settings: type | None = None  # of a user's
 
 
 def _cross_entropy(outcome: Outcome) -> Tensor:
@@ -45,7 +47,10 @@ def _chosen_error(outcome: Outcome) -> Tensor:
 
 
 def own_objective(function: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Objective:
-    return Objective(lambda outcome: function(outcome.logits, outcome.labels, outcome.z) + outcome.penalty)
+    def total(outcome: Outcome) -> Tensor:
+        return bound(function, "loss", outcome.config)(outcome.logits, outcome.labels, outcome.z) + outcome.penalty
+
+    return Objective(total, Settings=getattr(function, "Settings", None))
 
 
 register("loss", "ce")(Objective(_cross_entropy, each_step=False))

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from fedspike.common.config.schema import ROBUST_RULES
+from fedspike.common.config.schema import ROBUST_RULES, Section
 from fedspike.common.errors import InputError, RunError
 
 Thing = TypeVar("Thing")
@@ -65,6 +65,10 @@ _shipped: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}
 _known: dict[str, dict[str, Any]] = {kind: {} for kind in BUILT_IN}  # users' own, which win
 
 
+class Settings(Section):
+    """A pydantic model. Each field of a part's subclass becomes a config key beside the part's name."""
+
+
 class Code(NamedTuple):
     path: str
     text: bytes
@@ -74,12 +78,18 @@ _registered: list[tuple[str, str, Any]] = []  # kind, name and thing
 _last_run: dict[str, tuple[bytes, list[tuple[str, str, Any]]]] = {}  # by file: its text, and what it registered
 
 
-def register(kind: str, name: str, adapt: Callable[[Any], Any] = lambda thing: thing) -> Callable[[Thing], Thing]:
-    """`adapt` turns the form that users write into the one that the built-ins of this kind have."""
+def register(
+    kind: str, name: str, adapt: Callable[[Any], Any] = lambda thing: thing, settings: type[Settings] | None = None
+) -> Callable[[Thing], Thing]:
+    """`adapt` turns the form that users write into the built-ins' own. It must keep the attribute `Settings`."""
     if not isinstance(name, str) or not re.fullmatch(NAME, name):
         raise InputError(f'A {kind} needs a name of letters, digits, "-", "_" and ".": @plugin.{kind}("mine").')
+    if settings is not None and not (isinstance(settings, type) and issubclass(settings, Settings)):
+        raise InputError(f"The settings of the {kind} {name} must be a subclass of fedspike.plugin.Settings.")
 
-    def keep(thing: Thing) -> Thing:
+    def keep(thing: Any) -> Any:
+        if settings:
+            thing.Settings = settings
         adapted = adapt(thing)
         if getattr(thing, "__module__", None) == _home(kind, name):
             _shipped[kind][name] = adapted

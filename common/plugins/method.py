@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
-
 from fedspike.common import plugins
+from fedspike.common.config.parts import settings_of
 from fedspike.common.errors import InputError
+from fedspike.common.plugins import Settings
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
@@ -18,12 +18,6 @@ if TYPE_CHECKING:
     from fedspike.common.config.schema import MethodConfig
     from fedspike.common.plugins.contexts import Batch, Client, Round, Upload
     from fedspike.common.tensors import Arrays
-
-
-class Settings(BaseModel):
-    """A pydantic model. Each field of a method's subclass becomes the config key method.FIELD."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Method:
@@ -86,16 +80,11 @@ def checked_class(kind: Any) -> type[Method]:
         raise InputError(f"{kind.__name__} has own_classes, so its `local` must name the readout's tensors.")
     if kind.width is not Method.width and kind.local is not Method.local:
         raise InputError(f"{kind.__name__} has both `width` and `local`, but a personal model must be a whole one.")
-    if "name" in kind.Settings.model_fields:
-        raise InputError(f"{kind.__name__}.Settings has a field called name, but method.name chooses the method.")
-    if aliased := [name for name, field in kind.Settings.model_fields.items() if field.validation_alias]:
-        raise InputError(f"{kind.__name__}.Settings gives {aliased[0]} an alias, but a key is its field's own name.")
     return kind
 
 
 def make_method(config: MethodConfig) -> Method:
-    kind = plugins.find("method", config.name)
-    return kind(kind.Settings.model_validate(config.model_extra))
+    return plugins.find("method", config.name)(settings_of("method", config))
 
 
 def has_hook(config: MethodConfig, hook: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fedspike.common.config.parts import bound
 from fedspike.common.errors import InputError
 from fedspike.common.snn.layers import Spikes, dense
 from fedspike.common.snn.network import Network
@@ -24,7 +25,9 @@ class Foreign(Network):
             "width": self.width,
         }
         wanted = inspect.signature(make).parameters
-        self.module = make(**{name: value for name, value in facts.items() if name in wanted})
+        self.module = bound(make, "model", spec.architecture)(
+            **{name: value for name, value in facts.items() if name in wanted}
+        )
         self._who = f"The model {spec.architecture.name}"
         if not isinstance(self.module, nn.Module):
             raise InputError(f"{self._who} must be a torch.nn.Module, but is a {type(self.module).__name__}.")

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
+from fedspike.common.config.parts import settings_of
 from fedspike.common.config.schema import FIRST_SHIFT
 from fedspike.common.errors import InputError
 from fedspike.common.snn import encoders
@@ -42,6 +43,7 @@ class Network(nn.Module):
         self.classes, self.image_shape, self.width = list(spec.classes), spec.image_shape, arch.width
         to_zero = arch.reset == "zero"
         self.neuron = Neuron(arch.leak, to_zero, arch.surrogate_height, threshold=arch.threshold, burst=arch.burst)
+        self.settings = settings_of("model", arch)
         self.watcher: Watcher | None = None
         self.after_layer: Callable[[nn.Module, Spikes], Spikes] | None = None  # replaces a layer's output
         features = self.build()

@@ -32,14 +32,14 @@ RunFolder = Annotated[Path | None, typer.Option(metavar="DIR", help="The run fol
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def configured(words: list[str] | None, default: str = "quickstart") -> "tuple[Config, str]":
+def configured(words: list[str] | None, default: str = "quickstart", may_go_on: bool = False) -> "tuple[Config, str]":
     """The config that a command's words describe, and the name of its preset or file."""
-    from fedspike.common.config.loading import load_config
+    from fedspike.common.config.loading import load_config, read_config
 
     words = words or []
     named = words and ("=" not in words[0] or os.path.isfile(words[0]))
     source, *overrides = words if named else [default, *words]
-    return load_config(source, overrides), Path(source).stem
+    return (read_config if may_go_on else load_config)(source, overrides), Path(source).stem
 
 
 @contextmanager

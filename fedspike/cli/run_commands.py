@@ -73,9 +73,13 @@ def execute(job: Job, workers: int | None, inline: bool, address: str | None) ->
 
 
 def prepare(job: Job, workers: int | None, inline: bool, address: str | None) -> Callable[[Observer], dict[str, Any]]:
-    from fedspike.sim.job import RayOptions
+    from fedspike.common.config.idle import refuse_idle
+    from fedspike.common.config.idle_rules import SIMULATED
+    from fedspike.sim.job import NewRun, RayOptions
 
     check_counts(workers=workers)
+    if isinstance(job, NewRun):
+        refuse_idle(job.config, SIMULATED)
     if inline and (address or (workers or 1) > 1):
         other = "--ray-address" if address else "--workers"
         raise InputError(f"--inline runs without Ray, so it cannot go with {other}.")
@@ -99,13 +103,17 @@ def prepare(job: Job, workers: int | None, inline: bool, address: str | None) ->
 
 
 def _suggest(folder: str, summary: dict[str, Any]) -> None:
+    from fedspike.common.config.idle import idle_by
+    from fedspike.server.run.results import load_run
+
+    is_skewed = not idle_by("partition.alpha", load_run(folder).config)
     config, longer = os.path.join(folder, "config.yaml"), f"federation.rounds={2 * summary['rounds']}"
     result("\nTry next:")
     for what, arguments in (
         ("score the model", ["evaluate", folder]),
         ("label new files", ["predict", "--help"]),
         *([] if "privacy" in summary else [("train it further", ["resume", folder, longer])]),
-        ("skew the shards more", ["run", config, "partition.alpha=0.1"]),
+        *([("skew the shards more", ["run", config, "partition.alpha=0.1"])] if is_skewed else []),
         ("use your own data", ["run", config, "data.source=FOLDER"]),
         ("try real nodes", ["testbed"]),
         ("see the presets", ["presets"]),

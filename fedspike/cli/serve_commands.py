@@ -50,7 +50,7 @@ def serve(
     from fedspike.cli.progress import watch
     from fedspike.server.status.prometheus import metrics_address
 
-    config, name = configured(words, "edge")
+    config, name = configured(words, "edge", may_go_on=True)
     folder = absolute(out or Path("runs", f"{name}-served"))
     scraped = None if metrics is None else metrics_address(metrics)
     with loading():
@@ -83,12 +83,11 @@ def prepare_volumes(
     root: Path, host: str, clients: int, overrides: Annotated[list[str] | None, typer.Argument()] = None
 ) -> None:
     """The first step of docker-compose.yml. Not public."""
-    from fedspike.common.config.loading import load_config, read_overrides, with_settings
+    from fedspike.common.config.loading import load_config, with_settings
     from fedspike.sim.testbed.volumes import fill_volumes
 
-    given = read_overrides(overrides or [])
-    settings = {"federation.per_round": clients} | given | {"federation.clients": clients}
-    fill_volumes(with_settings(load_config("edge"), settings), root, host, tell)
+    config = load_config({"extends": "edge", "federation": {"clients": clients, "per_round": clients}}, overrides or [])
+    fill_volumes(with_settings(config, {"federation.clients": clients}), root, host, tell)
 
 
 def claim_device(unclaimed: Path, own: Path) -> None:

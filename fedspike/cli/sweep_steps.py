@@ -10,6 +10,7 @@ from pathlib import Path
 from fedspike.cli import sweep_worker
 from fedspike.cli.arguments import absolute
 from fedspike.cli.terminal import short
+from fedspike.common.config.idle import refuse_idle_in_all
 from fedspike.common.config.loading import Source
 from fedspike.common.errors import InputError, RunError, check_counts
 from fedspike.common.events import Note, Observer
@@ -50,6 +51,8 @@ class Sweeper:
         self._observe, self._costs = observe, Costs(observe)
         cells = [replace(cell, inputs=self._costs.inputs(cell.configs[0])) for cell in sweep.cells]
         self.sweep = replace(sweep, cells=cells)
+        if not any(cell.folder(config, folder).exists() for cell in cells for config in cell.configs):
+            refuse_idle_in_all((cell.configs[0], self._costs.facts(cell.configs[0])) for cell in cells)
         self._runs = runs = running.pending(self.sweep, folder)
         self._total = total = sum(len(cell.configs) for cell in self.sweep.cells)
         jobs = 1 if self._inline else jobs

@@ -12,6 +12,8 @@ import numpy as np
 from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.combinations import scores_each_client
+from fedspike.common.config.idle import refuse_idle
+from fedspike.common.config.idle_rules import Facts
 from fedspike.common.config.loading import load_config
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
@@ -87,6 +89,7 @@ def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[
             "A private run withholds the devices' scores, so its server needs a test set of its own. Set data.source."
         )
     data = (load_server_data if served else load_dataset)(config.data, observe, known)
+    refuse_idle(config, Facts(served=served).with_data(data))
     if not served and scores_each_client(config):
         refuse_overlap(data, config.data)
     if config.evaluation.temperature and not (config.data.validation or data.validation):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedspike.common.config.checking import KEYS, build_without_plugins
-from fedspike.common.config.loading import read_settings
+from fedspike.common.config.loading import read_layers
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError
 
@@ -56,7 +56,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
     folder = Path(path).expanduser()
     if not os.path.isfile(folder / CONFIG_FILE):
         raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
-    settings = read_settings(os.path.abspath(folder / CONFIG_FILE), folder)
+    settings = read_layers(os.path.abspath(folder / CONFIG_FILE), folder).settings
     typed = {key: own if key in KEYS else _typed(own) for key, own in settings.items()}
     config = build_without_plugins(typed)
     metrics = _objects(folder / METRICS_FILE, "round", lines=True)
@@ -69,7 +69,7 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 
 
 def _typed(setting: Any) -> Any:
-    """A method's setting as fedspike wrote it. Only the method's own code knows its type, and that is not run."""
+    """A part's setting as fedspike wrote it. Only the part's own code knows its type, and that is not run."""
     if isinstance(setting, list):
         return [_typed(item) for item in setting]
     try:

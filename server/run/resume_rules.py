@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
-from fedspike.common.config.checking import READING_KEYS, build, flatten
-from fedspike.common.config.loading import read_settings, with_settings
+from fedspike.common.config.checking import READING_KEYS, flatten
+from fedspike.common.config.idle import refuse_idle, refuse_unknown
+from fedspike.common.config.idle_rules import SIMULATED
+from fedspike.common.config.layers import ON_THE_COMMAND_LINE, Layers
+from fedspike.common.config.loading import read_layers, with_settings
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config, NetworkConfig
 from fedspike.common.errors import InputError
@@ -40,7 +43,10 @@ PLANS = "train.earlier_plans"
 def edited_settings(file: Path, given: Settings) -> Settings:
     """Those of the run's config.yaml, if it has one. Its plug-ins are run, from where `given` says they lie."""
     moved = {key: value for key, value in given.items() if key == "plugins"}
-    return flatten(build(read_settings(str(file), Path()) | moved)) if file.exists() else {}
+    if not file.exists():
+        return {}
+    refuse_unknown([config := read_layers(str(file), Path()).under(moved, ON_THE_COMMAND_LINE).build()])
+    return flatten(config)
 
 
 def resumed_config(stored: Config, played: int, file: Path, given: Settings, served: bool, observe: Observer) -> Config:
@@ -48,8 +54,9 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
     edited, allowed = edited_settings(file, given), SAFE_KEYS + SAFE_IF_SERVED * served
     before = flatten(stored)
     config = with_settings(stored, edited | given | {PLANS: before[PLANS]})
-    for key, value in flatten(config).items():
-        before.setdefault(key, value)  # a setting that the method has gained since
+    now = flatten(config)
+    for key, value in (dict.fromkeys(before) | now).items():
+        before.setdefault(key, value)  # a setting that a part has gained since
         if value != before[key] and stored.privacy.epsilon and key.startswith(("federation.", "privacy.")):
             raise InputError(
                 f"{key} cannot change in the private run at {file.parent}: its noise is calibrated to {before[key]}. "
@@ -69,4 +76,9 @@ def resumed_config(stored: Config, played: int, file: Path, given: Settings, ser
     if new != old and played and (curve := curve_over_rounds(config.train)):
         observe(Note(f"From round {played + 1} on, the learning rate follows the {curve} of a {new}-round run."))
         config = with_settings(config, {PLANS: [*before[PLANS], [played, old]]})
+    if served:  # `serve` gives every key anew
+        return config
+    changed = {key: value for key, value in given.items() if key not in now or now[key] != before[key]}
+    refuse_unknown([config := config.with_given(Layers(now).under(changed, ON_THE_COMMAND_LINE).given)])
+    refuse_idle(config, SIMULATED)
     return config

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from fedspike.common import plugins
+from fedspike.common.config.parts import chosen
 from fedspike.common.errors import RunError, some
 from fedspike.common.plugins.contexts import Round
 from fedspike.common.seeds import generator
@@ -13,7 +14,7 @@ def sample_cohort(round: Round) -> list[int]:
     federation, available = round.config.federation, set(round.clients)
     who = f"The sampler {federation.sampler}"
     with plugins.blamed(who):
-        cohort = sorted(map(operator.index, plugins.find("sampler", federation.sampler)(round)))
+        cohort = sorted(map(operator.index, chosen("sampler", federation)(round)))
     if not 1 <= len(available.intersection(cohort)) == len(cohort) <= federation.per_round:
         raise RunError(
             f"{who} must return 1 to {federation.per_round} (federation.per_round) of round.clients, each once, "

@@ -13,6 +13,7 @@ from fedspike.client.pipeline import answer
 from fedspike.common import machine
 from fedspike.common.config.checking import load_plugins
 from fedspike.common.config.combinations import scores_each_client
+from fedspike.common.config.idle_rules import SIMULATED, Facts
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE
@@ -49,6 +50,7 @@ class Data(NamedTuple):
     signal: Signal | None = None
     owners: int = 0
     inputs: Inputs = Inputs()
+    facts: Facts = SIMULATED
 
 
 class Pace(NamedTuple):
@@ -70,6 +72,9 @@ class Costs:
     def inputs(self, config: Config) -> Inputs:
         load_plugins(config)
         return self._data(config.data).inputs._replace(model=first_model_digest(config), code=code_digest(config))
+
+    def facts(self, config: Config) -> Facts:
+        return self._data(config.data).facts
 
     def memory(self, config: Config) -> int:
         """Of an inline run's process."""
@@ -108,7 +113,8 @@ class Costs:
         data = load_dataset(config, self._observe)
         owners = [] if data.train.owners is None else data.train.owners.tolist()
         sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
-        return Data(*sizes, data.sample_shape, data.classes, data.signal, len(data.train.owner_names), inputs)
+        facts = SIMULATED.with_data(data)
+        return Data(*sizes, data.sample_shape, data.classes, data.signal, len(data.train.owner_names), inputs, facts)
 
 
 def time_pace(config: Config, noised: bool) -> Pace:

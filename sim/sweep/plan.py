@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from fedspike.common import plugins
-from fedspike.common.config.checking import KEYS, METHOD_KEY, build, build_without_plugins, flatten, is_key, known_only
-from fedspike.common.config.loading import DEFAULT_PRESET, Source, anchor_paths, layered, read_settings
+from fedspike.common.config.checking import KEYS, PART_KEY, build_without_plugins, flatten, is_key, known_only
+from fedspike.common.config.idle import refuse_unknown
+from fedspike.common.config.layers import ON_THE_COMMAND_LINE, Layers
+from fedspike.common.config.loading import DEFAULT_PRESET, Source, anchor_paths, read_layers
 from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
 from fedspike.common.data.catalogue import CATALOGUE
@@ -83,29 +85,29 @@ def read_sweep(source: Source, base: str | None = None, overrides: Iterable[str]
     parent, table = entries.pop("extends", DEFAULT_PRESET), entries.pop("published", None)
     if isinstance(parent, list):
         raise InputError(f"extends in {path} must name one preset or file.")
-    shared = read_settings(base, Path()) if base else read_settings(parent, path.parent) if parent else {}
+    shared = read_layers(base, Path()) if base else read_layers(parent, path.parent) if parent else Layers()
     grid, baselines = _section(entries, "grid"), _section(entries, "baseline")
     seeds = entries.pop("seeds", None)
-    shared = layered(shared, anchor_paths(known_only(entries, f"in {path}"), path.parent))
-    seeds = given.pop("seeds", given.pop("seed", seeds if seeds is not None else shared.get("seed", 0)))
+    shared = shared.under(anchor_paths(known_only(entries, where := f"in {path}"), path.parent), where)
+    seeds = given.pop("seeds", given.pop("seed", seeds if seeds is not None else shared.settings.get("seed", 0)))
     axes = _axes(grid, path)
     baseline = _baseline(baselines, axes, path)
     for axis in given.keys() & axes.keys():
         axes[axis] = _narrowed(axis, axes[axis], given.pop(axis))
     if clash := given.keys() & {key for labels in axes.values() for own in labels.values() for key in own}:
         raise InputError(f"{min(clash)} is set by the grid of {source}. Narrow one of its axes: {some(axes, 10)}.")
-    extra = anchor_paths(known_only(given, "on the command line"), Path())
+    extra = anchor_paths(known_only(given, ON_THE_COMMAND_LINE), Path())
     seeds = _distinct("seeds", seeds)
     if (count := math.prod(map(len, axes.values())) * len(seeds)) > MAX_RUNS:
         raise InputError(f"{source} has {count:,} runs, and the limit for a sweep is {MAX_RUNS:,}.")
 
     cells = []
     for labels in (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values())):
-        settings = dict(shared)
+        layers = shared
         for axis, label in labels.items():
-            settings = layered(settings, axes[axis][label])
+            layers = layers.under(axes[axis][label], where)
         try:
-            configs = tuple(build(layered(settings, extra) | {"seed": seed}) for seed in seeds)
+            configs = tuple(layers.under(extra | {"seed": seed}, ON_THE_COMMAND_LINE).build() for seed in seeds)
         except InputError as error:
             place = ", ".join(f"{axis}={label}" for axis, label in labels.items())
             raise InputError(f"{source}{f', at {place}' if place else ''}: {error}") from None
@@ -113,10 +115,11 @@ def read_sweep(source: Source, base: str | None = None, overrides: Iterable[str]
             raise InputError("seeds holds one seed twice.")
         named = configs[0]
         if named.data.source not in CATALOGUE:  # a path on the command line is taken for a copy of the sweep's data
-            data_source = settings.get("data.source", "cifar10")
+            data_source = layers.settings.get("data.source", "cifar10")
             named = build_without_plugins(flatten(named) | {"data.source": data_source})
         code = b"".join(file.text for file in plugins.read(named.plugins))
         cells.append(Cell(labels, configs, published.accuracy(str(table), named) if table else None, code))
+    refuse_unknown([cell.configs[0] for cell in cells])
     return Sweep(cells, baseline if baseline and baseline[1] in axes[baseline[0]] else None)
 
 
@@ -152,7 +155,7 @@ def _axes(grid: Settings, path: Path) -> Axes:
     axes: Axes = {}
     for name, value in grid.items():
         axis, _, rest = name.partition(".")
-        keys = (*KEYS, *re.findall(f"{METHOD_KEY}$", rest))
+        keys = (*KEYS, *re.findall(f"{PART_KEY}$", rest))
         key = next((key for key in keys if rest.endswith(f".{key}")), None)
         if is_key(name) and (value is not None or name in KEYS):  # else it is an empty label on an axis called method
             axes[name] = _of_key(name, value, path.parent)

@@ -153,7 +153,8 @@ def _order(run: Pending, sharing: Sharing) -> Order:
         log_of(run.folder).write_bytes(b"")
     except OSError as error:
         raise RunError(f"Cannot start the run {run.folder}: {error.strerror}.") from None
-    job = Resume(run.folder) if (run.folder / CONFIG_FILE).exists() else NewRun(run.config, run.folder)
+    config = run.config.with_given({})  # a key may be idle in this run, and act in another
+    job = Resume(run.folder) if (run.folder / CONFIG_FILE).exists() else NewRun(config, run.folder)
     return Order(job, run.folder, sharing.workers, sharing.address)
 
 

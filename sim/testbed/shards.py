@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fedspike.common.config.idle import refuse_idle
+from fedspike.common.config.idle_rules import Facts
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
@@ -23,6 +25,7 @@ TEST_FILE = "test.npz"
 def dealt(config: Config, observe: Observer) -> tuple[Config, Dataset, np.ndarray]:
     """As a simulation starts: its config, its data with the scaling of a signal, and each sample's client."""
     data = load_dataset(config.data, observe)
+    refuse_idle(config, Facts().with_data(data))
     config, data = following_owners(config, data), replace(data, signal=scaled(data, config))
     return config, data, assign_owners(data.train, config)
 

@@ -5,7 +5,7 @@ from helpers import ROOT
 
 from fedspike import InputError, load_config
 from fedspike.common.config.checking import KEYS
-from fedspike.common.config.loading import PRESETS, to_yaml
+from fedspike.common.config.loading import PRESETS, read_config, to_yaml
 from fedspike.common.config.schema import Config
 
 
@@ -41,7 +41,7 @@ def test_quickstart_is_the_federation_that_the_readme_describes():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_resolved_config_reads_back(tmp_path, preset):
-    config = load_config(preset, "data.source=./données: 1 #2", "train.lr=1e-7", "train.earlier_plans=[[3, 5]]")
+    config = read_config(preset, ["data.source=./données: 1 #2", "train.lr=1e-7", "train.earlier_plans=[[3, 5]]"])
     assert load_config(write(tmp_path, to_yaml(config))) == config
 
 

@@ -24,6 +24,6 @@ def test_a_file_without_a_version_gets_the_default_of_today():
 
 @pytest.mark.parametrize("way", ["groups", "samples"])
 def test_a_config_of_today_is_stored_with_its_hold_out(way, tmp_path):
-    config = load_config("quickstart", [f"data.hold_out={way}"])
+    config = load_config("quickstart", [f"data.hold_out={way}", "data.validation=0.1"])
     (tmp_path / "config.yaml").write_text(to_yaml(config))
     assert load_config(tmp_path / "config.yaml") == stored_config(config.model_dump()) == config

@@ -47,7 +47,9 @@ def small_arrays(train=300, test=100):
 
 def settings(source, *overrides):
     """The tiny run's key=value arguments. `overrides` replace those that have the same key."""
-    merged = {**TINY, "data.source": source, **dict(word.split("=", 1) for word in overrides)}
+    is_centralised = "federation.centralised=true" in overrides
+    tiny = {key: own for key, own in TINY.items() if not (is_centralised and key.startswith("aggregation."))}
+    merged = {**tiny, "data.source": source, **dict(word.split("=", 1) for word in overrides)}
     return [f"{key}={value}" for key, value in merged.items()]
 
 
