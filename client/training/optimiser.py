@@ -1,10 +1,9 @@
-"""A client's optimiser, fresh for each round.
+"""A client's optimisers, fresh for each round.
 
-It calls torch's functional forms, because its classes import the compiler: two seconds in each new process.
+They call torch's functional forms, because its classes import the compiler: two seconds in each new process.
 """
 
 import functools
-from collections.abc import Sequence, Set
 from typing import Any
 
 import torch
@@ -19,6 +18,8 @@ QUINTIC, ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Muon's (Jordan et al. 2024)
 WIDE = 2  # columns for each row, from which it pays to iterate on the Gram matrix
 WORTH_HALVING = 2**22  # multiplications; torch takes longer to start a smaller product in bfloat16 than it saves
 
+Gradients = dict[Tensor, Tensor]  # by parameter. An optimiser takes those of its own
+
 
 class Optimiser:
     def __init__(self, parameters: list[Tensor], config: TrainConfig, lr: float) -> None:
@@ -30,67 +31,38 @@ class Optimiser:
             self.steps = [weight.new_zeros(()) for weight in parameters]
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor]) -> None:
+    def step(self, gradients: Gradients) -> None:
+        own = [gradients[weight] for weight in self.parameters]
         settings: dict[str, Any]
         if self.config.optimiser == "adam":
             settings = {"amsgrad": False, "beta1": ADAM_BETAS[0], "beta2": ADAM_BETAS[1], "eps": ADAM_EPS}
-            adam(self.parameters, gradients, self.means, self.squares, [], self.steps, **settings, **self.shared)
+            adam(self.parameters, own, self.means, self.squares, [], self.steps, **settings, **self.shared)
         else:
             settings = {"momentum": self.config.momentum, "dampening": 0.0, "nesterov": False}
-            sgd(self.parameters, gradients, self.momenta, **settings, **self.shared)
-
-
-class Sparing:
-    """The same optimiser, but without weight decay on the `spared` parameters."""
-
-    def __init__(self, parameters: list[Tensor], config: TrainConfig, lr: float, spared: set[Tensor]) -> None:
-        plain = config.model_copy(update={"weight_decay": 0.0})
-        self.groups: list[tuple[list[int], Optimiser]] = []
-        for wanted, settings in ((False, config), (True, plain)):
-            if chosen := [index for index, weight in enumerate(parameters) if (weight in spared) == wanted]:
-                self.groups.append((chosen, Optimiser([parameters[index] for index in chosen], settings, lr)))
-
-    def step(self, gradients: list[Tensor]) -> None:
-        for chosen, optimiser in self.groups:
-            optimiser.step([gradients[index] for index in chosen])
+            sgd(self.parameters, own, self.momenta, **settings, **self.shared)
 
 
 class Muon:
-    """Convolutions step along their orthogonalised Nesterov momentum, and the rest with Adam. Only `decaying` decay.
+    """Convolutions step along their orthogonalised Nesterov momentum. Then it shrinks `decaying`, whoever moved them.
 
     torch's own Muon takes matrices alone, and computes in bfloat16, which many CPUs can only emulate.
     """
 
     def __init__(
-        self,
-        parameters: list[Tensor],
-        config: TrainConfig,
-        lr: float,
-        decaying: Sequence[Tensor],
-        temporal: Set[Tensor] = frozenset(),
-        mixed: bool = False,
+        self, turned: list[Tensor], config: TrainConfig, lr: float, decaying: list[Tensor], mixed: bool
     ) -> None:
-        self.parameters, self.config, self.lr, self.decaying = parameters, config, lr, decaying
-        turned = (index for index, weight in enumerate(parameters) if weight.dim() == 4 or weight in temporal)
-        self.momenta = {index: torch.zeros_like(parameters[index]) for index in turned}
-        self.mixed = mixed and parameters[0].is_cpu
-        plain = TrainConfig(optimiser="adam", weight_decay=0)
-        self.adam = Optimiser(self._others(parameters), plain, lr * config.adam_share)
+        self.config, self.lr, self.decaying, self.mixed = config, lr, decaying, mixed
+        self.momenta = {weight: torch.zeros_like(weight) for weight in turned}
 
     @torch.no_grad()
-    def step(self, gradients: list[Tensor]) -> None:
-        self.adam.step(self._others(gradients))
-        for index, momentum in self.momenta.items():
-            momentum.mul_(self.config.momentum).add_(gradients[index])
-            ahead = gradients[index].add(momentum, alpha=self.config.momentum).flatten(1)
-            halved = self.mixed and len(ahead) * ahead.numel() > WORTH_HALVING
-            direction = orthogonalised(ahead.bfloat16() if halved else ahead)
-            self.parameters[index].sub_(direction.view_as(momentum), alpha=self.lr)
+    def step(self, gradients: Gradients) -> None:
+        for weight, momentum in self.momenta.items():
+            momentum.mul_(self.config.momentum).add_(gradients[weight])
+            ahead = gradients[weight].add(momentum, alpha=self.config.momentum).flatten(1)
+            halved = self.mixed and weight.is_cpu and len(ahead) * ahead.numel() > WORTH_HALVING
+            weight.sub_(orthogonalised(ahead.bfloat16() if halved else ahead).view_as(momentum), alpha=self.lr)
         for weight in self.decaying:
             weight.mul_(1 - self.lr * self.config.weight_decay)
-
-    def _others(self, tensors: list[Tensor]) -> list[Tensor]:
-        return [tensor for index, tensor in enumerate(tensors) if index not in self.momenta]
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from fedspike.client.training.augment import augmented
 from fedspike.client.training.epochs import balanced_batches, batches, exactly, showings
-from fedspike.client.training.optimiser import Muon, Sparing
+from fedspike.client.training.optimiser import Muon, Optimiser
 from fedspike.client.training.replay import Replay, is_replayable
 from fedspike.common import machine
+from fedspike.common.config.schema import TrainConfig
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
@@ -54,7 +55,7 @@ class Trainer:
         self.method = method or ClientSide(task)
         self.method.begin(client, self.learner, model, shard)
         self.parameters = list(self.learner.trained().values())
-        self.optimiser = self._optimiser()
+        self.optimisers = self._optimisers()
         self.shown = showings(shard.labels, task.train.balance) if task.train.balance else None
         self.augmenting = generator(task.seed, "augment", task.round, client)
         self.draws = torch.Generator(self.device).manual_seed(derive_seed(task.seed, "train", task.round, client))
@@ -66,16 +67,23 @@ class Trainer:
             labels, shown = torch.tensor(shard.labels), None if self.shown is None else torch.tensor(self.shown).float()
             self.logit_shift = label_share_shift(labels, len(task.spec.classes), shown).to(self.device)
 
-    def _optimiser(self) -> Sparing | Muon:
-        train, network = self.task.train, self.learner.network
+    def _optimisers(self) -> list[Optimiser | Muon]:
+        train, lr, network = self.task.train, self.task.lr, self.learner.network
         if train.optimiser != "muon":
             norms = () if train.decay_norms else (m for m in network.modules() if isinstance(m, NORMS))
-            return Sparing(self.parameters, train, self.task.lr, {p for norm in norms for p in norm.parameters()})
+            spared = {weight for norm in norms for weight in norm.parameters()}
+            decayed = [weight for weight in self.parameters if weight not in spared]
+            plain = [weight for weight in self.parameters if weight in spared]
+            groups = (decayed, train), (plain, train.model_copy(update={"weight_decay": 0.0}))
+            return [Optimiser(group, config, lr) for group, config in groups if group]
         hidden = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Linear) and m is not network.fc2)
         decaying = [layer.weight for layer in hidden if layer.weight.requires_grad]
         # Recurrent feedback is left out, since Muon's steps would unsettle it.
-        temporal = [m.weight for m in network.modules() if isinstance(m, Temporal)]
-        return Muon(self.parameters, train, self.task.lr, decaying + temporal, set(temporal), self.mixed)
+        temporal = {m.weight for m in network.modules() if isinstance(m, Temporal)}
+        turned = [weight for weight in self.parameters if weight.dim() == 4 or weight in temporal]
+        others = [weight for weight in self.parameters if weight.dim() != 4 and weight not in temporal]
+        adam = Optimiser(others, TrainConfig(optimiser="adam", weight_decay=0), lr * train.adam_share)
+        return [adam, Muon(turned, train, lr, [*decaying, *temporal], self.mixed)]
 
     def step(self, batch: Samples) -> Loss:
         changed = augmented(np.asarray(batch.values), self.task.train, self.task.spec.signal, self.augmenting)
@@ -88,7 +96,9 @@ class Trainer:
     def _learn(self, images: Tensor, labels: Tensor) -> Loss:
         with mixed.precision(self.device, self.mixed):
             loss = self.method.loss(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
-        self.optimiser.step(self.method.gradients(loss.total))
+        gradients = self.method.gradients(loss.total)
+        for optimiser in self.optimisers:
+            optimiser.step(gradients)
         return Loss(*(part.detach() for part in loss))
 
     def watched_step(self, batch: Samples) -> tuple[Loss, dict[str, float]]:

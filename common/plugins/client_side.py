@@ -44,6 +44,7 @@ class ClientSide:
         self._blamed = functools.partial(plugins.blamed, self._who)
         self._begun = False
         proximal = [{"name": "fedprox", "mu": task.train.proximal}] if task.train.proximal else []
+        self._has_hooks = bool(proximal) or task.method.name != "fedavg"  # else nothing reads a copy of the model
         with self._blamed():
             self._methods = [make_method(MethodConfig.model_validate(own)) for own in (*proximal, task.method)]
 
@@ -60,7 +61,7 @@ class ClientSide:
             batches=functools.partial(self._batches, shard),
             model=learner.network,
             weights=weights,
-            received=_Tensors(model.arrays, self._device),
+            received=self._tensors(model.arrays if self._has_hooks else {}),
             extras=self._tensors(self._parcel.extras),
             state=self._tensors(part(self._parcel.memory, STATE)),
             rng=torch.Generator(self._device).manual_seed(derive_seed(task.seed, "method", task.round, number)),
@@ -81,8 +82,8 @@ class ClientSide:
                     loss = loss._replace(total=loss.total + term.reshape(()))
         return loss
 
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        """In the order of the learner's trained parameters."""
+    def gradients(self, loss: Tensor) -> dict[Tensor, Tensor]:
+        """By trained parameter."""
         weights = self._client.weights
         found = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
         gradients = dict(zip(weights, found, strict=True))
@@ -90,7 +91,7 @@ class ClientSide:
             for method in self._methods:
                 method.adjust(self._client, gradients)
             # The fused optimiser walks through memory, so a gradient must be laid out like its parameter.
-            return [gradients[name].to(weight).expand_as(weight).contiguous() for name, weight in weights.items()]
+            return {own: gradients[name].to(own).expand_as(own).contiguous() for name, own in weights.items()}
 
     def finish(self, update: Update) -> Update:
         """The update with the method's extras and metrics, and with its local tensors moved into the memory."""
@@ -144,26 +145,7 @@ class ClientSide:
         return network.to(self._device).requires_grad_(False).eval()
 
     def _tensors(self, arrays: Arrays) -> dict[str, Tensor]:
-        return dict(_Tensors(arrays, self._device))
-
-
-class _Tensors(Mapping[str, Tensor]):
-    """Copies of arrays, each made when it is first read, since most methods read none."""
-
-    def __init__(self, arrays: Arrays, device: torch.device) -> None:
-        self._arrays, self._device = dict(sorted(arrays.items())), device
-        self._made: dict[str, Tensor] = {}
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self._made:
-            self._made[name] = torch.tensor(self._arrays[name], device=self._device)
-        return self._made[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
+        return {name: torch.tensor(array, device=self._device) for name, array in sorted(arrays.items())}
 
 
 def _arrays(tensors: Mapping[str, Any]) -> Arrays:

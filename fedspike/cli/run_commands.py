@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from fedspike.common.config.schema import Config
     from fedspike.sim.job import Job, NewRun
 
+ADD_RAY = "To add it, install fedspike with its sim extra: pip install '.[sim]'"
+
 Workers = Annotated[
     int | None,
     typer.Option(min=1, help="Clients that train at once. Default: what the cores and memory hold."),
@@ -77,17 +79,11 @@ def prepare(job: Job, workers: int | None, inline: bool, address: str | None) ->
     from fedspike.common.config.idle_rules import SIMULATED
     from fedspike.sim.job import NewRun, RayOptions
 
-    check_counts(workers=workers)
+    check_place(inline, address, workers=workers)
     if isinstance(job, NewRun):
         refuse_idle(job.config, SIMULATED)
-    if inline and (address or (workers or 1) > 1):
-        other = "--ray-address" if address else "--workers"
-        raise InputError(f"--inline runs without Ray, so it cannot go with {other}.")
     if not inline and importlib.util.find_spec("ray") is None:
-        install = "To add it, install fedspike with its sim extra: pip install '.[sim]'"
-        if address:
-            raise InputError(f"--ray-address needs Ray, which is not installed. {install}")
-        say(f"Ray is not installed, so the clients train inline, one after another. {install}")
+        say(f"Ray is not installed, so the clients train inline, one after another. {ADD_RAY}")
         inline = True
 
     def work(observe: Observer) -> dict[str, Any]:
@@ -102,15 +98,25 @@ def prepare(job: Job, workers: int | None, inline: bool, address: str | None) ->
     return work
 
 
+def check_place(inline: bool, address: str | None, **at_once: int | None) -> None:
+    check_counts(**at_once)
+    others = ["ray-address"] if address else [name for name, count in at_once.items() if (count or 1) > 1]
+    if inline and others:
+        raise InputError(f"--inline is one process, without Ray, so it cannot go with --{others[0]}.")
+    if address and importlib.util.find_spec("ray") is None:
+        raise InputError(f"--ray-address needs Ray, which is not installed. {ADD_RAY}")
+
+
 def _suggest(folder: str, summary: dict[str, Any]) -> None:
     from fedspike.common.config.idle import idle_by
     from fedspike.server.run.results import load_run
 
     is_skewed = not idle_by("partition.alpha", load_run(folder).config)
     config, longer = os.path.join(folder, "config.yaml"), f"federation.rounds={2 * summary['rounds']}"
+    whose = ["--client", next(iter(summary.get("personal_accuracies", "K")))] if summary["personal_models"] else []
     result("\nTry next:")
     for what, arguments in (
-        ("score the model", ["evaluate", folder]),
+        ("score the model", ["evaluate", folder, *whose]),
         ("label new files", ["predict", "--help"]),
         *([] if "privacy" in summary else [("train it further", ["resume", folder, longer])]),
         *([("skew the shards more", ["run", config, "partition.alpha=0.1"])] if is_skewed else []),

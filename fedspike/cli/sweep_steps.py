@@ -1,6 +1,5 @@
 """The steps of a sweep, for `fedspike sweep` and `fedspike.sweep`."""
 
-import importlib.util
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,10 +8,11 @@ from pathlib import Path
 
 from fedspike.cli import sweep_worker
 from fedspike.cli.arguments import absolute
+from fedspike.cli.run_commands import check_place
 from fedspike.cli.terminal import short
 from fedspike.common.config.idle import refuse_idle_in_all
 from fedspike.common.config.loading import Source
-from fedspike.common.errors import InputError, RunError, check_counts
+from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.server.report import REPORT_FILE
 from fedspike.sim.sweep import running, tables
@@ -35,20 +35,14 @@ class Sweeper:
         address: str | None,
         observe: Observer,
     ) -> None:
-        check_counts(jobs=jobs)
+        check_place(inline, address, jobs=jobs)
         sweep = read_sweep(source, base, overrides)
         name = "sweep" if isinstance(source, Mapping) else Path(source).stem
         self.folder = folder = absolute(out or Path("runs", name))
-        self._inline = inline
-        if self._inline and (address or (jobs or 1) > 1):
-            other = "--ray-address" if address else "--jobs"
-            raise InputError(f"--inline is one process, so it cannot go with {other}.")
-        if address and importlib.util.find_spec("ray") is None:
-            raise InputError("--ray-address needs Ray. Install fedspike with its sim extra: pip install '.[sim]'")
         of_no_sweep = os.path.exists(folder) and not (folder / "runs").is_dir()
         if of_no_sweep and (not folder.is_dir() or os.listdir(folder)):
             raise InputError(f"{folder} is neither empty nor a sweep's folder. Choose another --out.")
-        self._observe, self._costs = observe, Costs(observe)
+        self._inline, self._observe, self._costs = inline, observe, Costs(observe)
         cells = [replace(cell, inputs=self._costs.inputs(cell.configs[0])) for cell in sweep.cells]
         self.sweep = replace(sweep, cells=cells)
         if not any(cell.folder(config, folder).exists() for cell in cells for config in cell.configs):

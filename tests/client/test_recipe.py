@@ -51,26 +51,31 @@ def test_iterating_on_the_gram_matrix_changes_only_the_rounding(rank, monkeypatc
     assert (found - exact).norm() < 0.01 * exact.norm()
 
 
-def test_muon_steps_as_torchs_muon_and_adam_do():
-    conv, scale = random(8, 4, 3, 3), random(2, 8, seed=1)
-    their_conv, their_scale = conv.flatten(1).clone(), scale.clone()
-    ours = Muon([conv, scale], TrainConfig(momentum=0.5, weight_decay=0.1, adam_share=0.2), 0.05, [conv])
-    theirs = torch.optim.Muon([their_conv], 0.05, weight_decay=0.1, momentum=0.5), torch.optim.Adam([their_scale], 0.01)
+def test_muon_steps_as_torchs_does():
+    their_conv = (conv := random(8, 4, 3, 3)).flatten(1).clone()
+    ours = Muon([conv], TrainConfig(momentum=0.5, weight_decay=0.1), 0.05, [conv], mixed=False)
+    theirs = torch.optim.Muon([their_conv], 0.05, weight_decay=0.1, momentum=0.5)
     for step in range(4):
-        gradients = [random(8, 4, 3, 3, seed=step + 2), random(2, 8, seed=step + 9)]
-        their_conv.grad, their_scale.grad = gradients[0].flatten(1).clone(), gradients[1].clone()
-        ours.step(gradients)
-        for optimiser in theirs:
-            optimiser.step()
+        their_conv.grad = (gradient := random(8, 4, 3, 3, seed=step + 2)).flatten(1).clone()
+        ours.step({conv: gradient})
+        theirs.step()
     torch.testing.assert_close(conv.flatten(1), their_conv, atol=2e-3, rtol=0)  # theirs is in bfloat16
-    torch.testing.assert_close(scale, their_scale)
+
+
+def test_beside_muon_the_other_weights_take_adams_share_of_the_rate():
+    trainer = Trainer(*client("train.lr=0.5", "train.adam_share=0.2"))
+    before = trainer.learner.export().weights["fc2.weight"]
+    for optimiser in trainer.optimisers:
+        optimiser.step({weight: torch.ones_like(weight) for weight in trainer.parameters})
+    np.testing.assert_allclose(trainer.learner.export().weights["fc2.weight"], before - 0.1, atol=1e-6)
 
 
 def test_muon_decays_only_the_hidden_layers_synapses():
     trainer = Trainer(*client("train.lr=0.5", "train.weight_decay=0.2"))
     before = trainer.learner.export().weights
     before = {name: weight.copy() for name, weight in before.items()}
-    trainer.optimiser.step([torch.zeros_like(weight) for weight in trainer.parameters])
+    for optimiser in trainer.optimisers:
+        optimiser.step({weight: torch.zeros_like(weight) for weight in trainer.parameters})
     for name, weight in trainer.learner.export().weights.items():
         np.testing.assert_allclose(weight, before[name] * (0.9 if name.startswith(("conv", "fc1")) else 1), rtol=1e-6)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import records, run_tiny, summary
+from helpers import records, run_tiny, settings, summary
 from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -120,3 +120,10 @@ def test_a_client_without_a_model_is_refused(train):
         fedspike.load_model(train(), client=0)
     with pytest.raises(fedspike.InputError, match="loaded already"):
         fedspike.predict(fedspike.load_model(train()), "one.png", client=0)
+
+
+@pytest.mark.slow
+def test_the_command_that_a_run_suggests_names_a_client(cli, small_npz):
+    out = cli("run", *settings(small_npz, *FEDBN, "federation.rounds=1"), "--inline").out
+    words = out.partition("score the model")[2].splitlines()[0].split()
+    assert cli(*words[1:]).status == 0

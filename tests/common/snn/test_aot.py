@@ -181,7 +181,7 @@ def test_adam_by_hand():
     optimiser = Optimiser([ours], TrainConfig(optimiser="adam"), 0.01)
     state = torch.zeros_like(theirs), torch.zeros_like(theirs)
     for step in range(1, 4):
-        optimiser.step([ours.detach().sin()])
+        optimiser.step({ours: ours.detach().sin()})
         gradient = theirs.data.sin() + 5e-4 * theirs.data
         state = 0.9 * state[0] + 0.1 * gradient, 0.999 * state[1] + 0.001 * gradient**2
         theirs.data -= 0.01 * state[0] / (1 - 0.9**step) / ((state[1] / (1 - 0.999**step)).sqrt() + 1e-8)
