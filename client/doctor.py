@@ -97,7 +97,7 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
     except InputError as unusable:
         yield Finding("bundle", False, str(unusable))
         return
-    exposed = os.name == "posix" and os.stat(path.expanduser()).st_mode & 0o077
+    exposed = os.stat(path.expanduser()).st_mode & 0o077
     text = f"other users can read its key: chmod 600 {path}" if exposed else bundle.name
     yield Finding("bundle", not exposed, text)
     end = first_in(bundle.ca).not_valid_after_utc.timestamp()

@@ -8,10 +8,13 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +26,11 @@ WATCHER = """
 while read group; do groups="$groups -$group"; done
 [ -z "$groups" ] || { kill -s KILL -- $groups; sleep 1; }
 rm -rf -- "$SCRATCH"
+"""
+CALLER = """
+import multiprocessing.connection, os, pkgutil, sys
+os.set_inheritable(int(sys.argv[2]), False)
+pkgutil.resolve_name(sys.argv[1])(multiprocessing.connection.Connection(int(sys.argv[2])))
 """
 # A Unix socket's path holds about 104 bytes. Ray adds up to 68 to our folder, and our folder 13 to this.
 MAX_TMPDIR_BYTES = 22
@@ -40,6 +48,7 @@ class Guard:
         except OSError as error:
             raise RunError(f"Cannot make a temporary folder in {parent}: {error.strerror}. Set TMPDIR.") from None
         self._children: list[subprocess.Popen[bytes]] = []
+        self._open = ExitStack()
         self._watcher = subprocess.Popen(
             ["/bin/sh", "-c", WATCHER],
             bufsize=0,
@@ -52,11 +61,21 @@ class Guard:
         return self
 
     def start(self, command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+        try:
+            child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+        except OSError as error:
+            raise RunError(f"Cannot start another process: {error.strerror}.") from None
         self._children.append(child)
         assert self._watcher.stdin is not None
         self._watcher.stdin.write(b"%d\n" % child.pid)
         return child
+
+    def call(self, function: str, **options: Any) -> tuple[Connection, subprocess.Popen[bytes]]:
+        """Start a Python that calls "MODULE:FUNCTION" with the other end of this connection."""
+        ours, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-P", "-c", CALLER, function, str(theirs.fileno())]
+            return self._open.enter_context(ours), self.start(command, pass_fds=[theirs.fileno()], **options)
 
     def __exit__(self, *exception: object) -> None:
         groups = {child.pid for child in self._children}
@@ -68,7 +87,7 @@ class Guard:
         while any(_running_in(pid, groups) for pid in psutil.pids()) and time.monotonic() < deadline:
             time.sleep(0.02)
         shutil.rmtree(self.scratch, ignore_errors=True)
-        with self._watcher:
+        with self._open, self._watcher:
             self._watcher.kill()
 
 

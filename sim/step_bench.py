@@ -1,5 +1,6 @@
 """Timing a client's training step: input coding, forward, loss, backward and the optimiser."""
 
+import resource
 import statistics
 import sys
 import time
@@ -7,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import psutil
 
 from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.schema import Config, DataConfig
@@ -86,8 +86,4 @@ def peak_mb() -> float:
     if sys.platform == "linux":  # there, getrusage also counts what the parent held before exec
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 2**10
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 2**20
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -163,7 +163,7 @@ class Launcher:
         found = []
         for process in self.alive():
             with suppress(psutil.Error):
-                found += [process] if title in " ".join(process.cmdline()[:4]) else []
+                found += [process] if title in " ".join(process.cmdline()[:5]) else []
         return found
 
 

@@ -1,6 +1,5 @@
 """A node's calls to Flower's Fleet API, and what each way of failing means."""
 
-import os
 import secrets
 import socket
 import ssl
@@ -8,7 +7,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import httpx
 import socksio
@@ -49,6 +47,14 @@ class TooLateError(Exception):
     """The server has given up on this message."""
 
 
+class _FleetClient(FleetHttpClient):
+    """On an HTTP client of ours. The one that Flower would make follows redirects, and fails on some proxy settings."""
+
+    def __init__(self, address: Address, signer: NodeAuthHttpInterceptor, client: httpx.Client) -> None:
+        self._base_url, self._interceptors = f"https://{address}", (signer,)
+        self._client, self._retry_invoker = client, None
+
+
 class Connection:
     def __init__(self, bundle: Bundle, address: Address, bundle_file: Path | None = None) -> None:
         key = bundle.private_key()
@@ -64,18 +70,11 @@ class Connection:
         self._connect()
 
     def _connect(self) -> None:
-        bundle, address = self._bundle, self.address
-        headers = {protocol.INSTANCE_HEADER: self._instance, protocol.HOLD_HEADER: "yes"}
-        headers[protocol.AUTHORITY_HEADER] = mark(first_in(bundle.ca))
-
-        def client(timeout: float) -> FleetHttpClient:
-            with patch.dict(os.environ, no_proxy="*"):  # the client that it makes is replaced
-                made = FleetHttpClient(f"https://{address}", interceptors=[self._signer], verify=bundle.tls())
-            made._client = http_client(bundle, address, timeout)
-            made._client.headers.update(headers)
-            return made
-
-        self._fleet, self._pieces = client(CALL_SECONDS), client(PIECE_SECONDS)
+        headers = {protocol.INSTANCE_HEADER: self._instance, protocol.AUTHORITY_HEADER: mark(first_in(self._bundle.ca))}
+        self._fleet, self._pieces = (
+            _FleetClient(self.address, self._signer, http_client(self._bundle, self.address, timeout, headers))
+            for timeout in (CALL_SECONDS, PIECE_SECONDS)
+        )
 
     def join(self) -> None:
         request = fleet_pb2.ActivateNodeRequest(

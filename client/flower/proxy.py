@@ -23,10 +23,13 @@ def proxy_for(address: Address) -> str | None:
     return url and (re.sub(r"^socks://", "socks5://", url) if "://" in url else f"http://{url}")
 
 
-def http_client(bundle: Bundle, address: Address, timeout: float) -> httpx.Client:
+def http_client(
+    bundle: Bundle, address: Address, timeout: float, headers: dict[str, str] | None = None
+) -> httpx.Client:
     """It follows no redirect: a server must not be able to send a node to other hosts."""
     try:
-        return httpx.Client(verify=bundle.tls(), timeout=timeout, proxy=proxy_for(address), trust_env=False)
+        proxy = proxy_for(address)
+        return httpx.Client(verify=bundle.tls(), timeout=timeout, headers=headers, proxy=proxy, trust_env=False)
     except (ValueError, httpx.InvalidURL):  # their text may quote a password
         raise InputError(
             "The proxy in https_proxy or all_proxy must be an http, https or socks5 address. "

@@ -18,8 +18,6 @@ MODEL, EXTRAS, MEMORY = "arrays", "extras", "memory"  # a request's records. Onl
 INSTANCE_HEADER = "fedspike-instance"
 # The mark of the authority that a node trusts, by which the server sees who has followed a rotation.
 AUTHORITY_HEADER = "fedspike-authority"
-# Present if the server may hold a poll until it has a message. Flower's own SuperNode does not send it.
-HOLD_HEADER = "fedspike-hold"
 # Why the server turned a request away: one of the values below. The body has the reason in words.
 REFUSAL_HEADER = "fedspike-refusal"
 BAD_KEY, BAD_CLOCK, DUPLICATE, NOT_JOINED = "key", "clock", "duplicate", "not-joined"

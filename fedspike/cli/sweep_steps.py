@@ -67,7 +67,7 @@ class Sweeper:
 
     def play(self) -> None:
         self._observe(Note(f"{self.outline}, in {short(self.folder)}"))
-        in_workers = partial(running.in_workers, sweep_worker.COMMAND, self._sharing.jobs)
+        in_workers = partial(running.in_workers, sweep_worker.MAIN, self._sharing.jobs)
         player = partial(running.one_by_one, sweep_worker.play) if self._inline else in_workers
         try:
             if self._runs:

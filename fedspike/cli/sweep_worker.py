@@ -14,7 +14,7 @@ from fedspike.common import plugins
 from fedspike.common.errors import InputError, RunError
 from fedspike.sim.sweep.running import Order
 
-COMMAND = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+MAIN = f"{__name__}:main"
 
 
 def play(order: Order) -> None:
@@ -33,9 +33,7 @@ def open_log(path: Path) -> TextIO:
     return path.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
 
 
-def main() -> None:
-    connection = Connection(int(sys.argv[1]))
-    os.set_inheritable(connection.fileno(), False)
+def main(connection: Connection) -> None:
     while order := connection.recv():
         with open_log(order.log) as log:
             for stream in (sys.stdout, sys.stderr):  # for what libraries write past Python

@@ -116,7 +116,7 @@ class Gate:
             presence.authority = headers.get(protocol.AUTHORITY_HEADER, "")[:64] or None
             body = await self._read_body(receive, presence)
             self._account(route, body, presence)
-            if route == "pull-messages" and protocol.HOLD_HEADER in headers:
+            if route == "pull-messages" and presence.instance:  # Flower's own SuperNode expects an answer at once
                 await self._hold(presence)
         except RefusalError as refusal:
             return await refusal.response(scope, receive, send)

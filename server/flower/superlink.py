@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
-from unittest.mock import patch
 
 import uvicorn
 from flwr.cli.build import build_fab_from_files
@@ -53,8 +52,8 @@ def shim_bundle() -> bytes:
 @contextmanager
 def superlink(listener: socket.socket, credentials: Path, max_upload: int) -> Iterator[tuple[LinkGrid, Gate]]:
     logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it logs every request; the gate reports what matters
-    with patch.dict(os.environ, FLWR_DATABASE=FLWR_IN_MEMORY_DB_NAME):  # a user's own may name a file
-        app = create_app()
+    os.environ["FLWR_DATABASE"] = FLWR_IN_MEMORY_DB_NAME  # a user's own may name a file
+    app = create_app()
     app.state.enable_supernode_auth = True
     state = cast(InMemoryLinkState, app.state.linkstate_factory.state())
     grid, gate = LinkGrid(app.state.linkstate_factory), Gate(app, state, credentials, max_upload)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from fedspike.common.errors import InputError
+from fedspike.common.errors import InputError, needed
 from fedspike.common.formats.credentials import Address
 from fedspike.server.status.overview import last_value, seconds_left
 from fedspike.server.status.snapshot import Snapshot
@@ -71,12 +71,7 @@ def metrics_address(text: str) -> Address:
 
 @contextmanager
 def exporting(address: Address) -> Iterator[Exporter]:
-    try:
-        import prometheus_client
-    except ImportError:
-        raise InputError(
-            "--metrics needs prometheus-client. Install fedspike with its metrics extra: pip install '.[metrics]'"
-        ) from None
+    prometheus_client = needed("prometheus_client", "metrics")
     exporter, registry = Exporter(), prometheus_client.CollectorRegistry()
     registry.register(exporter)
     try:

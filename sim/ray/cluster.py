@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest.mock import Mock, patch
 
 import ray
 from ray._private.node import Node
@@ -27,6 +26,7 @@ IDLE_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 
 
 def start_here(workers: int, gpus: int, store_bytes: int, scratch: Path) -> None:
+    """It changes this process for good, so it is for the driver alone."""
     # Even with usage statistics off, Ray asks the cloud metadata addresses where it is running, unless
     # it finds this file in HOME. So Ray's processes get a private HOME, and `warming.py` gives workers the real one.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
@@ -36,18 +36,19 @@ def start_here(workers: int, gpus: int, store_bytes: int, scratch: Path) -> None
     os.chdir(scratch)  # Ray puts the working folder on the workers' import path
     if sys.platform == "darwin":
         store_bytes = min(store_bytes, MAC_STORE_BYTES)
+    for service in IDLE_SERVICES:
+        setattr(Node, service, lambda *_, **__: None)
     try:
-        with patch.multiple(Node, **dict.fromkeys(IDLE_SERVICES, Mock())):
-            ray.init(
-                address="local",
-                num_cpus=workers,
-                num_gpus=gpus,
-                object_store_memory=store_bytes,
-                include_dashboard=False,
-                _temp_dir=str(scratch),
-                _system_config={"preload_python_modules": ["fedspike.sim.ray.warming"]},
-                **QUIET,
-            )
+        ray.init(
+            address="local",
+            num_cpus=workers,
+            num_gpus=gpus,
+            object_store_memory=store_bytes,
+            include_dashboard=False,
+            _temp_dir=str(scratch),
+            _system_config={"preload_python_modules": ["fedspike.sim.ray.warming"]},
+            **QUIET,
+        )
     except Exception as error:  # Ray has no error type for a failed start
         raise RunError(f"Ray did not start: {_one_line(error)} With --inline, no Ray is needed.") from None
     finally:

@@ -29,10 +29,9 @@ def cluster_hosts(address: str) -> list[Any]:
         ray.shutdown()
 
 
-def main() -> NoReturn:
+def main(connection: Connection) -> NoReturn:
     """An unforeseen exception ends the process with a traceback, which the supervisor keeps and reports."""
-    connection, lock = Connection(int(sys.argv[1])), threading.Lock()
-    os.set_inheritable(connection.fileno(), False)
+    lock = threading.Lock()
     job, options, scratch = connection.recv()
 
     def send(message: object) -> None:

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import ray
 import torch
@@ -83,33 +83,25 @@ def _run_flower(server: ServerApp, client: ClientApp, nodes: int, pool: Pool) ->
     with loading():
         from flwr.server.superlink.fleet.vce import vce_api
         from flwr.simulation import run_simulation
+        from flwr.simulation.ray_transport import ray_actor
 
     resources = {"num_cpus": pool.cpus_each, "num_gpus": pool.gpus_each, **RECOVERY}
     logging.getLogger("flwr").setLevel(logging.ERROR)
     # Flower has no setting for the number of workers: it would take every core of a shared cluster, and then
     # feed at most 32 of them, the size of a default thread pool.
-    feeders = functools.partial(ThreadPoolExecutor, pool.workers)
     dispatch: Callable[..., None] = vce_api.add_messages_to_queue
-    with (
-        patch("flwr.simulation.ray_transport.ray_actor.pool_size_from_resources", return_value=pool.workers),
-        patch.object(vce_api, "ThreadPoolExecutor", feeders),
-        patch.object(vce_api, "add_messages_to_queue", lambda *given: dispatch(*given[:-1], _Impatient(given[-1]))),
+    for module, name, ours in (
+        (ray_actor, "pool_size_from_resources", lambda resources: pool.workers),
+        (vce_api, "ThreadPoolExecutor", functools.partial(ThreadPoolExecutor, pool.workers)),
+        (vce_api, "add_messages_to_queue", lambda *given: dispatch(*given[:-1], _impatient(given[-1]))),
     ):
-        run_simulation(server, client, num_supernodes=nodes, backend_config={"client_resources": dict(resources)})
+        setattr(module, name, ours)  # for good: this process ends with the simulation
+    run_simulation(server, client, num_supernodes=nodes, backend_config={"client_resources": dict(resources)})
 
 
-class _Impatient(threading.Event):
-    """Flower's signal to stop, on which it sleeps for a tenth of a second while new messages wait."""
-
-    def __init__(self, stop: threading.Event) -> None:
-        super().__init__()
-        self._stop = stop
-
-    def is_set(self) -> bool:
-        return self._stop.is_set()
-
-    def wait(self, timeout: float | None = None) -> bool:
-        return self._stop.wait(POLL_SECONDS)
+def _impatient(stop: threading.Event) -> object:
+    """Flower's signal to stop, on which it would sleep for a tenth of a second while new messages wait."""
+    return SimpleNamespace(is_set=stop.is_set, wait=lambda timeout: stop.wait(POLL_SECONDS))
 
 
 def _shard(stored: "ray.ObjectRef[Any]", client: int) -> Samples:

@@ -7,9 +7,7 @@ atomic, so killing the child's whole process group is always safe.
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import suppress
-from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +16,15 @@ from fedspike.common.events import Event, Observer, Started
 from fedspike.sim.guard import Guard
 from fedspike.sim.job import Job, RayOptions
 
-CHILD = "from fedspike.sim.ray.driver import main; main()"
 LOG_FILE = "ray.log"
 LEAVE_SECONDS = 10
 
 
 def run_on_ray(job: Job, options: RayOptions, observe: Observer) -> dict[str, Any]:
     """Returns the run's summary, or raises what the child raised."""
-    ours, theirs = Pipe()
     folder = None
-    with ours, Guard() as guard, (guard.scratch / LOG_FILE).open("w+b") as log:
-        with theirs:
-            command = [sys.executable, "-P", "-c", CHILD, str(theirs.fileno())]
-            child = guard.start(command, stdout=log, stderr=log, pass_fds=[theirs.fileno()])
+    with Guard() as guard, (guard.scratch / LOG_FILE).open("w+b") as log:
+        ours, child = guard.call("fedspike.sim.ray.driver:main", stdout=log, stderr=log)
 
         def receive() -> Any:
             try:

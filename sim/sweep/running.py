@@ -1,8 +1,7 @@
 """A sweep's runs, side by side in a few worker processes or one by one in this. One's failure stops no other."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, suppress
-from multiprocessing import Pipe
+from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from subprocess import Popen
@@ -105,14 +104,14 @@ def one_by_one(play: Callable[[Order], None], orders: Iterator[Order]) -> Genera
         yield order
 
 
-def in_workers(command: list[str], count: int, orders: Iterator[Order]) -> Generator[Order, None, None]:
-    """A Player, given a worker's command and their number. One that dies takes only its own run with it."""
+def in_workers(function: str, count: int, orders: Iterator[Order]) -> Generator[Order, None, None]:
+    """A Player, given a worker's function and their number. One that dies takes only its own run with it."""
     busy: dict[Any, tuple[Popen[bytes], Order]] = {}  # by the connection to the worker
-    with Guard() as guard, ExitStack() as connections:
+    with Guard() as guard:
 
         def give_next(worker: tuple[Connection, Popen[bytes]] | None = None) -> None:
             if order := next(orders, None):
-                connection, process = worker or _start_worker(command, guard, connections)
+                connection, process = worker or guard.call(function)
                 with suppress(ConnectionError):  # it has died, which `wait` will show
                     connection.send(order)
                 busy[connection] = process, order
@@ -130,16 +129,6 @@ def in_workers(command: list[str], count: int, orders: Iterator[Order]) -> Gener
             else:
                 give_next((connection, process))
             yield order
-
-
-def _start_worker(command: list[str], guard: Guard, connections: ExitStack) -> tuple[Connection, Popen[bytes]]:
-    ours, theirs = Pipe()
-    with theirs:
-        try:
-            process = guard.start([*command, str(theirs.fileno())], pass_fds=[theirs.fileno()])
-        except OSError as error:
-            raise RunError(f"Cannot start a worker for the sweep: {error.strerror}.") from None
-    return connections.enter_context(ours), process
 
 
 def _log_death(order: Order, status: int) -> None:

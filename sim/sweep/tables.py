@@ -11,8 +11,7 @@ from typing import Any
 
 from fedspike.common.config.checking import is_key
 from fedspike.common.formats.files import write_atomically, writing
-from fedspike.server.run.results import Run
-from fedspike.sim.sweep.grid import GRID_FILE, Grid, Layout, Place, Results, described, final_value, stored
+from fedspike.sim.sweep.grid import GRID_FILE, Grid, Layout, Place, Results, described, final_value
 from fedspike.sim.sweep.intervals import mean_and_margin
 from fedspike.sim.sweep.plan import Sweep
 from fedspike.sim.sweep.running import why_not
@@ -27,36 +26,26 @@ LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 def write_tables(sweep: Sweep, out: Path) -> str:
     """Returns the Markdown."""
-    axes, places = list(sweep.cells[0].labels), []
-    runs: list[list[Any]] = []
-    run_of_row: list[Run | None] = []
-    classes: list[list[Any]] = [[*axes, "seed", "class", "accuracy"]]
-    finished: list[list[Run]] = []
+    places = []
     for cell in sweep.cells:
-        folders = [cell.folder(config, out) for config in cell.configs]
-        names = [folder.name for folder in folders]
+        names = [cell.folder(config, out).name for config in cell.configs]
         places.append(Place(labels=cell.labels, folders=names, published=cell.published))
-        finished.append([])
-        for config, folder in zip(cell.configs, folders, strict=True):
-            run, place = stored(folder), [*cell.labels.values(), config.seed]
-            summary = run.summary if run else None
-            error = None if summary else why_not(folder)
-            status = "done" if summary else "failed" if error else "unfinished"
-            measures = [run and final_value(run, key) for key in MEASURES]
-            runs.append([*place, status, *measures, cell.published, f"runs/{folder.name}", error])
-            run_of_row.append(run)
-            if run and summary:
-                finished[-1].append(run)
-            if run and summary and not run.personal_models:
-                by_class = zip(summary["classes"], summary["class_accuracy"], strict=True)
-                classes += [[*place, name, accuracy] for name, accuracy in by_class]
-    grid = Grid(list(map(Results, places, finished)))
-    later = *LATER, *grid.logged
-    for row, run in zip(runs, run_of_row, strict=True):
-        row += [run and final_value(run, key) for key in later]
-    head = [*axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *later]
+    grid = Grid.of(Layout(cells=places), out)
+    finished, later = {run.folder.name: run for run in grid.runs}, (*LATER, *grid.logged)
+    runs: list[list[Any]] = [[*grid.axes, "seed", "status", *MEASURES, "published_accuracy", "folder", "error", *later]]
+    classes: list[list[Any]] = [[*grid.axes, "seed", "class", "accuracy"]]
+    for cell, place in zip(sweep.cells, places, strict=True):
+        for config, name in zip(cell.configs, place.folders, strict=True):
+            run, labels = finished.get(name), [*cell.labels.values(), config.seed]
+            error = None if run else why_not(out / "runs" / name)
+            status = "done" if run else "failed" if error else "unfinished"
+            first, last = ([run and final_value(run, key) for key in keys] for keys in (MEASURES, later))
+            runs.append([*labels, status, *first, cell.published, f"runs/{name}", error, *last])
+            if run and run.summary and not run.personal_models:
+                by_class = zip(run.summary["classes"], run.summary["class_accuracy"], strict=True)
+                classes += [[*labels, *pair] for pair in by_class]
     rows = _means(sweep, grid)
-    files = {"results.csv": as_csv([head, *runs]), "classes.csv": as_csv(classes)}
+    files = {"results.csv": as_csv(runs), "classes.csv": as_csv(classes)}
     note = "Means over seeds, ± a 95% interval."
     files |= {"table.md": as_markdown(rows, note), "table.tex": as_latex(rows, note)}
     _write(files | {GRID_FILE: json.dumps(Layout(cells=places).model_dump(), indent=1)}, out)
