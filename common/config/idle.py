@@ -15,15 +15,14 @@ DEFAULTS = flatten(Config())
 def refuse_unknown(configs: Sequence[Config]) -> None:
     """Refuses a setting that the part of none of these configs has. An empty value unsets one."""
     known = dict.fromkeys(key for config in configs for key in flatten(config))
-    for config in configs:
-        for key, layer in config.given.items():
-            if key not in known and layer.own[key] is not None:
-                kind, section = next(part for part in PARTS.items() if key.startswith(f"{part[1]}."))
-                part = getattr(config, section)
+    for key, layer in (item for config in configs for item in config.given.items()):
+        if key not in known and layer.own[key] is not None:
+            kind, section = next(part for part in PARTS.items() if key.startswith(f"{part[1]}."))
+            part = max((getattr(config, section) for config in configs), key=lambda part: len(part.model_extra))
+            if part.model_extra or kind == "method":
                 has = ", ".join(f"{section}.{name}" for name in part.model_extra) or "none"
-                if part.model_extra or kind == "method":
-                    raise InputError(f"{key} is no setting of the {kind} {name_in(kind, part)}, which has {has}.")
-                raise InputError(f"Unknown key {key} {layer.where}. {suggestion(key, known)}")
+                raise InputError(f"{key} is no setting of the {kind} {name_in(kind, part)}, which has {has}.")
+            raise InputError(f"Unknown key {key} {layer.where}. {suggestion(key, known)}")
 
 
 def refuse_idle(config: Config, facts: Facts = Facts()) -> None:

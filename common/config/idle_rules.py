@@ -200,8 +200,10 @@ RULES = (
     Rule("model.prediction",
          lambda c, f: f.kind == "image" and c.model.steps == 1 and not (c.model.dropout or _is_torch_module(c)),
          "the network has only one time step", anyway={"model.prediction": "mean-logits"}),
-    Rule("model.init_gain model.init_filters model.init_scale model.init_shift data.mean data.std",
-         lambda c, f: c.model.init, "the first weights, and the scale of their input, are those of model.init"),
+    Rule("model.init_gain model.init_filters model.init_scale model.init_shift", lambda c, f: c.model.init,
+         "the first weights are those of model.init"),
+    Rule("data.mean data.std", lambda c, f: c.model.init and Path(c.model.init).suffix in ("", ".safetensors"),
+         "the input is scaled as model.init was trained"),
 
     Rule("loss.error", lambda c, f: c.loss.name not in PREDICTIONS,
          "loss.name is {c.loss.name}", "set loss.name=aot", {"loss.error": "ce"}),

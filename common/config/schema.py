@@ -52,7 +52,7 @@ class Part(Section):
 class PixelRules(Section):
     """What an image file leaves open. A model keeps them, to read new files as it read its training images."""
 
-    value_range: tuple[Value, ...] | None = None  # The values of black and white.
+    value_range: tuple[Value, ...] | None = None  # The values of black and white, such as [0, 4095].
     background: Literal["black", "white"] | None = None  # What lies behind transparent parts.
     frame: Count | None = None  # Which frame of a file to read, from 1.
 
@@ -81,25 +81,27 @@ class DataConfig(PixelRules):
     hold_out: Literal["groups", "samples"] = "groups"  # Hold out whole owners or recordings, or single samples.
     image_size: Annotated[int, Field(ge=1, le=512)] | None = None  # Resize images to this side.
     channels: Annotated[int, Field(ge=1, le=64)] | None = None  # 1 for grey, and 3 for colour.
-    layout: Literal["class-first", "owner-first"] = "class-first"  # The order of folders.
-    owner_column: Text = "owner"  # The column of owners.
-    label_column: Text | None = None  # The column of labels.
-    labels: Literal["folders", "table"] | None = None  # Which to believe where they disagree.
-    skip_classes: tuple[Annotated[str, _composed], ...] = ()  # Classes to leave out.
+    # Whether a folder's first level names classes or owners.
+    layout: Literal["class-first", "owner-first"] = "class-first"
+    owner_column: Text = "owner"  # The table's column that names owners.
+    label_column: Text | None = None  # The table's column that holds labels.
+    labels: Literal["folders", "table"] | None = None  # Where labels come from in a folder that also has a table.
+    skip_classes: tuple[Annotated[str, _composed], ...] = ()  # Classes to leave out. `""` is the empty label.
     show: bool = True  # Keep a few samples in the run folder, for the report.
     kind: Kind | None = None  # Unset, it follows from the files.
-    window: Steps | None = None  # The rows of a sample of a series.
+    window: Steps | None = None  # The rows of a sample of a series, or else the whole recording or 128.
     stride: Count | None = None  # The rows between windows, or else a whole window.
     columns: tuple[Text, ...] = ()  # The headings of a series' channels.
     rate: Annotated[float, Field(ge=1e-9, le=1e9)] | None = None  # The rows a second to which a series is resampled.
-    read_by: Literal["values", "headings"] = "values"  # Runs from before 0.3 keep `headings`.
+    # How a table's columns are told apart. Older runs keep `headings`.
+    read_by: Literal["values", "headings"] = "values"
     sample_rate: SampleRate = 16_000  # Audio is resampled to this.
-    seconds: Seconds | None = None  # The length of a sample of audio.
+    seconds: Seconds | None = None  # The length of a sample of audio, or else what fits 95% of them.
     frames: Steps | None = None  # The steps of audio or events: 50, or 6 for a camera.
     bands: Annotated[int, Field(ge=1, le=256)] = 40  # The number of mel bands.
     sensor: tuple[Side, ...] = ()  # An event sensor's height and width.
     mean: tuple[Value, ...] = ()  # Each channel's mean, in place of the measured one.
-    std: tuple[Annotated[float, Field(ge=1e-30, le=1e30)], ...] = ()  # Each channel's deviation.
+    std: tuple[Annotated[float, Field(ge=1e-30, le=1e30)], ...] = ()  # Each channel's deviation, with `data.mean`.
 
     @model_validator(mode="after")
     def _fits_a_signal(self) -> Self:
@@ -122,7 +124,7 @@ class PartitionConfig(Part):
     alpha: Positive = 0.5  # Dirichlet α. Smaller is more skewed.
     self_balancing: bool = True  # A client that holds its share gets no later classes.
     min_samples: Count = 10  # The least that a client is dealt.
-    classes_per_client: Count = 2  # Of the scheme `classes`.
+    classes_per_client: Count = 2  # How many classes the scheme `classes` gives each client.
     follow_owners: bool = False  # Each owner is one client, unless you set `federation.clients` or a scheme.
 
 
@@ -160,8 +162,8 @@ class FleetConfig(Section):
     # How many times slower the slowest simulated device is than the fastest.
     spread: Annotated[float, Field(ge=1, le=1e6)] | None = None
     samples_per_second: Rate = 1000.0  # The fastest device's pace.
-    upload_mbps: Rate | None = None  # A simulated link's rate for updates.
-    download_mbps: Rate | None = None  # Its rate for the model.
+    upload_mbps: Rate | None = None  # A simulated link's rate for updates, in Mbit/s.
+    download_mbps: Rate | None = None  # The same for the model.
     away: Annotated[float, Field(ge=0, le=0.99)] = 0.0  # The share of time that a simulated device is away.
     period: Rate = 60.0  # The seconds in which it is away once.
     wait_share: Annotated[float, Field(gt=0, le=1)] = 1.0  # A simulated round ends when this share has answered.
@@ -181,20 +183,22 @@ class Architecture(Part):
     name: Name = "vgg9-bntt"  # The network.
     width: Annotated[float, Field(gt=0, le=16)] = 1.0  # Multiplies each hidden layer's size.
     timesteps: Steps = 20  # T, for images. A signal has its own.
-    encoding: Literal["poisson", "poisson-unsigned", "direct", "retina"] = "poisson"  # How images become input.
+    # How images become input. `retina` is direct, with contrast and colour strengthened.
+    encoding: Literal["poisson", "poisson-unsigned", "direct", "retina"] = "poisson"
     leak: Share = 0.95  # The share of its potential that a neuron keeps.
     reset: Literal["subtract", "zero"] = "subtract"  # What a spike does to the potential.
     threshold: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0  # A neuron fires above this.
-    burst: Annotated[int, Field(ge=1, le=MAX_BURST)] = 1  # The most spikes in one step.
+    burst: Annotated[int, Field(ge=1, le=MAX_BURST)] = 1  # The most spikes that a neuron fires in one step.
     surrogate_height: Positive = 0.3  # The peak of the surrogate gradient.
     norm: Literal["per-step", "shared"] = "per-step"  # A batch norm for each step (BNTT), or one for all.
     shift: bool = False  # The norms learn a shift.
     dropout: BelowOne = 0.0  # The share that is dropped at each step.
-    dropout_of: Literal["spikes", "connections"] = "spikes"  # What is dropped.
+    dropout_of: Literal["spikes", "connections"] = "spikes"  # `connections` is DropConnect.
     dropout_before: Literal["linear", "all"] = "linear"  # Which layers' inputs are dropped.
-    inference_dropout: bool | None = None  # Unset, it is on for `mean-probabilities` or several passes.
+    # Dropout at inference. Unset, it is on for `mean-probabilities` or several passes.
+    inference_dropout: bool | None = None
     passes: Annotated[int, Field(ge=1, le=1000)] = 1  # A prediction is the mean of so many passes.
-    # Unset, it follows from the loss.
+    # How the steps become one answer. Unset, it follows from the loss.
     prediction: Literal["mean-logits", "mean-probabilities", "last-step"] | None = None
 
     @model_validator(mode="after")
@@ -237,7 +241,7 @@ class ModelConfig(Architecture):
     init_filters: Literal["random", "structured"] = "random"  # `structured` starts from edge and colour filters.
     init_scale: Annotated[float, Field(gt=0, le=100)] = 1.0  # The norms' first γ.
     init_shift: Annotated[float, Field(ge=-100, le=100)] = FIRST_SHIFT  # The norms' first shift.
-    init: Text | None = None  # A model file or run folder to start from.
+    init: Text | None = None  # A model file, run folder or state dict to start from.
     engine: Literal["auto", "reference"] = "auto"  # Fast kernels, or plain PyTorch.
 
     @property
@@ -256,11 +260,11 @@ class LossConfig(Part):
     layers: Literal["last", "all"] = "last"  # The hidden layers that have a bottleneck.
     prior: Literal["gaussian", "log-uniform", "log-normal"] = "gaussian"  # The bottleneck's prior.
     prior_mean: Annotated[float, Field(ge=-1e6, le=1e6)] = 0.0  # The log-normal prior's μ.
-    prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # Its σ.
+    prior_std: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # The log-normal prior's σ.
     label_noise: BelowOne = 0.0  # The noise that replaces the zeros of one-hot labels.
     label_shift: bool = False  # Add the log of a client's label shares to its logits.
     per_step: bool = False  # Average the steps' cross-entropies, and not their logits.
-    error: Literal["mse", "ce"] = "mse"  # Of `aot` and `last-step`.
+    error: Literal["mse", "ce"] = "mse"  # The error of `aot` and `last-step`.
     bottleneck: bool = False  # Add SDFIL's bottleneck to another loss.
 
     @property
@@ -275,19 +279,19 @@ class MethodConfig(Part):
 class TrainConfig(Section):
     epochs: Count = 5  # Local epochs a round.
     steps: Count | None = None  # Batches a round, in place of epochs.
-    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32  # At least 2.
+    batch_size: Annotated[int, Field(ge=2, le=1_000_000)] = 32  # The samples in a step, at least 2.
     balance: Share = 0.0  # How far an epoch evens out the classes, up to 1.
     optimiser: Literal["sgd", "adam", "muon"] = "sgd"  # It starts afresh every round.
     lr: Positive = 0.1  # The learning rate in round 1.
     adam_share: Annotated[float, Field(gt=0, le=100)] = 0.02  # With Muon, Adam's share of the rate.
-    momentum: BelowOne = 0.95  # Of SGD and Muon.
+    momentum: BelowOne = 0.95  # The momentum of SGD and Muon.
     weight_decay: NonNegative = 5e-4  # Added to the gradient, or with Muon applied to the weights.
     decay_norms: bool = True  # SGD and Adam also decay the norms.
-    schedule: Literal["step", "cosine", "linear", "constant"] = "step"  # Of the rate over rounds.
+    schedule: Literal["step", "cosine", "linear", "constant"] = "step"  # How the rate changes over the rounds.
     cosine_rounds: Count | None = None  # The cosine reaches 0 after these, or else at the end.
     drop_after: tuple[Count, ...] = (40, 60, 80)  # The rounds after which `step` drops.
     drop_factor: Annotated[float, Field(ge=1, le=1e6)] = 5.0  # What it divides by.
-    earlier_plans: tuple[tuple[Count, Count], ...] = ()  # Written by `resume`.
+    earlier_plans: tuple[tuple[Count, Count], ...] = ()  # `resume` keeps here the rounds played and then planned.
     flip: bool = False  # Mirror half of the images.
     max_shift: Annotated[int, Field(ge=0, le=64)] = 0  # Move samples by up to so many pixels or steps.
     mask: BelowOne = 0.0  # Hide up to this share of each side.
@@ -297,7 +301,7 @@ class TrainConfig(Section):
 
 class NoiseConfig(Section):
     strength: NonNegative = 0.0  # The paper's update noise, which guarantees no privacy.
-    scale: Literal["relative", "absolute"] = "relative"  # Whether it scales with the update.
+    scale: Literal["relative", "absolute"] = "relative"  # Whether that noise scales with the update.
 
 
 class AggregationConfig(Part):
@@ -316,7 +320,7 @@ class PrivacyConfig(Section):
     epsilon: Epsilon | None = None  # The budget, which makes a run private.
     delta: Delta = 1e-5  # Keep it well below 1/K.
     noise_by: Literal["server", "client"] = "server"  # Who adds the noise.
-    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # The longest Δ in round 1.
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0  # The longest Δ in round 1. It shrinks with the rate.
     # The same for the running statistics, as a root mean square.
     statistics_clip: Annotated[float, Field(ge=1e-6, le=100)] = 0.5
     statistics_share: Annotated[float, Field(ge=1e-3, le=0.999)] = 0.1  # Their share of the budget.
@@ -357,8 +361,8 @@ class NetworkConfig(Section):
 
 
 class RuntimeConfig(Section):
-    device: Literal["auto", "cpu", "cuda"] = "auto"  # Where simulated clients train.
-    threads: Annotated[int, Field(ge=1, le=256)] = 1  # For each simulated client.
+    device: Literal["auto", "cpu", "cuda"] = "auto"  # `auto` takes a GPU if there is one.
+    threads: Annotated[int, Field(ge=1, le=256)] = 1  # The threads of each simulated client.
     low_memory: bool = False  # On a CPU, compute currents again instead of keeping them.
     precision: Literal["float32", "mixed"] = "float32"  # `mixed` multiplies in bfloat16 where the hardware can.
     tensorboard: bool = False  # Also log to `tensorboard/` in the run folder.

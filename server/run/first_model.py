@@ -8,7 +8,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.files import write_atomically, writing
-from fedspike.common.formats.model_file import SavedModel
+from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.state_dict import PASSING, SUFFIXES, WRAPPED, read_state_dict
 from fedspike.common.losses.learner import HEAD, Learner
 from fedspike.common.seeds import derive_seed
@@ -29,7 +29,7 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     if config.model.init.lower().endswith(SUFFIXES):
         return _from_state_dict(read_state_dict(Path(config.model.init)), fresh, origin)
     saved = _read_init(config.model.init)
-    _check_init(saved.spec, spec, origin, observe)
+    _check_init(saved, spec, origin, observe)
     if not saved.is_whole:
         local = some(sorted(saved.local), 2)
         observe(Note(f"{origin} gives only what its clients shared. They kept {local}, which start untrained."))
@@ -91,7 +91,8 @@ def scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
     return spec.model_copy(update={"signal": spec.signal.model_copy(update=scaling)})
 
 
-def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Observer) -> None:
+def _check_init(model: SavedModel, wanted: ModelSpec, origin: str, observe: Observer) -> None:
+    saved = model.spec
     if (saved.signal or wanted.signal) and (saved.kind, saved.image_shape) != (wanted.kind, wanted.image_shape):
         raise InputError(
             f"{origin} takes {saved.kind} of shape {saved.image_shape}, but the data is {wanted.kind} of shape "
@@ -103,9 +104,16 @@ def _check_init(saved: ModelSpec, wanted: ModelSpec, origin: str, observe: Obser
             f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
         )
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
-    differing = [key for key in ours if key not in ("surrogate_height", "prediction") and theirs[key] != ours[key]]
+    differing = [
+        key for key in theirs if key not in ("surrogate_height", "prediction") and theirs[key] != ours.get(key)
+    ]
     settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
+    another = InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
     if {"name", "width", "timesteps", "shift", "norm"}.intersection(differing):
-        raise InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
+        raise another
+    try:
+        fitted(model.state.arrays, saved.model_copy(update={"architecture": wanted.architecture}))
+    except MisfitError:  # by one of the model's own settings
+        raise another from None
     if differing:
         observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))

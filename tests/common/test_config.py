@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 from helpers import ROOT
@@ -130,6 +131,9 @@ def test_a_bad_override_is_refused_by_name(overrides, message):
         load_config("quickstart", *overrides)
 
 
-def test_the_docs_list_every_key_and_no_other():
-    page = (ROOT / "docs" / "config.md").read_text().partition("## Keys")[2].partition("\n## ")[0]
-    assert set(re.findall(r"^\| `([\w.]+)` \|", page, re.MULTILINE)) == set(KEYS)
+def test_the_key_reference_is_up_to_date():
+    reference = runpy.run_path(str(ROOT / "docs/key_reference.py"))
+    page = reference["PAGE"].read_text(encoding="utf-8")
+    assert page == reference["page"](), "run python docs/key_reference.py"
+    assert re.findall(r"^- `([\w.]+)`[ :]", page.partition("## Keys")[2], re.MULTILINE) == list(KEYS)
+    assert [name for name in PRESETS if f"`{name}`" not in page] == []

@@ -176,7 +176,9 @@ def test_a_dry_run_writes_nothing(cli, small_npz, tmp_path):
 
 def test_an_estimate_counts_fixed_steps_once_whatever_the_epochs(small_npz, monkeypatch):
     monkeypatch.setattr(costs, "time_pace", lambda config, noised: costs.Pace(10, 1, 0, 0, 0))
-    config = fedspike.load_config("quickstart", *settings(small_npz, "train.steps=2", "train.epochs=5"))
+    config = with_settings(
+        fedspike.load_config("quickstart", *settings(small_npz, "train.epochs=5")), {"train.steps": 2}
+    )
     assert costs.Costs(lambda event: None).seconds(config, rounds=4) == costs.START_SECONDS + 4 * 3 * (10 + 2 * 32)
     buffered = with_settings(config, {"federation.mode": "async", "federation.buffer": 2})
     assert costs.Costs(lambda event: None).seconds(buffered, rounds=4) == costs.START_SECONDS + 4 * 2 * (10 + 2 * 32)
