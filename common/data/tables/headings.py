@@ -55,7 +55,7 @@ def marks_in(dialect: Dialect, config: DataConfig, file: Path) -> dict[int, str]
     ]
     unlabelled = config.model_copy(update={"label_column": None})
     places = known_places(headings, config if named and named in map(bare, headings) else unlabelled, file)
-    notes = {}
+    notes: dict[int, str] = {}
     for key, names in (MARKS | ({"fold": ("fold", "kfold")} if by_values else {})).items():
         found = [place for place, name in enumerate(headings) if bare(name) in names and place not in places.values()]
         places = dict.fromkeys([key], found[0]) | places if found else places

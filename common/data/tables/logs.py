@@ -12,6 +12,7 @@ from fedspike.common.data.names import PARTS
 from fedspike.common.data.tables import by_headings, roles
 from fedspike.common.data.tables.clock import Pace, gaps_in, pace_of
 from fedspike.common.data.tables.headings import says_time, unit_in
+from fedspike.common.data.tables.order import check_order
 from fedspike.common.data.tables.roles import Table
 from fedspike.common.data.tables.sheet import Column, Sheet, read_sheet
 from fedspike.common.data.tables.stretches import arrange, changes_in
@@ -48,7 +49,7 @@ def channels_of(tables: Sequence[Table], config: DataConfig) -> tuple[list[Colum
     if config.read_by == "headings":
         return by_headings.channels_of(tables[0].sheet), []
     channels, left_out = roles.channels_of(tables)
-    roles.check_rows_are_steps(tables[0], channels, roles.clock_of(tables[0], channels))
+    check_order(tables[0], channels)
     return channels, left_out
 
 
@@ -66,7 +67,7 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
         raise InputError(f"{sheet.file} has {len(channels)} channels, where {count} are needed.")
     clock = roles.clock_of(table, channels) if config.read_by == "values" else None
     gaps = by_headings.gaps_in(sheet, channels) & ~changes if config.read_by == "headings" else np.zeros_like(changes)
-    unit = clock and (1.0 if clock.kind == "time" else unit_in(clock.name))
+    unit = (1.0 if clock.kind == "time" else unit_in(clock.name)) if clock else None
     if clock:
         for rows in _between(changes):
             gaps[rows.start : rows.stop - 1] = gaps_in(clock.values[rows], unit)
@@ -75,7 +76,7 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
         Run(
             rows,
             _marks(sheet, rows.start, number if stretches[1:2] else None),
-            clock and pace_of(clock.values[rows], unit),
+            pace_of(clock.values[rows], unit) if clock else None,
         )
         for number, rows in enumerate(stretches)
     ]

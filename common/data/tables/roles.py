@@ -14,7 +14,6 @@ from fedspike.common.errors import InputError
 
 LOOKED_AT = 2**18  # rows
 FEWEST_RISES = 3
-WIDE = 12  # columns
 
 
 class Trend(NamedTuple):
@@ -118,36 +117,3 @@ def clock_of(table: Table, channels: Sequence[Column]) -> Column | None:
         if trend.rises and not trend.swings and (is_time or (is_even and not wraps)):
             ranks[column] = bool(is_time), np.median(np.diff(column.values[:100])) != 1, trend.rises
     return max(ranks, key=ranks.__getitem__, default=None)
-
-
-def check_rows_are_steps(table: Table, channels: Sequence[Column], clock: Column | None) -> None:
-    """Refuses a table in which a row does not follow from the one above it."""
-    file, changes = table.sheet.file, table.changes
-    if (len(changes) >= 8 and changes.mean() > 0.45) or (not clock and _runs_across(channels, changes)):
-        raise InputError(
-            f"{file} seems to hold a whole recording in each row, but a series has a row for each reading. Reshape it "
-            "so, or save it as an .npz file with x_train of [recordings, steps, channels] and y_train. If each row is "
-            "one reading, keep those of a label together, and add a column of times."
-        )
-    if not clock or np.mean(np.diff(clock.values[:1000]) == 0) < 0.45:
-        return
-    for column in table.sheet.columns:
-        values = column.values[:1000]
-        if 1 < (turn := len(np.unique(values))) <= len(values) / 8 and (values[turn:] == values[:-turn]).all():
-            raise InputError(
-                f"{file}: the rows of one time take turns in the column {column.name}. If it says whose they are, name "
-                "it in data.owner_column. If they are one sensor's, name the channels to read in data.columns."
-            )
-
-
-def _runs_across(channels: Sequence[Column], changes: np.ndarray) -> bool:
-    """Whether a value is like its neighbour in the row, and not like the one above it."""
-    if len(channels) < WIDE or len(changes) < 4:
-        return False
-    values = np.stack([own.values[:1000] for own in channels], 1)
-    parts = np.split(values, np.flatnonzero(changes[: len(values) - 1]) + 1)
-    values = np.concatenate([own - own.mean(0) for own in parts])
-    power = np.square(values).mean()
-    down, across = (values[1:] * values[:-1]).mean(), (values[:, 1:] * values[:, :-1]).mean()
-    steady = (values[2:] * values[:-2]).mean()
-    return bool(max(down, abs(steady)) < 0.3 * power and across > max(down, 0) + 0.2 * power)

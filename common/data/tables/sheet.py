@@ -142,7 +142,7 @@ def _converted(cells: pa.Array, column: Column, lines: np.ndarray) -> np.ndarray
         found = [clean(re.sub(r'^"(.*)"$', r"\1", word)) for word in coded.dictionary.to_pylist()]
         codes = [hash(word) >> 2 for word in found]
         column.words |= dict(zip(codes, found, strict=True)) if column.mark else {}
-        values = np.array(codes)[np.from_dlpack(coded.indices)]
+        values = np.array(codes)[np.from_dlpack(coded.indices).astype(int)]
     else:
         values = _numbers(cells) if column.kind == "number" else _seconds(cells)
     if not column.fault and len(bad := np.flatnonzero(~(np.abs(values) <= LARGEST) | (column.kind != "number"))):
@@ -161,6 +161,6 @@ def _seconds(cells: pa.Array) -> np.ndarray:
     """ISO 8601, or else the time of day, since a date may have its day or its month first. NaN if unread."""
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            return np.from_dlpack(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64())) // 1000 / 1e6
+            return np.from_dlpack(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64())).astype(np.int64) // 1000 / 1e6
     hours, minutes, seconds = map(pc.extract_regex(cells, TIME_OF_DAY).field, range(3))
     return 3600 * _numbers(pc.utf8_lpad(hours, 1, "0")) + 60 * _numbers(minutes) + _numbers(seconds)
