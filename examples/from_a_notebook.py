@@ -15,6 +15,7 @@ weights = fedspike.load_model(first.folder).state_dict()
 weights["fc2.weight"] *= 0.5  # any edit, or the state dict of a model that you trained yourself
 
 run = fedspike.run({"model.init": weights}, *settings, inline=True)
+assert run.summary is not None
 print(np.array(run.summary["confusion"]))  # a row for each true class, and a column for each answer
 
 model = fedspike.load_model(run.folder)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fedspike.common.config.loading import Source
     from fedspike.common.config.schema import Config
     from fedspike.common.formats.model_file import Paths
+    from fedspike.common.snn.ensemble import Model
     from fedspike.common.snn.recording import Activity
     from fedspike.server.run.results import Run
 
@@ -32,7 +33,7 @@ def load_model(
     seed: int | None = None,
     timesteps: int | None = None,
     client: int | None = None,
-) -> nn.Module:
+) -> Model:
     """Open a model file or a run folder as a module in eval mode, on the CPU; or a list of them as an ensemble.
 
     It maps images [B, C, H, W], scaled to [-1, 1], to logits [B, classes]. Its `classes` names the

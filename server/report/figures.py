@@ -31,9 +31,10 @@ MOST_BANDS = 100
 def _series(run: Run, key: str) -> list[tuple[float, float, bool]]:
     """Each point with whether it follows settling."""
     across = "round"
-    if key == "upload_bytes":
-        sent = np.cumsum([line[key] for line in run.metrics if line[key] is not None]).tolist()
-        return [(round, total, False) for round, total in enumerate(sent, start=1)]
+    if key.endswith("load_bytes"):
+        counted = [line for line in run.metrics if line.get(key) is not None]
+        totals = np.cumsum([line[key] for line in counted]).tolist()
+        return [(line["round"], total, False) for line, total in zip(counted, totals, strict=True)]
     if key == "clock":
         across, key = key, run.usual_score
     if run.personal_models and key in ("accuracy", "validation_accuracy"):
@@ -52,7 +53,8 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
         ("loss", "Training loss", "loss", "The clients' mean, weighted by their samples."),
         ("kl", "KL of the bottleneck", "nats for one sample", "Before β. The clients' mean, weighted as the loss."),
         ("epsilon", "Privacy budget spent", "ε", "A round that was begun twice counts twice."),
-        ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together. Each also downloads the model."),
+        ("upload_bytes", "Bytes sent", "uploaded so far", "All clients together."),
+        ("download_bytes", "Bytes received", "downloaded so far", "All clients together."),
         *((key, printable(key), "", f"As the {key.partition('.')[0]} logs it.") for key in logged[:MOST_NAMES]),
     ):
         found = {name: points for name, run in zip(names, runs, strict=True) if (points := _series(run, key))}
@@ -70,7 +72,7 @@ def curves(runs: Sequence[Run], names: Sequence[str]) -> Iterator[Plot]:
             axes.plot(x[settled], y[settled], color=look["color"], **SETTLED)
         if any(settled for points in found.values() for *_, settled in points):
             caption += " A star is the score after the running statistics were settled."
-        if key == "upload_bytes":
+        if key.endswith("load_bytes"):
             axes.yaxis.set_major_formatter(EngFormatter("B"))
         axes.grid(alpha=0.3)
         if len(runs) > 1:

@@ -20,7 +20,7 @@ FIGURES = {
     "client-accuracy",
 }
 FIGURES |= {"spike-rates", "energy", "reliability", "coverage", "kl", "spike-rates-by-round", "round-times"}
-FIGURES |= {"raster", "early-exit", "confusion"}
+FIGURES |= {"raster", "early-exit", "confusion", "download-bytes"}
 
 
 @pytest.fixture

@@ -86,9 +86,15 @@ def test_the_example_learns_and_counts_only_the_bytes_of_each_part(small_npz):
         narrow = spec.model_copy(update={"architecture": spec.architecture.model_copy(update=width)})
         return sum(own.nbytes for own in Learner(narrow, config.loss).export().arrays.values())
 
-    assert [line["upload_bytes"] for line in run.metrics] == [sum(map(size, line["clients"])) for line in run.metrics]
+    for line in run.metrics:
+        assert line["upload_bytes"] == line["download_bytes"] == sum(map(size, line["clients"]))
     assert size(1) < size(0) / 3
     assert run.summary["accuracy"] > 0.25
+
+
+@pytest.mark.parametrize("codec", ["int8", "top-k"])
+def test_a_codec_takes_each_part(train, codec):
+    assert not any(line["dropped"] for line in records(train(HETEROFL, f"compression.name={codec}")))
 
 
 def test_with_whole_clients_alone_it_is_fedavg(train):
