@@ -10,7 +10,7 @@ from typing import Any
 from fedspike.common.config.parts import bound
 from fedspike.common.losses.objectives import own_objective
 from fedspike.common.plugins import Settings, Thing, register
-from fedspike.common.plugins.codec import Codec, Sender
+from fedspike.common.plugins.codec import Codec, Sender, checked_codec
 from fedspike.common.plugins.contexts import Batch, Client, Round, Split, Upload
 from fedspike.common.plugins.method import Method, checked_class
 
@@ -42,7 +42,7 @@ def method(name: str) -> Callable[[Thing], Thing]:
 
 def codec(name: str) -> Callable[[Thing], Thing]:
     """For a subclass of `Codec`. Use it with compression.name=NAME."""
-    return register("codec", name)
+    return register("codec", name, checked_codec)
 
 
 def model(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:

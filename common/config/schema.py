@@ -330,7 +330,7 @@ class PrivacyConfig(Section):
         return self.epsilon is not None and self.noise_by == "server"
 
 
-class CompressionConfig(Section):
+class CompressionConfig(Part):
     name: Name | None = None  # The codec of uploads.
     download: Literal["float32", "float16"] = "float32"  # The type of the model on its way to clients.
 

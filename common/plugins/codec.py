@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedspike.common import plugins
-from fedspike.common.plugins.method import Settings
+from fedspike.common.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,7 +26,7 @@ class Sender:
 
 
 class Codec:
-    Settings: ClassVar[Any] = Settings
+    Settings: ClassVar[Any] = plugins.Settings
     remembers: ClassVar[bool] = True  # whether `client.state` is kept between rounds
     ratio: ClassVar[float | None] = None  # how many times less it sends, for a simulated clock. Else it is measured
 
@@ -40,6 +40,12 @@ class Codec:
     def decode(self, payload: Arrays, like: Arrays) -> Arrays:
         """On the server: a Δ with the names and shapes of the global weights, `like`. An error drops the update."""
         raise NotImplementedError("a codec needs `decode`")
+
+
+def checked_codec(kind: Any) -> type[Codec]:
+    if not (isinstance(kind, type) and issubclass(kind, Codec)):
+        raise InputError("@plugin.codec goes on a subclass of fedspike.plugin.Codec.")
+    return kind
 
 
 def codec_remembers(config: Config) -> bool:

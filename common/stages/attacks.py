@@ -23,9 +23,8 @@ class Attack(Stage):
 
     @classmethod
     def of(cls, config: Config) -> Self | None:
-        faults, clients = config.faults, config.federation.clients
-        attack = cls(faults=faults, clients=clients, seed=config.seed, on_changes=bool(config.privacy.epsilon))
-        return attack if faults.attack and faults.attackers else None
+        attack = cls(faults=config.faults, clients=config.federation.clients, seed=config.seed)
+        return attack if config.faults.attack and config.faults.attackers else None
 
     @property
     def attackers(self) -> frozenset[int]:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from fedspike.common import plugins
+from fedspike.common.config.parts import settings_of
 from fedspike.common.config.schema import CompressionConfig, Config
 from fedspike.common.errors import InputError, RejectedError, RunError
 from fedspike.common.plugins.codec import Codec, Sender
@@ -25,8 +26,7 @@ class Compression(Stage):
 
     @property
     def codec(self) -> Codec:
-        kind = plugins.find("codec", str(self.chosen.name))
-        return kind(kind.Settings.model_validate(self.chosen.model_extra or {}))
+        return plugins.find("codec", str(self.chosen.name))(settings_of("codec", self.chosen))
 
     def seal(self, update: Update, turn: Turn) -> Update:
         state = {name: array.copy() for name, array in sorted(part(turn.memory, STATE).items())}

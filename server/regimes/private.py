@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedspike.common.config.schema import Config
+from fedspike.common.formats.files import sync_folder
 from fedspike.common.rules import Rule
 from fedspike.common.seeds import Draws, SecretDraws, generator
 from fedspike.common.tensors import ModelState
@@ -50,11 +51,13 @@ def _charged(state: ServerState, folder: RunFolder) -> ServerState:
             "were begun twice count twice."
         )
     folder.save_checkpoint(charged)
+    sync_folder(folder.path)  # or a power cut could bring back a checkpoint that has spent less
     return charged
 
 
 def _protected(state: ServerState, task: Task) -> Task:
-    stages = task.stages.model_copy(update={"noise": None, "privacy": budget.mechanism(state)})
+    attack = task.stages.attack and task.stages.attack.model_copy(update={"on_changes": True})
+    stages = task.stages.model_copy(update={"noise": None, "privacy": budget.mechanism(state), "attack": attack})
     return task.model_copy(update={"stages": stages})
 
 

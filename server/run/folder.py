@@ -89,8 +89,6 @@ class RunFolder:
         """Its history must have been saved."""
         with self._writing():
             write_checkpoint(self.path / CHECKPOINT_FILE, state, self._bookmark)
-        if state.spending:
-            sync_folder(self.path)  # or a power cut could bring back a checkpoint that has spent less
 
     def save_round(self, state: ServerState) -> None:
         """The journal is never behind the checkpoint, and metrics.jsonl never ahead of it."""
