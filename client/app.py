@@ -26,7 +26,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.plugins.client_side import local_tensors
 from fedspike.common.plugins.method import has_own_classes
 from fedspike.common.scoring.metrics import means_on
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import pack, unpack
 from fedspike.common.wire.download import widened

@@ -36,7 +36,8 @@ from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.plugins.method import has_hook, has_own_classes
-from fedspike.common.snn.engines import choose_device, choose_engine
+from fedspike.common.snn.engines.choice import choose_engine
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.wire import protocol
 from fedspike.common.wire.requests import Request as ServersRequest
@@ -92,7 +93,9 @@ class Device:
             )
             return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
         try:
-            plugins.check("model", spec.architecture.name)
+            for kind, part in (("model", spec.architecture), ("neuron", spec.neuron), ("surrogate", spec.surrogate)):
+                if part.name:
+                    plugins.check(kind, part.name)
             with self._watch.look(at_once=True) as changed:
                 data = self._dataset(spec, hold_out, bool(noise_by), changed or self.damage.has_changed)
             self.failing = False

@@ -7,7 +7,8 @@ import torch
 
 from fedspike.common.config.schema import Config
 from fedspike.common.events import Note, Observer
-from fedspike.common.snn.engines import choose_device, choose_engine, gpu_problem, has_mixed_precision
+from fedspike.common.snn.engines.choice import choose_engine
+from fedspike.common.snn.engines.devices import choose_device, gpu_problem, has_mixed_precision
 
 PATIENCE = 4  # seconds; loading kernels that are compiled already takes less
 
@@ -28,11 +29,14 @@ class Hardware:
         return cls(runtime.device, config.model.engine, runtime.threads, runtime.low_memory, runtime.precision)
 
 
-def describe_hardware(hardware: Hardware, spiking: bool, observe: Observer) -> str:
-    """Also tries the engine, so that its kernels are compiled once, before any worker or deadline needs them."""
+def describe_hardware(hardware: Hardware, observe: Observer, plain: str = "") -> str:
+    """Also tries the engine, so that its kernels are compiled once, before any worker or deadline needs them.
+
+    `plain` says why the model needs none, if so.
+    """
     device = choose_device(hardware.device)
-    name, why = "reference", "the model has none of fedspike's spiking layers"
-    if spiking:
+    name, why = "reference", plain
+    if not plain:
         notice = threading.Timer(PATIENCE, observe, [Note("Compiling kernels for this processor. This happens once.")])
         notice.start()
         try:

@@ -9,8 +9,9 @@ from pathlib import Path, PurePath
 
 import psutil
 
-from fedspike.common import plugins
 from fedspike.common.errors import InputError
+from fedspike.common.snn.layers.records import Footprint
+from fedspike.common.snn.models.description import description_of, records_of, without_kernels
 from fedspike.common.snn.spec import ModelSpec
 
 CGROUP, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -39,10 +40,12 @@ def free_memory() -> int:
 
 def training_bytes(spec: ModelSpec, batch_size: int, engine: str, low_memory: bool = False) -> int:
     """An estimate of the peak memory of a process that trains this model on a CPU."""
-    kind = "reference" if engine == "reference" else "low memory" if low_memory else "fused"
-    activations, saved_bytes, parameters = spec.activations, 0, spec.synapses
-    if plugins.is_own("model", spec.architecture.name):
-        from fedspike.common.snn.footprint import footprint  # its file has loaded torch already
+    is_plain = engine == "reference" or without_kernels(spec.architecture, spec.neuron, spec.surrogate)
+    kind = "reference" if is_plain else "low memory" if low_memory else "fused"
+    if description := description_of(spec.architecture.name):
+        activations, saved_bytes, parameters = Footprint.of(records_of(description, spec), spec.architecture.steps)
+    else:
+        from fedspike.common.snn.models.footprint import footprint  # its file has loaded torch already
 
         activations, saved_bytes, parameters = footprint(spec)
     each = BYTES_PER_ACTIVATION[kind] + spec.activation_bits // 8

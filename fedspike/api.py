@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from fedspike.common.config.loading import Source
     from fedspike.common.config.schema import Config
     from fedspike.common.formats.model_file import Paths
-    from fedspike.common.snn.ensemble import Model
-    from fedspike.common.snn.recording import Activity
+    from fedspike.common.snn.running.ensemble import Model
+    from fedspike.common.snn.running.recording import Activity
     from fedspike.server.run.results import Run
 
 Place = str | os.PathLike[str]
@@ -77,14 +77,14 @@ def step(model: nn.Module, x: Tensor, state: Sequence[Tensor] | None = None) -> 
 
     The logits are those of the steps so far, or of the latest `model.timesteps` once there are more.
     """
-    from fedspike.common.snn import streaming
+    from fedspike.common.snn.running import streaming
 
     return streaming.step(streaming.check_steppable(model), x, state)
 
 
 def record(model: nn.Module, x: Tensor) -> dict[str, Activity]:
     """Each layer's `spikes` and `potentials`, [T, B, ...], for a batch as the model takes it."""
-    from fedspike.common.snn import recording
+    from fedspike.common.snn.running import recording
 
     return recording.record(model, x)
 

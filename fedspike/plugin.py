@@ -13,12 +13,14 @@ from fedspike.common.plugins import Settings, Thing, register
 from fedspike.common.plugins.codec import Codec, Sender, checked_codec
 from fedspike.common.plugins.contexts import Batch, Client, Round, Split, Upload
 from fedspike.common.plugins.method import Method, checked_class
+from fedspike.common.plugins.neuron import Neuron, checked_neuron
 
 __all__ = [
     "Batch",
     "Client",
     "Codec",
     "Method",
+    "Neuron",
     "Round",
     "Sender",
     "Settings",
@@ -29,9 +31,11 @@ __all__ = [
     "loss",
     "method",
     "model",
+    "neuron",
     "partition",
     "rule",
     "sampler",
+    "surrogate",
 ]
 
 
@@ -48,6 +52,16 @@ def codec(name: str) -> Callable[[Thing], Thing]:
 def model(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
     """For a subclass of `fedspike.nn.Network`, or what makes any other torch module. Use it with model.name=NAME."""
     return register("model", name, settings=settings)
+
+
+def neuron(name: str) -> Callable[[Thing], Thing]:
+    """For a subclass of `Neuron`. Use it in any network with neuron.name=NAME."""
+    return register("neuron", name, checked_neuron)
+
+
+def surrogate(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:
+    """For (the distance above the threshold) → ds/du. Use it in any network with surrogate.name=NAME."""
+    return register("surrogate", name, settings=settings)
 
 
 def loss(name: str, settings: type[Settings] | None = None) -> Callable[[Thing], Thing]:

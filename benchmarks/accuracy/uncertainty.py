@@ -20,7 +20,7 @@ from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.scoring.metrics import evaluate, examine
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
-from fedspike.common.snn.ensemble import Model, members_of
+from fedspike.common.snn.running.ensemble import Model, members_of
 from fedspike.server.run.models import open_models
 
 PASSES = 5

@@ -6,7 +6,7 @@ The config names the device and the precision.
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,9 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
-from fedspike.common.snn.encoders import poisson
-from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.network import Network
+from fedspike.common.snn.running.encoders import poisson
 from fedspike.server.schedule.tasks import make_task
 
 
@@ -40,11 +41,11 @@ def ours(config: Config, model: SavedModel, batch: Samples, low_memory: bool = F
     )
 
 
-def peer(build: Callable[[VGG9], nn.Module], config: Config, model: SavedModel, batch: Samples) -> Work:
+def peer(build: Callable[[Network], nn.Module], config: Config, model: SavedModel, batch: Samples) -> Work:
     """It gets the allocator setting of fedspike's clients, without which it is much slower."""
     machine.keep_freed_memory()
     device, bfloat16 = config.runtime.device, config.runtime.precision == "mixed"
-    network, train = build(cast(VGG9, model.network())).to(device), config.train
+    network, train = build(model.network()).to(device), config.train
     optimiser = torch.optim.SGD(network.parameters(), train.lr, train.momentum, weight_decay=train.weight_decay)
 
     def logits() -> Tensor:
@@ -78,14 +79,14 @@ def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
     network, images = model.network().to(**kind), len(batch) * config.model.timesteps
     rand = functools.partial(torch.rand, **kind)
     layers = []
-    for number, conv in enumerate(model.spec.layout.convs, start=1):
+    for number, conv in enumerate(network.hidden_layers()[:-1], start=1):
         count = len(batch) if number == 1 and config.model.encoding == "direct" else images
-        side = round(conv.pixels**0.5)
+        side = conv.takes[1]
         x, grad = (rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
         synapse = getattr(network, f"conv{number}").to(memory_format=torch.channels_last)
         layers.append((synapse, x.requires_grad_(number > 1), grad))
-    flat = rand(images, model.spec.layout.flat, requires_grad=True)
-    layers.append((network.fc1, flat, rand(images, model.spec.layout.hidden)))
+    flat = rand(images, network.hidden_layers()[-1].inputs, requires_grad=True)
+    layers.append((network.fc1, flat, rand(images, network.fc2.in_features)))
 
     def step() -> None:
         for synapse, x, grad in layers:
@@ -99,7 +100,7 @@ def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
     return Work(step, infer)
 
 
-def jelly(network: VGG9, step_mode: str = "m") -> nn.Module:
+def jelly(network: Network, step_mode: str = "m") -> nn.Module:
     from benchmarks.speed.peers.on_spikingjelly import JellyVGG9
 
     return JellyVGG9(network, step_mode)
@@ -109,13 +110,13 @@ def in_bfloat16(contender: Callable[..., Work], config: Config, model: SavedMode
     return contender(with_settings(config, {"runtime.precision": "mixed"}), model, batch)
 
 
-def snntorch(network: VGG9) -> nn.Module:
+def snntorch(network: Network) -> nn.Module:
     from benchmarks.speed.peers.on_snntorch import SnnTorchVGG9
 
     return SnnTorchVGG9(network)
 
 
-def compiled(network: VGG9, compile: bool = True) -> nn.Module:
+def compiled(network: Network, compile: bool = True) -> nn.Module:
     from benchmarks.speed.peers.compiled import CompiledVGG9
 
     return CompiledVGG9(network, compile)
@@ -147,7 +148,7 @@ def check_same_network(model: SavedModel, batch: Samples) -> None:
     snnTorch is left out: its reset differs (see its file).
     """
     architecture = model.spec.architecture.model_copy(update={"timesteps": 3, "encoding": "direct"})
-    network = VGG9(model.spec.model_copy(update={"architecture": architecture}))
+    network = make_network(model.spec.model_copy(update={"architecture": architecture}))
     network.initialise(2, torch.Generator().manual_seed(0))
     images = normalise(batch.values[:4]).double()
     others = [other.double() for other in (jelly(network), jelly(network, "s"), compiled(network, compile=False))]

@@ -24,7 +24,7 @@ from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.data.start import PRESET_OF
 from fedspike.common.formats.model_file import read_model
-from fedspike.common.snn import mixed
+from fedspike.common.snn.engines.devices import has_mixed_precision
 from fedspike.common.snn.network import Network
 
 TURNS = 9
@@ -42,7 +42,9 @@ def stepper(network: nn.Module, x: Tensor, labels: Tensor, halved: bool) -> Call
     def step() -> float:
         began = time.thread_time()
         optimiser.zero_grad()
-        with mixed.precision(x.device, halved) if ours else torch.autocast("cpu", enabled=halved):
+        if isinstance(network, Network):
+            network.mixed_precision = halved
+        with torch.autocast("cpu", enabled=halved and not ours):
             loss = F.cross_entropy(network(x), labels)
         loss.backward()
         optimiser.step()
@@ -62,7 +64,7 @@ def measure(run: Path, steps: int) -> Iterator[dict[str, object]]:
     networks = {"fedspike": ours} | {name: sequences.Peer(ours, neurons) for name, neurons in PEERS.items()}
     for name in ("SpikingJelly", "torch.compile"):
         torch.testing.assert_close(networks[name].train()(x), ours.train()(x), atol=0.05, rtol=0.05)
-    precisions = ["float32", "mixed"][: 1 + mixed.is_available()]
+    precisions = ["float32", "mixed"][: 1 + has_mixed_precision(torch.device("cpu"))]
     contenders = {
         (own, name): stepper(networks[name], x, labels, own == "mixed") for own in precisions for name in networks
     }

@@ -14,7 +14,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import cast
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on loopback
 
@@ -39,8 +38,8 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
+from fedspike.common.snn.models.making import make_network
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.vgg9 import VGG9
 from fedspike.server.run.opening import first_state
 from fedspike.sim.ray import cluster
 
@@ -50,7 +49,7 @@ def train(config: Config, spec: ModelSpec, stored: list, message: Message, conte
     torch.set_num_threads(1)
     samples, owners = ray.get(stored[0])
     shard, settings = samples[owners == context.node_config["partition-id"]], config.train
-    model = jelly(VGG9(spec))
+    model = jelly(make_network(spec))
     model.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
     optimiser = torch.optim.SGD(model.parameters(), settings.lr, settings.momentum, weight_decay=settings.weight_decay)
     for epoch in range(settings.epochs):
@@ -76,7 +75,7 @@ def main() -> None:
     def serve(grid: Grid, context: Context) -> None:
         share, clients = federation.per_round / federation.clients, federation.clients
         strategy = FedAvg(share, 0.0, federation.per_round, min_available_nodes=clients, train_metrics_aggr_fn=count)
-        first = ArrayRecord(jelly(cast(VGG9, state.saved_model.network())).state_dict())
+        first = ArrayRecord(jelly(state.saved_model.network()).state_dict())
         strategy.start(grid, first, federation.rounds, evaluate_fn=lambda round, arrays: ends.append(time.monotonic()))
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

@@ -15,8 +15,8 @@ from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import SavedModel, fitted, write_model
 from fedspike.common.hardware import Hardware
-from fedspike.common.snn.engines import spiking_layer
-from fedspike.common.snn.layers import BNTT, dense
+from fedspike.common.snn.layers.norms import BNTT
+from fedspike.common.snn.running import hooks
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import state_of
 from fedspike.common.tensors import Arrays
@@ -74,10 +74,6 @@ def thin_out(model: SavedModel, batch: Samples, path: Path) -> None:
 @torch.no_grad()
 def spike_rates(model: SavedModel, batch: Samples) -> list[float]:
     """Of each convolutional layer, in training."""
-    network, rates = model.network().train(), []
-    x = network._encode(normalise(batch.values[:BATCH]), torch.Generator().manual_seed(0))
-    for number, conv in enumerate(model.spec.layout.convs, start=1):
-        layer = getattr(network, f"conv{number}"), getattr(network, f"bntt{number}")
-        x = dense(spiking_layer(x, *layer, network.neuron, conv.pool))
-        rates.append(x.mean().item())
-    return rates
+    with hooks.spike_rates(network := model.network().train()) as rates:
+        network.hidden(normalise(batch.values[:BATCH]), torch.Generator().manual_seed(0))
+    return list(rates.values())[:-1]

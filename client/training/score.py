@@ -9,7 +9,7 @@ from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import label_share_shift
 from fedspike.common.scoring.metrics import means_on, scores
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.requests import Score
 from fedspike.common.wire.update import Update

@@ -12,8 +12,9 @@ from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
 from fedspike.common.moments import Moments, pooled
 from fedspike.common.seeds import generator
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.network import Network
+from fedspike.common.snn.running.passes import Pass
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.requests import Survey
 from fedspike.common.wire.update import Update
@@ -42,8 +43,7 @@ def _met(network: Network, norm: Any, images: torch.Tensor) -> Moments | None:
     for tensor in (norm.running_mean, norm.running_var, norm.num_batches_tracked):
         tensor.zero_()
     momentum = norm.momentum or 1  # torch's None is a plain mean
-    with network.masks_of_pass(images):
-        network.hidden(images)
+    network.hidden_in(Pass(network.spec, images))
     if not (share := 1 - (1 - momentum) ** int(norm.num_batches_tracked)):  # of the average that the batch has filled
         return None
     return Moments(

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,10 +21,12 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
-from fedspike.common.snn import mixed
-from fedspike.common.snn.engines import choose_device, has_kernels, has_mixed_precision
-from fedspike.common.snn.layers import BNTT, Spikes, Temporal, spike_rate
-from fedspike.common.snn.networks import global_draws
+from fedspike.common.snn.engines.choice import has_kernels
+from fedspike.common.snn.engines.devices import choose_device, has_mixed_precision
+from fedspike.common.snn.layers.norms import BNTT
+from fedspike.common.snn.layers.synapses import Temporal
+from fedspike.common.snn.models.making import global_draws
+from fedspike.common.snn.running.hooks import spike_rates
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.requests import Task
 from fedspike.common.wire.update import RATE, Update
@@ -50,6 +51,7 @@ class Trainer:
         self.task, self.device = task, choose_device(hardware.device)
         self.learner = Learner(task.spec, task.loss, hardware.engine, hardware.low_memory)
         self.mixed = hardware.precision == "mixed" and has_mixed_precision(self.device)
+        self.learner.network.mixed_precision = self.mixed
         self.learner.restore(model)
         self.learner.to(self.device).train()
         self.method = method or ClientSide(task)
@@ -94,7 +96,7 @@ class Trainer:
         return self._learn(images, labels)
 
     def _learn(self, images: Tensor, labels: Tensor) -> Loss:
-        with mixed.precision(self.device, self.mixed):
+        with torch.autocast(self.device.type, torch.bfloat16, self.mixed and self.device.type == "cuda"):
             loss = self.method.loss(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
         gradients = self.method.gradients(loss.total)
         for optimiser in self.optimisers:
@@ -103,18 +105,9 @@ class Trainer:
 
     def watched_step(self, batch: Samples) -> tuple[Loss, dict[str, float]]:
         """A step, and each layer's spike rate in it."""
-        network, rates = self.learner.network, {}
-        names: dict[Any, str] = network.hidden_synapses() if network.spec.architecture.spiking else {}
-
-        def watch(x: Spikes, synapse: nn.Module, pool: bool, out: Spikes) -> None:
-            if synapse in names:
-                rates[RATE + names[synapse]] = spike_rate(out) / network.neuron.burst
-
-        network.watcher = watch
-        try:
-            return self.step(batch), rates
-        finally:
-            network.watcher = None
+        with spike_rates(self.learner.network) as rates:
+            loss = self.step(batch)
+        return loss, {RATE + name: rate for name, rate in rates.items()}
 
 
 def train_locally(

@@ -6,6 +6,7 @@ from fedspike.common import plugins
 from fedspike.common.config.schema import ROBUST_RULES, Config
 from fedspike.common.plugins.codec import codec_remembers
 from fedspike.common.plugins.method import has_hook, has_memory
+from fedspike.common.snn.models.description import usual_neuron
 
 
 def least_updates(config: Config) -> int:
@@ -24,6 +25,8 @@ def conflicts(config: Config) -> Iterator[str]:
     """The config's plug-ins must have been run."""
     rule, cohort = config.aggregation.rule, config.federation.per_round
     yield from _of_unequal_devices(config)
+    if config.model.burst > 1 and usual_neuron(config) in ("plif", "own"):
+        yield f"model.burst is {config.model.burst}, but these neurons cannot burst. Set it to 1, or neuron.name=lif."
     if config.federation.centralised:
         for key, value in (
             ("privacy.epsilon", config.privacy.epsilon),
@@ -69,7 +72,7 @@ def _of_unequal_devices(config: Config) -> Iterator[str]:
         if has_memory(method) or any(has_hook(method, hook) for hook in ("send", "uploads", "receive")):
             yield f"method.name={method.name} needs each client to train the round's own whole model, unlike {key}."
     if cuts_steps and not config.model.spiking:
-        yield f"fleet.fit=timesteps needs a spiking network, and {config.model.name} is none. Use fleet.fit=epochs."
+        yield "fleet.fit=timesteps needs a spiking network, and this is none. Use fleet.fit=epochs."
     if is_async and (sampler := config.federation.sampler) != "uniform":
         yield f"federation.mode=async gives work to any idle client, so it cannot go with federation.sampler={sampler}."
     if is_async and (fleet.wait_share < 1 or config.network.quorum):

@@ -13,6 +13,8 @@ from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import PREDICTIONS, Config
 from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE
 from fedspike.common.plugins.method import has_hook
+from fedspike.common.snn.layers.records import Layer, OverTime
+from fedspike.common.snn.models.description import chosen, usual_layers, usual_neuron
 
 if TYPE_CHECKING:
     from fedspike.common.data.dataset import Dataset
@@ -66,14 +68,14 @@ def _only_for(keys: str, *kinds: str, anyway: dict[str, Any] = {}) -> Rule:  # n
     return Rule(keys, lambda c, f: f.kind not in (None, *kinds), why, anyway=anyway)
 
 
-def _is(config: Config, *models: str) -> bool:
-    return config.model.name in models and not plugins.is_own("model", config.model.name)
+def _has(config: Config, test: Callable[[Layer], bool]) -> bool:
+    return any(map(test, usual_layers(config.model.name)))
 
 
 def _is_torch_module(config: Config) -> bool:
     if not plugins.is_own("model", config.model.name):
         return False
-    from fedspike.common.snn.networks import is_foreign  # which needs torch, as the plug-in did
+    from fedspike.common.snn.models.making import is_foreign  # which needs torch, as the plug-in did
 
     return is_foreign(config.model.name)
 
@@ -181,24 +183,35 @@ RULES = (
     Rule("runtime.threads runtime.low_memory runtime.precision", lambda c, f: f.served,
          "the server does not train, and each device chooses for itself", "use the options of `fedspike join`"),
 
-    Rule(f"model.timesteps model.encoding {NEURON} {NORM} loss.per_step runtime.low_memory",
-         lambda c, f: _is(c, "vgg9-ann"), "{c.model.name} has no time steps and no spikes",
-         anyway={"model.timesteps": 1, "model.encoding": "direct", "model.burst": 1}),
-    Rule(f"model.leak model.reset {NORM} train.decay_norms", lambda c, f: _is(c, "plif-mnist", "plif-cifar"),
-         "{c.model.name} has neurons and norms of its own",
-         anyway={"model.reset": "zero", "model.norm": "shared", "model.shift": True, "train.decay_norms": True}),
-    Rule("model.norm model.init_filters runtime.low_memory", lambda c, f: _is(c, "conv1d", "recurrent"),
+    Rule(f"{NEURON} model.shift model.init_scale model.init_shift neuron.name surrogate.name runtime.low_memory",
+         lambda c, f: not c.model.spiking, "this network has no spikes", anyway={"model.burst": 1}),
+    Rule("model.timesteps model.encoding model.norm model.prediction loss.per_step",
+         lambda c, f: f.kind == "image" and not c.model.spiking, "this network has no time steps and no spikes",
+         anyway={"model.timesteps": 1, "model.encoding": "direct", "model.prediction": "mean-logits"}),
+    Rule("model.leak model.reset", lambda c, f: usual_neuron(c) == "plif",
+         "PLIF neurons learn their leak, and reset to zero", anyway={"model.reset": "zero"}),
+    Rule("model.leak", lambda c, f: usual_neuron(c) == "adaptive", "adaptive neurons learn their leak"),
+    Rule("model.leak model.reset model.threshold", lambda c, f: usual_neuron(c) == "own",
+         "the neuron {c.neuron.name} has settings of its own"),
+    Rule("model.surrogate_height", lambda c, f: chosen("surrogate", c.surrogate) == "own",
+         "the surrogate {c.surrogate.name} gives the gradient as it is", anyway={"model.surrogate_height": 1}),
+    Rule(f"{NORM} train.decay_norms", lambda c, f: _has(c, lambda layer: layer.norm == "warming"),
+         "{c.model.name} has norms of its own",
+         anyway={"model.norm": "shared", "model.shift": True, "train.decay_norms": True}),
+    Rule("model.norm model.init_filters runtime.low_memory",
+         lambda c, f: _has(c, lambda layer: isinstance(layer, OverTime)),
          "it is for the layers of an image network, which {c.model.name} lacks",
          anyway={"model.norm": "shared", "model.init_filters": "random"}),
-    Rule(f"model.encoding {NEURON} {NORM} model.init_gain model.init_filters runtime.low_memory",
+    Rule(f"model.encoding {NEURON} {NORM} model.init_gain model.init_filters runtime.low_memory "
+         "model.spiking neuron.name surrogate.name",
          lambda c, f: _is_torch_module(c), "{c.model.name} is a torch module, with none of fedspike's layers",
-         anyway={"model.encoding": "direct"}),
+         anyway={"model.encoding": "direct", "model.spiking": True}),
     Rule("model.leak model.reset model.norm loss.per_step",
          lambda c, f: f.kind == "image" and c.model.timesteps == 1 and not _is_torch_module(c),
          "the network has only one time step", "raise model.timesteps",
          {"model.reset": "zero", "model.norm": "shared"}),  # which NIR asks for
     Rule("model.prediction",
-         lambda c, f: f.kind == "image" and c.model.steps == 1 and not (c.model.dropout or _is_torch_module(c)),
+         lambda c, f: f.kind == "image" and c.model.timesteps == 1 and not (c.model.dropout or _is_torch_module(c)),
          "the network has only one time step", anyway={"model.prediction": "mean-logits"}),
     Rule("model.init_gain model.init_filters model.init_scale model.init_shift", lambda c, f: c.model.init,
          "the first weights are those of model.init"),

@@ -8,6 +8,7 @@ from fedspike.common.config.schema import Config, Part
 from fedspike.common.config.wording import validated
 from fedspike.common.errors import InputError
 
+OF_NETWORKS = "model", "neuron", "surrogate"
 _SECTIONS = {kind: key.partition(".")[0] for kind, key in plugins.KEYS.items()}
 PARTS = {kind: section for kind, section in _SECTIONS.items() if isinstance(getattr(Config(), section), Part)}
 
@@ -50,9 +51,9 @@ def with_own_settings(kind: str, section: Part) -> Part:
 
 
 def _declared(kind: str, section: Part) -> type[plugins.Settings]:
-    """Built-in models and a section's default have none, and are not imported to see: that would load torch."""
+    """Built-in networks, their parts and a section's default have none. A look would load torch."""
     name = name_in(kind, section)
-    is_plain = name in plugins.BUILT_IN[kind] and (kind == "model" or name == name_in(kind, type(section)()))
+    is_plain = name in plugins.BUILT_IN[kind] and (kind in OF_NETWORKS or name == name_in(kind, type(section)()))
     if name is None or (is_plain and not plugins.is_own(kind, name)):
         return plugins.Settings
     found = getattr(plugins.find(kind, name), "Settings", None)

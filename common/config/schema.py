@@ -181,6 +181,7 @@ class Architecture(Part):
     """The model settings that travel with the weights."""
 
     name: Name = "vgg9-bntt"  # The network.
+    spiking: bool = True  # `false` gives its twin, with ReLUs in place of neurons. `vgg9-ann` is VGG9's.
     width: Annotated[float, Field(gt=0, le=16)] = 1.0  # Multiplies each hidden layer's size.
     timesteps: Steps = 20  # T, for images. A signal has its own.
     # How images become input. `retina` is direct, with contrast and colour strengthened.
@@ -212,11 +213,10 @@ class Architecture(Part):
             )
         return self
 
-    @model_validator(mode="after")
-    def _can_burst(self) -> Self:
-        if self.burst > 1 and self.name in ("plif-mnist", "plif-cifar"):
-            raise ValueError(f"model.burst is {self.burst}, but the neurons of {self.name} cannot burst. Set it to 1.")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _names_a_twin(cls, given: Any) -> Any:
+        return given | {"spiking": False} if isinstance(given, dict) and given.get("name") == "vgg9-ann" else given
 
     @property
     def is_poisson(self) -> bool:
@@ -228,12 +228,8 @@ class Architecture(Part):
         return self.dropout > 0 and (usual if self.inference_dropout is None else self.inference_dropout)
 
     @property
-    def spiking(self) -> bool:
-        return self.name != "vgg9-ann"
-
-    @property
     def steps(self) -> int:
-        return self.timesteps if self.spiking else 1
+        return self.timesteps
 
 
 class ModelConfig(Architecture):
@@ -245,13 +241,16 @@ class ModelConfig(Architecture):
     engine: Literal["auto", "reference"] = "auto"  # Fast kernels, or plain PyTorch.
 
     @property
-    def wanted_engine(self) -> str:
-        """Known without compiling anything, so that a model that is too large is refused at once."""
-        return self.engine if self.spiking else "reference"
-
-    @property
     def architecture(self) -> Architecture:
         return Architecture(**self.model_dump(exclude=ModelConfig.model_fields.keys() - Architecture.model_fields))
+
+
+class NeuronConfig(Part):
+    name: Name | None = None  # The neuron of every layer. Unset, it is the network's own.
+
+
+class SurrogateConfig(Part):
+    name: Name | None = None  # The gradient of a spike. Unset, it is the network's own.
 
 
 class LossConfig(Part):
@@ -381,6 +380,8 @@ class Config(Section):
     federation: FederationConfig = FederationConfig()
     fleet: FleetConfig = FleetConfig()
     model: ModelConfig = ModelConfig()
+    neuron: NeuronConfig = NeuronConfig()
+    surrogate: SurrogateConfig = SurrogateConfig()
     loss: LossConfig = LossConfig()
     method: MethodConfig = MethodConfig()
     train: TrainConfig = TrainConfig()

@@ -22,6 +22,8 @@ def spec_of(config: Config, data: Dataset) -> ModelSpec:
         architecture=architecture,
         image_shape=data.sample_shape,
         classes=data.classes,
+        neuron=config.neuron,
+        surrogate=config.surrogate,
         seed=config.seed,
         pixels=config.data.rules,
         signal=scaled(data, config),
@@ -40,7 +42,5 @@ def following_owners(config: Config, data: Dataset) -> Config:
 def _check_suits(config: Config, data: Dataset) -> None:
     assert data.signal is not None
     holds = f"{config.data.source or 'The data'} is {data.signal.kind}"
-    if not config.model.spiking:
-        raise InputError(f"{holds}, and {config.model.name} has no time. Start from {PRESET_OF[data.signal.kind]}.")
     if config.evaluation.shift_samples:
         raise InputError(f"{holds}, and the corruptions are those of images. Set evaluation.shift_samples=0.")

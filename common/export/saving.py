@@ -21,11 +21,11 @@ def export(saved: SavedModel, out: str | os.PathLike[str], format: str | None, s
     for package in PACKAGES[format]:
         needed(package, "export")
     if format == "nir":
-        from fedspike.common.export.to_nir import to_nir
+        from fedspike.common.export.nir.model import to_nir
 
         content = to_nir(saved)
     else:
-        from fedspike.common.export.to_onnx import to_onnx
+        from fedspike.common.export.onnx.model import to_onnx
 
         content = to_onnx(saved, stream)
     _check_free(out)

@@ -13,7 +13,9 @@ from fedspike.common.config.schema import Architecture
 from fedspike.common.errors import InputError, some
 from fedspike.common.formats.model_file import SavedModel, fitted
 from fedspike.common.formats.state_dict import read_state_dict
-from fedspike.common.snn.spec import VGG9, ModelSpec
+from fedspike.common.snn.layers.records import layers_in
+from fedspike.common.snn.models.vgg import VGG9
+from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays
 
 NORMS = (*(f"bntt{number}" for number in range(1, 8)), "bntt_fc")
@@ -49,7 +51,7 @@ def _convert(found: Arrays, leak: float, image_size: int | None) -> SavedModel:
 
     last_channels = len(arrays["conv7.weight"])
     side = image_size or 8 * math.isqrt(arrays["fc1.weight"].shape[1] // last_channels)
-    width = last_channels / VGG9.channels[-1]
+    width = last_channels / layers_in(VGG9.layers)[-2].outputs
     spec = ModelSpec(
         architecture=Architecture(width=width, timesteps=steps, leak=leak, shift=shift),
         image_shape=(arrays["conv1.weight"].shape[1], side, side),

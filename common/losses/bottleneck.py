@@ -11,8 +11,6 @@ Under the last two priors a silent feature (r = 0) costs nothing. The pixels of 
 its a and b, and their KL is averaged, so that a channel weighs as much as one feature of a linear layer.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,7 +19,8 @@ from torch.nn import functional as F
 
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.errors import InputError
-from fedspike.common.snn.layers import Spikes, dense
+from fedspike.common.snn.layers.records import Layer
+from fedspike.common.snn.layers.spikes import Spikes, dense
 from fedspike.common.snn.network import Network
 
 FLOOR = 0.001
@@ -67,24 +66,15 @@ class Head(Bottleneck):
                 "bottleneck. Set loss.name=ce, or put its hidden layers into a subclass of fedspike.nn.Network."
             )
         super().__init__(network.fc2.in_features, config)
-        self._synapses = list(network.hidden_synapses())[:-1] if config.layers == "all" else []
-        self.earlier = nn.ModuleList(Bottleneck(len(synapse.weight), config) for synapse in self._synapses)
+        layers = network.hidden_layers()[:-1] if config.layers == "all" else []
+        self._names = [layer.name for layer in layers]
+        self.earlier = nn.ModuleList(Bottleneck(layer.outputs, config) for layer in layers)
 
-    @contextmanager
-    def inside(self, network: Network, generator: torch.Generator) -> Iterator[list[Tensor]]:
-        """Within this, the earlier layers hand on z in place of their spikes. The list collects their KL."""
-        bottlenecks: dict[nn.Module, Any] = dict(zip(self._synapses, self.earlier, strict=True))
-        found: list[Tensor] = []
-
-        def squeeze(synapse: nn.Module, spikes: Spikes) -> Spikes:
-            if synapse not in bottlenecks:
-                return spikes
-            z, kl = bottlenecks[synapse].sample(dense(spikes).to(self.a.dtype), generator)
-            found.append(kl)
-            return z
-
-        network.after_layer = squeeze
-        try:
-            yield found
-        finally:
-            network.after_layer = None
+    def squeezed(self, generator: torch.Generator, found: list[Tensor], layer: Layer, spikes: Spikes) -> Spikes:
+        """The earlier layers hand on z in place of their spikes. `found` collects their KL."""
+        if layer.name not in self._names:
+            return spikes
+        bottleneck: Any = self.earlier[self._names.index(layer.name)]
+        z, kl = bottleneck.sample(dense(spikes).to(self.a.dtype), generator)
+        found.append(kl)
+        return z

@@ -3,6 +3,7 @@
 Its tensors are what is federated.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -13,7 +14,8 @@ from fedspike.common import plugins
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.losses.bottleneck import Head
 from fedspike.common.losses.objectives import Objective, Outcome
-from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.running.passes import Pass
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import load_state, state_of
 from fedspike.common.tensors import ModelState
@@ -56,9 +58,9 @@ class Learner(nn.Module):
         self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
         config = self.config
-        with self.network.masks_of_pass(images, generator):
-            spikes, z, kl = self._hidden(images, generator)
-            logits = self.network.read_out_steps(z, mean=not (config.per_step or self.objective.each_step))
+        run = Pass(self.network.spec, images, generator)
+        spikes, z, kl = self._hidden(run, generator)
+        logits = self.network.read_out_steps(z, run, mean=not (config.per_step or self.objective.each_step))
         own_logits, logits = logits, logits if logit_shift is None else logits + logit_shift
         targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)
         log_p = logits[self.objective.counted :].log_softmax(2)
@@ -66,13 +68,13 @@ class Learner(nn.Module):
         outcome = Outcome(config, logits, log_p, labels, targets, z, cross_entropy, config.beta * kl)
         return Loss(self.objective.total(outcome), cross_entropy, kl, own_logits, spikes)
 
-    def _hidden(self, images: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+    def _hidden(self, run: Pass, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """The last spikes, back from 16 bits in mixed precision; what the readout gets; and all bottlenecks' KL."""
+        earlier: list[Tensor] = []
+        run.after_layer = partial(self.head.squeezed, generator, earlier) if self.head else None
+        spikes = self.network.hidden_in(run).to(run.samples.dtype)
         if not self.head:
-            spikes = self.network.hidden(images, generator).to(images.dtype)
-            return spikes, spikes, images.new_zeros(())
-        with self.head.inside(self.network, generator) as earlier:
-            spikes = self.network.hidden(images, generator).to(images.dtype)
+            return spikes, spikes, spikes.new_zeros(())
         z, kl = self.head.sample(spikes, generator)
         return spikes, z, sum(earlier, kl)
 

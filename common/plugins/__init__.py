@@ -28,10 +28,12 @@ SCHEMES = "dirichlet", "iid", "classes", "owner"
 
 # The module in `common` that registers each name. It is imported on use, since most of them load torch.
 BUILT_IN: dict[str, dict[str, str]] = {
-    "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann", "vgg6-bntt", "allconv-bntt"), "snn.vgg9")
-    | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.plif")
-    | dict.fromkeys(("conv1d", "recurrent"), "snn.signal_nets")
-    | {"sew-resnet": "snn.resnet"},
+    "model": dict.fromkeys(("vgg9-bntt", "vgg9-ann", "vgg6-bntt", "allconv-bntt"), "snn.models.vgg")
+    | dict.fromkeys(("plif-mnist", "plif-cifar"), "snn.models.plif")
+    | dict.fromkeys(("conv1d", "recurrent"), "snn.models.signals")
+    | {"sew-resnet": "snn.models.resnet"},
+    "neuron": dict.fromkeys(("lif", "plif", "adaptive"), "snn.layers.neurons"),
+    "surrogate": dict.fromkeys(("triangle", "arctan"), "snn.layers.lif"),
     "loss": dict.fromkeys(("sdfil", "ce", "aot", "last-step"), "losses.objectives"),
     "rule": {"weighted-mean": "rules.weighted_mean"} | dict.fromkeys(ROBUST_RULES, "rules.robust"),
     "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},
@@ -43,6 +45,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
 # A plug-in may take any other name, a later built-in's too, so that no release breaks one.
 RESERVED = {
     "model": ("vgg9-bntt", "vgg9-ann"),
+    "neuron": ("lif",),
     "loss": ("sdfil", "ce"),
     "rule": ("weighted-mean",),
     "method": ("fedavg",),
@@ -52,6 +55,8 @@ RESERVED = {
 }
 KEYS = {
     "model": "model.name",
+    "neuron": "neuron.name",
+    "surrogate": "surrogate.name",
     "loss": "loss.name",
     "rule": "aggregation.rule",
     "method": "method.name",
@@ -107,7 +112,7 @@ def _home(kind: str, name: str) -> str:
     return f"fedspike.common.{BUILT_IN[kind].get(name)}"
 
 
-def is_own(kind: str, name: str) -> bool:
+def is_own(kind: str, name: str | None) -> bool:
     return name in _known[kind]
 
 

@@ -16,8 +16,8 @@ from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
 from fedspike.common.plugins.method import Method, has_hook, local_names, make_method, named_metrics
 from fedspike.common.seeds import Draws, SecretDraws, derive_seed
+from fedspike.common.snn.models.making import make_network
 from fedspike.common.snn.network import Network, device_of
-from fedspike.common.snn.networks import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, misshapen, part, prefixed
 from fedspike.common.wire.requests import Task
@@ -141,6 +141,7 @@ class ClientSide:
 
     def _frozen(self, tensors: Mapping[str, Tensor]) -> Network:
         network = make_network(self._task.spec, self._learner.network.engine)
+        network.mixed_precision = self._learner.network.mixed_precision
         network.load_state_dict({name: tensors[name] for name in network.state_dict()})
         return network.to(self._device).requires_grad_(False).eval()
 

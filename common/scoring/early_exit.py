@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedspike.common.errors import InputError
-from fedspike.common.snn import streaming
 from fedspike.common.snn.network import Network
+from fedspike.common.snn.running import streaming
 
 THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 STRETCH = 16  # steps of a network over time between looks at its confidence. Single steps are five times slower

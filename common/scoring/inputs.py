@@ -18,7 +18,7 @@ from fedspike.common.data.signals.reader import reader_of, stamp
 from fedspike.common.data.signals.scaling import far_outside
 from fedspike.common.data.tree import images_below
 from fedspike.common.errors import InputError, InputWarning, some
-from fedspike.common.snn.ensemble import Model
+from fedspike.common.snn.running.ensemble import Model
 
 MOST_WINDOWS = 10_000  # of one file
 

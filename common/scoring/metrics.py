@@ -12,9 +12,9 @@ from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.calibration import BINS, bin_of, curves
 from fedspike.common.scoring.early_exit import exiting, steps_at_once
 from fedspike.common.scoring.energy import EnergyMeter
-from fedspike.common.snn.ensemble import Model, members_of
 from fedspike.common.snn.network import Network, device_of
-from fedspike.common.snn.streaming import check_steppable
+from fedspike.common.snn.running.ensemble import Model, members_of
+from fedspike.common.snn.running.streaming import check_steppable
 
 BATCH_ACTIVATIONS = 2**23
 MOST_CONFUSED = 1000  # classes. The matrix grows with their square
@@ -27,11 +27,8 @@ def evaluate(network: Model, samples: Samples) -> dict[str, float]:
 
 def examine(network: Network, samples: Samples) -> tuple[dict[str, float], dict[str, Any]]:
     """In one pass, the scores, and their details for the summary."""
-    network.watcher = meter = EnergyMeter(network)
-    try:
+    with EnergyMeter(network).watching() as meter:
         logits = logits_on(network, samples)
-    finally:
-        network.watcher = None
     details = _by_class(logits.argmax(1).numpy(), samples.labels, len(network.classes)) | curves(logits, samples.labels)
     return scores(means(logits, samples.labels)), details | {"energy": meter.result()}
 
@@ -63,7 +60,7 @@ def logits_on(network: Model, samples: Samples, check: Callable[[], None] = lamb
 def batches_of(network: Model, samples: Samples, steps: int = 1) -> Iterator[Tensor]:
     """`steps` times as large where the network takes one step at a time."""
     device = device_of(network)
-    largest = max(member.spec.activations for member in members_of(network))
+    largest = max(member.sample_activations() for member in members_of(network))
     size = max(4, BATCH_ACTIVATIONS * steps // largest) * (1 if device.type == "cpu" else 16)
     return (normalise(samples.values[start : start + size]).to(device) for start in range(0, len(samples), size))
 

@@ -15,10 +15,10 @@ from fedspike.common.events import Observer, ignore
 from fedspike.common.formats.model_file import Paths
 from fedspike.common.scoring.early_exit import check_threshold, until_sure
 from fedspike.common.scoring.inputs import read
-from fedspike.common.snn.ensemble import Model, members_of
 from fedspike.common.snn.network import Network, device_of, log_mean
+from fedspike.common.snn.running.ensemble import Model, members_of
+from fedspike.common.snn.running.streaming import check_steppable
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.streaming import check_steppable
 
 Prediction = dict[str, Any]
 

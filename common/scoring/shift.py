@@ -9,7 +9,7 @@ import numpy as np
 from fedspike.common.data.dataset import Samples
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from fedspike.common.scoring.metrics import SCORES, evaluate
-from fedspike.common.snn.ensemble import Model
+from fedspike.common.snn.running.ensemble import Model
 
 OWN = "fedspike's own corruptions"
 

@@ -1,10 +1,9 @@
-"""All that is needed to rebuild a network and use it, and the layer sizes that follow from it."""
+"""All that is needed to rebuild a network and use it."""
 
-import math
 from collections.abc import Iterable
-from typing import Annotated, Literal, NamedTuple, Self, SupportsFloat
+from typing import Annotated, Literal, Self, SupportsFloat
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import (
@@ -12,43 +11,16 @@ from fedspike.common.config.schema import (
     Architecture,
     Config,
     Count,
+    NeuronConfig,
     PixelRules,
     Positive,
     SampleRate,
     Seconds,
     Section,
     Side,
+    SurrogateConfig,
     Value,
 )
-
-
-class Plan(NamedTuple):
-    channels: tuple[int, ...]
-    pool_after: tuple[int, ...]
-    hidden: int  # the neurons of a linear layer, if it has one
-
-
-SEQUENTIAL, NEURONS = ("conv1d", "recurrent"), 256
-VGG9 = Plan((64, 64, 128, 128, 256, 256, 256), (2, 4, 7), 1024)
-PLANS = {
-    "vgg6-bntt": Plan((128, 256, 256, 512), (1, 2, 4), 1024),
-    "allconv-bntt": Plan((128, 256, 256, 512, 512), (1, 2, 4), 0),
-    "plif-mnist": Plan((128,) * 2, (1, 2), 2048),
-    "plif-cifar": Plan((256,) * 6, (3, 6), 2048),
-}
-
-
-class ConvShape(NamedTuple):
-    inputs: int
-    outputs: int
-    pixels: int
-    pool: bool
-
-
-class Layout(NamedTuple):
-    convs: tuple[ConvShape, ...]
-    flat: int
-    hidden: int
 
 
 def architecture_of(config: Config, steps: int | None = None) -> Architecture:
@@ -74,7 +46,6 @@ class Signal(Section):
 
 
 class ModelSpec(Section):
-    architecture: Architecture
     image_shape: Annotated[tuple[Count, ...], Field(min_length=2, max_length=4)]  # of a sample of any kind
     classes: Annotated[tuple[str, ...], Field(min_length=1)]
     seed: int = 0  # keys the draws of eval mode
@@ -82,6 +53,14 @@ class ModelSpec(Section):
     pixels: PixelRules = PixelRules()
     label_shift: tuple[Value, ...] = ()  # added to each step's logits, in a client's personal model
     signal: Signal | None = None  # None for images
+    architecture: Architecture
+    neuron: NeuronConfig = NeuronConfig()
+    surrogate: SurrogateConfig = SurrogateConfig()
+
+    @field_validator("architecture")
+    @classmethod
+    def _a_twin_sees_an_image_once(cls, arch: Architecture, known: ValidationInfo) -> Architecture:
+        return arch if arch.spiking or known.data.get("signal") else arch.model_copy(update={"timesteps": 1})
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -114,45 +93,6 @@ class ModelSpec(Section):
         return self.model_copy(update={"label_shift": tuple(map(float, label_shift))})
 
     @property
-    def layout(self) -> Layout:
-        """Scaled by the width. Pools round down, and stop once a side is a single pixel."""
-
-        def scaled(size: int) -> int:
-            return max(1, round(size * self.architecture.width))
-
-        channels, height, width = self.frame
-        convs, plan = [], PLANS.get(self.architecture.name, VGG9)
-        for number, size in enumerate(plan.channels, start=1):
-            pool = number in plan.pool_after and min(height, width) >= 2
-            convs.append(ConvShape(channels, scaled(size), height * width, pool))
-            channels = scaled(size)
-            if pool:
-                height, width = height // 2, width // 2
-        return Layout(tuple(convs), channels * height * width, plan.hidden and scaled(plan.hidden))
-
-    @property
-    def neurons(self) -> int:
-        """Of each layer of a network for signals."""
-        return max(1, round(NEURONS * self.architecture.width))
-
-    @property
-    def activations(self) -> int:
-        """Neurons times steps: the values that one image leaves in the network."""
-        if self.architecture.name in SEQUENTIAL:
-            return 16 * self.neurons * self.architecture.steps  # up to four layers, which keep floats
-        layout = self.layout
-        neurons = sum(conv.outputs * conv.pixels for conv in layout.convs) + layout.hidden
-        return neurons * self.architecture.steps
-
-    @property
     def activation_bits(self) -> int:
         """As the fused engine keeps one: a spike is a bit, and a burst's count is a float."""
         return 1 if self.architecture.burst == 1 else 32
-
-    @property
-    def synapses(self) -> int:
-        if self.architecture.name in SEQUENTIAL:
-            return 3 * self.neurons * (math.prod(self.frame) + 3 * self.neurons)
-        layout = self.layout
-        convs = sum(9 * conv.inputs * conv.outputs for conv in layout.convs)
-        return convs + layout.flat * layout.hidden + len(self.classes) * (layout.hidden or layout.convs[-1].outputs)

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from fedspike.common.errors import InputWarning, StoppedError
 from fedspike.common.seeds import Draws
-from fedspike.common.snn.layers import EPS, MOMENTUM
+from fedspike.common.snn.layers.norms import EPS, MOMENTUM
 from fedspike.common.stages.stage import Record, Stage, Turn
 from fedspike.common.tensors import Arrays, ModelState, batch_norms, norm
 from fedspike.common.wire.update import Update

@@ -89,7 +89,7 @@ def join(
     plugins.load(plugin or ())
     hardware = Hardware(device, engine, threads, low_memory, precision)
     with loading_little():
-        say(f"{credentials.name}. {describe_hardware(hardware, True, tell)}")
+        say(f"{credentials.name}. {describe_hardware(hardware, tell)}")
     if seeded_noise:
         say("The update noise is seeded, so the server can remove it.")
     try:

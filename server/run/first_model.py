@@ -12,7 +12,7 @@ from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.state_dict import PASSING, SUFFIXES, WRAPPED, read_state_dict
 from fedspike.common.losses.learner import HEAD, Learner
 from fedspike.common.seeds import derive_seed
-from fedspike.common.snn.initial import initialise
+from fedspike.common.snn.models.first_weights import initialise
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, mismatch
 from fedspike.server.run.class_rows import class_axes, matched, with_known_rows
@@ -108,12 +108,16 @@ def _check_init(model: SavedModel, wanted: ModelSpec, origin: str, observe: Obse
         key for key in theirs if key not in ("surrogate_height", "prediction") and theirs[key] != ours.get(key)
     ]
     settings = " ".join(f"model.{key}={str(theirs[key]).lower()}" for key in differing)
+    if saved.neuron.name != wanted.neuron.name:
+        differing, settings = [*differing, "neuron"], f"{settings} neuron.name={saved.neuron.name or 'none'}".strip()
     another = InputError(f"{origin} is another network than this config's. To start from it, add: {settings}")
-    if {"name", "width", "timesteps", "shift", "norm"}.intersection(differing):
+    if {"name", "spiking", "width", "timesteps", "shift", "norm"}.intersection(differing):
         raise another
     try:
-        fitted(model.state.arrays, saved.model_copy(update={"architecture": wanted.architecture}))
-    except MisfitError:  # by one of the model's own settings
+        fitted(
+            model.state.arrays, saved.model_copy(update={"architecture": wanted.architecture, "neuron": wanted.neuron})
+        )
+    except MisfitError:  # by what its neurons learn, or one of the model's own settings
         raise another from None
     if differing:
         observe(Note(f"{origin} was trained with other settings than this run's: {settings}"))

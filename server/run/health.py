@@ -6,6 +6,7 @@ from typing import Any
 
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import some
+from fedspike.common.snn.models.description import usual_layers
 
 SILENT, SATURATED = 0.001, 0.9
 FADED, FADED_SHARE = 0.02, 0.2  # a rate under the first is silent too, once it is under this share of its highest
@@ -71,7 +72,7 @@ class Health:
 
     def _advice(self, layer: str, rate: float) -> str:
         model, train, loss = self.config.model, self.config.train, self.config.loss
-        plif = model.name.startswith("plif")
+        plif = any(own.norm == "warming" for own in usual_layers(model.name))  # whose first values no key sets
         first = "model.init_shift" if model.shift and not plif else "model.init_scale"
         if rate > SATURATED:
             return f"Try a lower {first} or train.lr."

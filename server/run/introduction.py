@@ -8,7 +8,7 @@ from fedspike.common.data.census import census, counted, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
-from fedspike.common.snn.networks import is_foreign
+from fedspike.common.snn.models.making import is_foreign
 from fedspike.common.stages.attacks import Attack
 from fedspike.server.aggregation.settling import objection
 from fedspike.server.regimes import budget
@@ -32,8 +32,9 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
     steps = (
         f", T={spec.architecture.steps}, {spec.kind if spec.signal else config.model.encoding} input"
         + f", bursts of up to {config.model.burst}" * (config.model.burst > 1)
+        + f", {config.neuron.name} neurons" * bool(config.neuron.name)
         if config.model.spiking
-        else ""
+        else ", no spikes"
     )
     shape = "a torch module" if is_foreign(config.model.name) else f"width {config.model.width:g}{steps}"
     parameters = sum(array.size for name, array in state.model.weights.items() if not name.startswith(HEAD))

@@ -13,8 +13,8 @@ from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, SavedModel, latest_file, read_model_file
 from fedspike.common.formats.personal_model import personal_model
 from fedspike.common.plugins.client_side import LOCAL
-from fedspike.common.snn.ensemble import Model, members_of, together
 from fedspike.common.snn.network import Network
+from fedspike.common.snn.running.ensemble import Model, members_of, together
 from fedspike.common.tensors import part
 from fedspike.server.run.memories import latest_rounds
 from fedspike.server.state import ServerState, read_checkpoint

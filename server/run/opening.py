@@ -26,8 +26,9 @@ from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer, Started
 from fedspike.common.formats.model_file import CHECKPOINT_FILE
 from fedspike.common.hardware import Hardware, describe_hardware
-from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.networks import is_foreign
+from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.models.description import without_kernels
+from fedspike.common.snn.models.making import is_foreign
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget
@@ -123,7 +124,7 @@ def check_hardware(config: Config, spec: ModelSpec, batch_size: int) -> None:
     if config.runtime.tensorboard:
         tensorboard.check_installed()
     if choose_device(config.runtime.device).type == "cpu":
-        machine.check_fits(spec, batch_size, config.model.wanted_engine, config.runtime.low_memory)
+        machine.check_fits(spec, batch_size, config.model.engine, config.runtime.low_memory)
 
 
 def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer) -> tuple[ServerState, Dataset]:
@@ -167,6 +168,8 @@ def _opened(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
             raise
     for line in describe(state, evaluator, data):
         observe(Note(line))
-    has_spiking_layers = state.config.model.spiking and not is_foreign(state.config.model.name)
-    observe(Note(describe_hardware(Hardware.of(state.config), has_spiking_layers, observe)))
+    model = state.config.model
+    plain = "the model has none of fedspike's spiking layers" * is_foreign(model.name)
+    plain = plain or without_kernels(model, state.spec.neuron, state.spec.surrogate)
+    observe(Note(describe_hardware(Hardware.of(state.config), observe, plain)))
     return OpenRun(state, evaluator, folder, observe)

@@ -9,7 +9,7 @@ from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.losses.learner import Learner
 from fedspike.common.plugins.client_side import ClientSide
-from fedspike.common.snn.networks import global_draws
+from fedspike.common.snn.models.making import global_draws
 from fedspike.common.stages.compression import Compression
 from fedspike.common.tensors import misshapen, not_finite
 from fedspike.common.wire.update import Parcel, Update
@@ -23,7 +23,7 @@ RESET = "If it holds neurons of snnTorch or SpikingJelly, reset them at the star
 def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
     config, declared = state.config, Declared(state)
     images = normalise(np.resize(np.asarray((data.train or data.test).values[:2]), (2, *data.sample_shape)))
-    if plugins.is_own("model", config.model.name) or plugins.is_own("loss", config.loss.name):
+    if any(plugins.is_own(kind, getattr(config, kind).name) for kind in ("model", "neuron", "surrogate", "loss")):
         _model_and_loss(state, images, observe)
     if (stage := Compression.of(config)) and plugins.is_own("codec", str(config.compression.name)):
         stage.tried(state.model.without(declared.local))
@@ -49,7 +49,8 @@ def _model_and_loss(state: ServerState, images: torch.Tensor, observe: Observer)
     for name, weight in state.model.weights.items():
         if weight.dtype != np.float32:
             raise InputError(f"In the model {config.model.name}, {name} is {weight.dtype}. Weights must be float32.")
-    who = f"The model {config.model.name} with the loss {config.loss.name}"
+    neuron = f"the neuron {config.neuron.name} and " if config.neuron.name else ""
+    who = f"The model {config.model.name} with {neuron}the loss {config.loss.name}"
     learner = Learner(state.spec, config.loss, "reference")
     first = loss_of(learner, who)
     try:

@@ -12,7 +12,7 @@ from fedspike.common.errors import DivergedError
 from fedspike.common.scoring.calibration import fit_temperature
 from fedspike.common.scoring.metrics import SCORES, evaluate, examine, logits_on
 from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.network import Network
 from fedspike.server.scoring.time_steps import over_time_steps
 from fedspike.server.state import ServerState

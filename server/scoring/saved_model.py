@@ -25,10 +25,10 @@ from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.early_exit import check_threshold
 from fedspike.common.scoring.metrics import evaluate_exiting
 from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
-from fedspike.common.snn.engines import choose_device
-from fedspike.common.snn.ensemble import Model, members_of
+from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.running.ensemble import Model, members_of
+from fedspike.common.snn.running.streaming import check_steppable
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.streaming import check_steppable
 from fedspike.server.regimes import budget
 from fedspike.server.run.models import one_or_more, open_models, run_of
 from fedspike.server.run.opening import stored_data

@@ -11,8 +11,8 @@ from fedspike.common.errors import InputError
 from fedspike.common.scoring.early_exit import exit_curve, so_far
 from fedspike.common.scoring.metrics import batches_of
 from fedspike.common.snn.network import Network, device_of
-from fedspike.common.snn.recording import record
-from fedspike.common.snn.streaming import check_steppable
+from fedspike.common.snn.running.recording import record
+from fedspike.common.snn.running.streaming import check_steppable
 
 SAMPLES, NEURONS = 1000, 32
 
@@ -32,7 +32,8 @@ def over_time_steps(network: Network, test: Samples, energy: dict[str, Any] | No
 def _exits(network: Network, samples: Samples, energy: dict[str, Any] | None) -> dict[str, Any]:
     logits = torch.cat([so_far(network, network.opinions_on(x)).cpu() for x in batches_of(network, samples)], 1)
     is_constant = not network.spec.signal and not network.spec.architecture.is_poisson
-    once = energy["layers"][0]["microjoules"] if energy and is_constant else 0
+    first = energy["layers"][0] if energy and is_constant else {}
+    once = first["microjoules"] if first.get("counted_by") == "record" else 0
     return {"samples": len(samples), "curve": exit_curve(network, logits, samples.labels, energy, once)}
 
 

@@ -5,7 +5,7 @@ import math
 import time
 import timeit
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from fedspike.common.events import Observer, ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of
 from fedspike.common.stages.noise import Noise
 from fedspike.common.stages.order import Stages
@@ -80,17 +80,17 @@ class Costs:
         """Of an inline run's process."""
         data, runtime = self._data(config.data), config.runtime
         architecture = architecture_of(config, data.sample_shape[0] if data.signal else None)
-        spec = ModelSpec(
-            architecture=architecture, image_shape=data.sample_shape, classes=data.classes, signal=data.signal
-        )
+        parts: dict[str, Any] = {"architecture": architecture, "neuron": config.neuron, "surrogate": config.surrogate}
+        spec = ModelSpec(image_shape=data.sample_shape, classes=data.classes, signal=data.signal, **parts)
         batch = min(config.train.batch_size, data.train)
         pixels = (data.train + data.test) * math.prod(data.sample_shape) * (4 if data.signal else 1)
-        return machine.training_bytes(spec, batch, config.model.wanted_engine, runtime.low_memory) + 2 * pixels
+        return machine.training_bytes(spec, batch, config.model.engine, runtime.low_memory) + 2 * pixels
 
     def seconds(self, config: Config, rounds: int) -> float:
         """On one worker, from a few timed answers of a client with each kind of model."""
         data, federation, evaluation = self._data(config.data), config.federation, config.evaluation
-        alike = Config(**config.model_dump(include={"data", "model", "method", "runtime", "compression", "plugins"}))
+        kept = {"data", "model", "neuron", "surrogate", "method", "runtime", "compression", "plugins"}
+        alike = Config(**config.model_dump(include=kept))
         step = {"train.batch_size": config.train.batch_size, "train.optimiser": config.train.optimiser}
         pace = self._pace(with_settings(alike, step | {"loss.name": config.loss.name}), config.noise.strength > 0)
         held = config.data.validation * data.train

@@ -16,7 +16,7 @@ import fedspike
 from fedspike import InputError
 from fedspike.cli import app
 from fedspike.common import machine
-from fedspike.common.snn.engines import choose_device
+from fedspike.common.snn.engines.devices import choose_device
 from fedspike.server import report
 
 # The libraries choose their own ways by platform, so they are loaded before the POSIX names are taken away.

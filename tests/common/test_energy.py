@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_network, summary
+from helpers import make_network, make_spec, summary
 
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.scoring.energy import EnergyMeter
 from fedspike.common.scoring.metrics import examine
-from fedspike.common.snn.layers import Dense, dense
+from fedspike.common.snn.layers.spikes import dense
+from fedspike.nn import Network
 
 
 def images(count, shape):
@@ -15,11 +16,20 @@ def images(count, shape):
 
 @pytest.mark.parametrize("value", [1, 0.25])  # the second has passed a pool
 def test_fifty_spikes_into_a_100_to_10_layer_cost_500_accumulates(value):
-    network, spikes = make_network(), torch.zeros(4, 1, 100)
-    network.fc2, spikes.view(-1)[::8] = Dense(100, 10), value
-    meter = EnergyMeter(network)
-    meter(spikes, network.fc2, False, spikes[..., :0])
-    (layer,) = meter.result()["layers"]
+    class Given(Network):
+        def build(self):
+            self.first = self.linear(64, 1)
+            return 100
+
+        def features(self, x):
+            self.first(x)
+            return spikes
+
+    network, spikes = Given(make_spec(classes=10)).eval(), torch.zeros(4, 1, 100)
+    spikes.view(-1)[::8] = value
+    with EnergyMeter(network).watching() as meter:
+        network(torch.zeros(1, 1, 8, 8))
+    _, layer = meter.result()["layers"]
     assert (layer["accumulates"], layer["multiply_accumulates"], layer["ops"]) == (500, 0, 1000)
     assert (layer["microjoules"], layer["ann_microjoules"]) == pytest.approx((50e-6, 3200e-6))
 
@@ -36,7 +46,7 @@ def test_the_papers_layout_as_an_ann():
 def test_each_layer_is_charged_for_the_spikes_that_enter_it(engine, encoding):
     network, samples = make_network(engine, shift=True, encoding=encoding, timesteps=8).eval(), images(6, (1, 8, 8))
     entering = []
-    network.watcher = lambda x, synapse, pool, out: entering.append(dense(x).abs().mean().item())
+    network.watcher = lambda layer, x, out: entering.append(dense(x).abs().mean().item())
     network(normalise(samples.values))
     layers = examine(network, samples)[1]["energy"]["layers"]
     rates = [rate * (4 if index in (2, 4, 7) else 1) for index, rate in enumerate(entering)]

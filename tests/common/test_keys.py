@@ -46,6 +46,7 @@ ACTING = {
         fleet.away=0.5 model.name=vgg6-bntt model.width=0.07 model.timesteps=2 model.encoding=poisson model.leak=0.5
         model.reset=zero model.threshold=0.5 model.burst=2 model.surrogate_height=0.5 model.norm=shared
         model.shift=false model.dropout=0.2 model.prediction=last-step model.init_gain=2 model.init_filters=structured
+        model.spiking=false neuron.name=plif surrogate.name=arctan
         model.init_scale=2 model.init_shift=0.5 model.init=first loss.name=aot loss.beta=0.1 loss.layers=all
         loss.prior=log-uniform loss.label_noise=0.1 loss.label_shift=false loss.per_step=false method.name=fedprox
         train.epochs=2 train.steps=1 train.batch_size=4 train.balance=1 train.optimiser=adam train.lr=0.2
@@ -99,6 +100,8 @@ IDLE = {
     "train.steps=2 train.optimiser=adam partition.scheme=iid noise.strength=0": "train.epochs train.momentum",
     "model.shift=false loss.name=aot train.weight_decay=0 train.schedule=constant": "loss.beta model.init_shift",
     "model.name=plif-mnist model.width=0.03": "train.decay_norms model.leak",
+    "neuron.name=adaptive": "model.leak",
+    "plugins=own.py neuron.name=bare surrogate.name=flat": "model.threshold model.surrogate_height",
     "model.name=vgg9-ann model.engine=reference": "model.timesteps model.threshold",
     "model.timesteps=1 fleet.spread=8 fleet.fit=timesteps": "model.leak model.prediction fleet.keep_up_with",
     "federation.centralised=true": "aggregation.lr noise.strength partition.alpha",
@@ -112,6 +115,8 @@ PLUGIN = """
 import torch
 from fedspike import plugin
 plugin.model("plain")(lambda num_classes: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, num_classes)))
+plugin.neuron("bare")(type("Bare", (plugin.Neuron,), {"step": lambda self, current, state: (self.spike(current), ())}))
+plugin.surrogate("flat")(lambda distance: 0 * distance + 0.1)
 plugin.loss("mine")(lambda logits, labels, spikes: torch.nn.functional.cross_entropy(logits.mean(0), labels))
 """
 

@@ -12,7 +12,7 @@ from fedspike import load_model
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.losses.bottleneck import Bottleneck
 from fedspike.common.losses.learner import Learner, label_share_shift, soft_labels
-from fedspike.common.snn import reference
+from fedspike.common.snn.engines.reference import layer as reference
 
 
 def seeded():
@@ -118,7 +118,6 @@ def test_on_all_layers_each_hands_on_its_sample_and_adds_its_kl(engine):
     assert_close((loss.kl, loss.total), (kl, expected))
     wrt = [network.conv1.weight, network.bntt4.weight]
     assert_close(torch.autograd.grad(loss.total, wrt), torch.autograd.grad(expected, wrt), atol=1e-5, rtol=1e-3)
-    assert network.after_layer is None
 
 
 @pytest.mark.parametrize("model", ["vgg9-bntt", "plif-mnist"])

@@ -7,7 +7,7 @@ import torch
 from helpers import make_network, records, settings
 
 from fedspike import load_config
-from fedspike.common.snn.layers import dense, spike_rate
+from fedspike.common.snn.layers.spikes import dense, spike_rate
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.update import Update
 from fedspike.server.aggregation.reports import spike_rates
@@ -39,7 +39,7 @@ def test_a_private_run_withholds_them(train):
 
 def test_the_rate_of_packed_spikes_is_their_mean():
     network, pairs = make_network(shape=(1, 7, 9), width=0.3).train(), []
-    network.watcher = lambda x, synapse, pool, out: pairs.append((spike_rate(out), dense(out).mean().item()))
+    network.watcher = lambda layer, x, out: pairs.append((spike_rate(out), dense(out).mean().item()))
     network.hidden(torch.randn(5, 1, 7, 9, generator=torch.Generator().manual_seed(0)), torch.Generator())
     counted, means = zip(*pairs, strict=True)
     assert (counted, min(means) > 0.01) == (pytest.approx(means), True)

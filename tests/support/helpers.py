@@ -15,8 +15,8 @@ import torch
 import fedspike
 from fedspike.common.config.schema import Architecture
 from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.snn.models import making
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.snn.vgg9 import VGG9
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
@@ -63,7 +63,7 @@ def make_spec(shape=(1, 8, 8), classes=4, seed=0, **architecture):
 
 
 def make_network(engine="auto", **spec):
-    network = VGG9(make_spec(**spec), engine)
+    network = making.make_network(make_spec(**spec), engine)
     network.initialise(2, torch.Generator().manual_seed(0))
     return network
 

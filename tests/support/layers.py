@@ -7,9 +7,11 @@ import torch
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from fedspike.common.snn import reference
-from fedspike.common.snn.layers import BNTT, Conv, Dense, dense
-from fedspike.common.snn.neuron import Neuron
+from fedspike.common.snn.engines.reference import layer as reference
+from fedspike.common.snn.layers.lif import Neuron
+from fedspike.common.snn.layers.norms import BNTT
+from fedspike.common.snn.layers.spikes import dense
+from fedspike.common.snn.layers.synapses import Conv, Dense
 
 neurons = st.builds(
     Neuron,

@@ -8,7 +8,7 @@ import torch
 
 from fedspike.common.config.schema import Architecture, DataConfig
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.models.making import make_network
 from fedspike.common.snn.spec import ModelSpec, Signal
 
 EVENT = np.dtype([("x", "i2"), ("y", "i2"), ("t", "i8"), ("p", "?")])
@@ -54,11 +54,13 @@ def lay_out(kind, root, each=10):
     return Path(root).resolve()
 
 
-def lively(name, shape, kind, engine="auto", **settings):
+def lively(name, shape, kind, engine="auto", parts=None, **settings):
     """A network in eval mode whose every layer fires, and a batch for it."""
     steps = {"timesteps": shape[0] if kind else 4, "encoding": "direct"}
     arch = Architecture(**{"name": name, "width": 0.08, "shift": True, **steps, **settings})
-    spec = ModelSpec(architecture=arch, image_shape=shape, classes=("a", "b", "c"), signal=kind and Signal(kind=kind))
+    spec = ModelSpec(
+        **parts or {}, architecture=arch, image_shape=shape, classes=("a", "b", "c"), signal=kind and Signal(kind=kind)
+    )
     network, draws = make_network(spec, engine), torch.Generator().manual_seed(0)
     network.initialise(6, draws)
     for key, weight in network.named_parameters():

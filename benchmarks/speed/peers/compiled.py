@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.speed.peers.norms import copy_norms
-from fedspike.common.snn.layers import EPS, MOMENTUM
-from fedspike.common.snn.neuron import Neuron, lif_step
-from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.snn.layers.lif import Neuron, lif_step
+from fedspike.common.snn.layers.norms import EPS, MOMENTUM
+from fedspike.common.snn.network import Network
 
 LONGEST_UNROLLED = 4  # steps; a longer network is compiled a step at a time, to keep its compilation short
 
@@ -20,10 +20,10 @@ def _step(x: Tensor, v: Tensor, norm: nn.Module, neuron: Neuron, pool: bool) -> 
 
 
 class CompiledVGG9(nn.Module):
-    def __init__(self, ours: VGG9, compile: bool = True) -> None:
+    def __init__(self, ours: Network, compile: bool = True) -> None:
         super().__init__()
-        self.steps, self.neuron, convs = ours.spec.architecture.steps, ours.neuron, ours.layout.convs
-        self.pools = [conv.pool for conv in convs] + [False]
+        self.steps, self.neuron, convs = ours.spec.architecture.steps, ours.neuron, ours.hidden_layers()[:-1]
+        self.pools = [bool(conv.pool) for conv in convs] + [False]
         names = [(f"conv{number}", f"bntt{number}") for number in range(1, len(convs) + 1)] + [("fc1", "bntt_fc")]
         self.synapses = nn.ModuleList(copy.deepcopy(getattr(ours, name)) for name, _ in names)
         self.norms = nn.ModuleList()

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from fedspike.common.snn.layers import BNTT
+from fedspike.common.snn.layers.norms import BNTT
 
 
 @torch.no_grad()

@@ -8,16 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.speed.peers.norms import copy_norms
-from fedspike.common.snn.layers import EPS, MOMENTUM
-from fedspike.common.snn.neuron import Neuron, _Spike
-from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.snn.layers.lif import Neuron, _Spike
+from fedspike.common.snn.layers.norms import EPS, MOMENTUM
+from fedspike.common.snn.network import Network
 
 
 class SnnTorchVGG9(nn.Module):
-    def __init__(self, ours: VGG9) -> None:
+    def __init__(self, ours: Network) -> None:
         super().__init__()
-        arch, convs = ours.spec.architecture, ours.layout.convs
-        self.steps, self.pools = arch.steps, [conv.pool for conv in convs] + [False]
+        arch, convs = ours.spec.architecture, ours.hidden_layers()[:-1]
+        self.steps, self.pools = arch.steps, [bool(conv.pool) for conv in convs] + [False]
         names = [(f"conv{number}", f"bntt{number}") for number in range(1, len(convs) + 1)] + [("fc1", "bntt_fc")]
         self.synapses = nn.ModuleList(copy.deepcopy(getattr(ours, name)) for name, _ in names)
         self.norms = nn.ModuleList()

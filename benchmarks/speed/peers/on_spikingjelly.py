@@ -5,8 +5,8 @@ from spikingjelly.activation_based import functional, layer, neuron, surrogate
 from torch import Tensor, nn
 
 from benchmarks.speed.peers.norms import copy_norms
-from fedspike.common.snn.layers import EPS, MOMENTUM
-from fedspike.common.snn.vgg9 import VGG9
+from fedspike.common.snn.layers.norms import EPS, MOMENTUM
+from fedspike.common.snn.network import Network
 
 
 class ChannelsLast(nn.Module):
@@ -34,7 +34,7 @@ class StepNorms(nn.Module):
 class JellyVGG9(nn.Module):
     """The same network as `ours`, with its weights. step_mode is "m" (layer by layer) or "s" (step by step)."""
 
-    def __init__(self, ours: VGG9, step_mode: str) -> None:
+    def __init__(self, ours: Network, step_mode: str) -> None:
         super().__init__()
         self.step_mode, self.steps = step_mode, ours.spec.architecture.steps
         arch, multi = ours.spec.architecture, step_mode == "m"
@@ -61,7 +61,7 @@ class JellyVGG9(nn.Module):
             return theirs
 
         modules = []
-        for number, conv in enumerate(ours.layout.convs, start=1):
+        for number, conv in enumerate(ours.hidden_layers()[:-1], start=1):
             synapse = layer.Conv2d(conv.inputs, conv.outputs, 3, padding=1, bias=False, step_mode=step_mode)
             norm = normaliser(layer.BatchNormThroughTime2d, f"bntt{number}")
             modules += [like(synapse, f"conv{number}")]
@@ -70,10 +70,10 @@ class JellyVGG9(nn.Module):
         self.layers = nn.Sequential(
             *modules,
             layer.Flatten(step_mode=step_mode),
-            like(layer.Linear(ours.layout.flat, ours.layout.hidden, bias=False), "fc1"),
+            like(layer.Linear(ours.hidden_layers()[-1].inputs, ours.fc2.in_features, bias=False), "fc1"),
             normaliser(layer.BatchNormThroughTime1d, "bntt_fc", step_mode=step_mode),
             lif(),
-            like(layer.Linear(ours.layout.hidden, len(ours.classes), bias=False), "fc2"),
+            like(layer.Linear(ours.fc2.in_features, len(ours.classes), bias=False), "fc2"),
         )
         self.to(memory_format=torch.channels_last)
 

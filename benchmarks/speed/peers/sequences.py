@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import snntorch
 import torch
@@ -9,11 +10,10 @@ from spikingjelly.activation_based import functional, neuron, surrogate
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedspike.common.snn.encoders import standardised
-from fedspike.common.snn.layers import EPS, MOMENTUM
+from fedspike.common.snn.layers.lif import Neuron, _Spike
+from fedspike.common.snn.layers.norms import EPS, MOMENTUM
 from fedspike.common.snn.network import Network
-from fedspike.common.snn.neuron import Neuron, _Spike
-from fedspike.common.snn.signal_nets import Conv1d
+from fedspike.common.snn.running.encoders import standardised
 
 Neurons = Callable[[Tensor], Tensor]  # from currents to spikes, [T, B, C]
 UNROLLED = 32  # steps in one compiled graph
@@ -22,7 +22,7 @@ UNROLLED = 32  # steps in one compiled graph
 class Peer(nn.Module):
     def __init__(self, ours: Network, neurons: Callable[[Neuron], Neurons]) -> None:
         super().__init__()
-        layers = [layer for layer in ours.children() if isinstance(layer, Conv1d)]
+        layers: list[Any] = [ours.modules_of(layer) for layer in ours.hidden_layers()]
         self.signal, self.last = ours.spec.signal, copy.deepcopy(ours.fc2)
         self.synapses = nn.ModuleList(copy.deepcopy(layer.synapse) for layer in layers)
         self.norms = nn.ModuleList(nn.BatchNorm1d(len(layer.synapse.weight), EPS, MOMENTUM) for layer in layers)

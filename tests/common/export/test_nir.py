@@ -14,7 +14,7 @@ from fedspike import plugin
 from fedspike.common import plugins
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import SAMPLE_FILE
-from fedspike.common.export import to_nir
+from fedspike.common.export.nir import model as to_nir
 from fedspike.nn import Network, dense
 
 nir = pytest.importorskip("nir")
@@ -51,7 +51,7 @@ def in_norse(file, model, x):
             {"timesteps": 5, "leak": 0.6, "threshold": 0.7, "extra": {"temperature": 2, "label_shift": (1, 0, 2, 0)}},
         ),
         (IMAGE, {"timesteps": 8, "shift": False, "leak": 0, "threshold": 0.3, "name": "small"}),
-        (EVENTS, {}),
+        (EVENTS, {"name": "vgg6-bntt"}),
         (SERIES, {}),
     ],
 )

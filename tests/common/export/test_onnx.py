@@ -17,12 +17,13 @@ from fedspike import plugin
 from fedspike.common import plugins
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.fitting import fit_images
-from fedspike.common.export import checking, to_onnx
+from fedspike.common.export import checking
 from fedspike.common.export.checking import Trial
-from fedspike.common.export.draws import Need, draws
-from fedspike.common.export.graph import Graph
+from fedspike.common.export.onnx import model as to_onnx
+from fedspike.common.export.onnx.draws import Need, draws
+from fedspike.common.export.onnx.graph import Graph
 from fedspike.common.formats.model_file import read_model
-from fedspike.common.snn import encoders
+from fedspike.common.snn.running import encoders
 
 onnx = pytest.importorskip("onnx")
 
@@ -87,6 +88,8 @@ MODELS = {
     "one step": (IMAGE, {"timesteps": 1, "name": "sew-resnet", "threshold": 0.5}),
     "bursts": (IMAGE, {"name": "allconv-bntt", "encoding": "retina", "burst": 7, "threshold": 0.3}),
     "events": (EVENTS, {"name": "sew-resnet", "norm": "shared"}),
+    "own neuron": (IMAGE, {"timesteps": 6, "name": "vgg6-bntt", "extra": {"neuron": {"name": "tired"}}}),
+    "twin": (SERIES, {"name": "recurrent", "spiking": False}),
     "audio": (AUDIO, {"name": "conv1d", "prediction": "mean-probabilities"}),
     "series with dropout": (SERIES, {**AOT, "name": "recurrent"}),
 }
@@ -95,6 +98,7 @@ MODELS = {
 @pytest.mark.full
 @pytest.mark.parametrize("case", MODELS)
 def test_it_answers_as_the_model(case):
+    plugins.load([ROOT / "examples/own_neuron.py"])
     kind, settings = MODELS[case]
     file, model = fedspike.export(path := saved(kind, **settings), "model.onnx"), fedspike.load_model(path)
     assert_alike(answers(file, x := samples_for(model)), model, x)
@@ -112,8 +116,9 @@ def test_it_takes_fewer_steps(cli, case, steps):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("case", ["few steps", "audio", "events", "bursts"])
+@pytest.mark.parametrize("case", ["few steps", "audio", "events", "bursts", "own neuron"])
 def test_a_stream_gives_each_steps_answer(cli, case):
+    plugins.load([ROOT / "examples/own_neuron.py"])
     path = saved(MODELS[case][0], **MODELS[case][1])
     assert cli("export", path, "--out", "step.onnx", "--stream").status == 0
     model, session = fedspike.load_model(path), opened("step.onnx")

@@ -16,10 +16,11 @@ from fedspike.common.config.schema import LossConfig, TrainConfig
 from fedspike.common.data.dataset import Samples
 from fedspike.common.losses.learner import Learner
 from fedspike.common.scoring.metrics import examine
-from fedspike.common.snn import engines
-from fedspike.common.snn.dropout import Masks
-from fedspike.common.snn.layers import Conv, Dense
-from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.engines import dispatch
+from fedspike.common.snn.layers.synapses import Conv, Dense
+from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.running.dropout import thinned
+from fedspike.common.snn.running.passes import Pass
 from fedspike.common.snn.spec import architecture_of
 from fedspike.server.schedule.learning_rate import learning_rate
 
@@ -44,9 +45,8 @@ def pictures(count=6, shape=(1, 8, 8)):
 
 
 def results(network, images):
-    with network.masks_of_pass(images, seeded()):
-        z = network.hidden(images, seeded())
-        logits = network.read_out_steps(z)
+    z = network.hidden_in(run := Pass(network.spec, images, seeded()))
+    logits = network.read_out_steps(z, run)
     assert 0.02 < z.mean() < 0.9
     gradients = torch.autograd.grad(logits.square().sum(), list(network.parameters()))
     assert all(gradient.any() for gradient in gradients)
@@ -72,12 +72,12 @@ def test_the_fast_engine_equals_its_reference_twin(spec, training):
 
 def test_the_triton_engine_equals_it_too(monkeypatch):
     pytest.importorskip("triton")
-    from fedspike.common.snn.gpu.layer import spiking_layer
+    from fedspike.common.snn.engines.cuda.layer import spiking_layer
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     spec, images = {"shape": (1, 4, 4), "width": 0.03}, pictures(shape=(1, 4, 4))
     exact = results(lively("reference", **spec).double(), images.double())
-    monkeypatch.setattr(engines, "choose_engine", lambda *args: engines.Engine("triton", spiking_layer))
+    monkeypatch.setattr(dispatch, "choose_engine", lambda *args: dispatch.Engine("triton", spiking_layer))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert_alike([value.cpu() for value in results(lively(**spec).to(device), images.to(device))], exact)
 
@@ -122,12 +122,12 @@ def test_the_papers_presets(preset, shape, synapses, batch, epochs):
     assert [learning_rate(config, round) for round in (1, 33, 65, 129)] == pytest.approx([1e-3, 5e-4, 0, 1e-3])
 
 
-@pytest.mark.parametrize("keys", [None, [bytes([index]) for index in range(40)]])
-def test_masks_are_fresh_for_each_step_and_layer_and_keep_the_mean(keys):
-    masks = Masks(make_spec(dropout=0.25, dropout_before="all"), seeded(), keys)
+@pytest.mark.parametrize("training", [True, False])
+def test_masks_are_fresh_for_each_step_and_layer_and_keep_the_mean(training):
+    run = Pass(make_spec(dropout=0.25, dropout_before="all", inference_dropout=True), pictures(40), seeded())
     ones = torch.ones(3, 40, 2, 10, 10)
-    assert masks.thin(ones, Conv(2, 2))[1] is ones  # the image itself
-    first, second = (masks.thin(ones, synapse)[1].flatten(2) for synapse in (Conv(2, 2), Dense(200, 2)))
+    assert thinned(ones, Conv(2, 2), run, training)[1] is ones  # the image itself
+    first, second = (thinned(ones, synapse, run, training)[1].flatten(2) for synapse in (Conv(2, 2), Dense(200, 2)))
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     assert first.mean().item() == pytest.approx(1, abs=0.02)
     for one, other in ((first, second), (first[0], first[1]), (first[:, 0], first[:, 1])):

@@ -12,10 +12,11 @@ from signals import lively
 
 import fedspike
 from fedspike.common.scoring.energy import EnergyMeter
-from fedspike.common.snn import engines
-from fedspike.common.snn.fused import layer
-from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense
-from fedspike.common.snn.neuron import Neuron, lif_step
+from fedspike.common.snn.engines import choice as engines
+from fedspike.common.snn.engines.cpu import layer
+from fedspike.common.snn.layers.lif import Neuron, lif_step
+from fedspike.common.snn.layers.norms import BNTT, EPS
+from fedspike.common.snn.layers.synapses import Conv, Dense
 from fedspike.server.report.figures import details
 
 U = [-1, 0.25, 1, 1.5, 2, 2.5, 3.25, 9]
@@ -61,8 +62,8 @@ def test_layers_read_each_others_counts(pool):
 def test_each_spike_of_a_burst_is_billed(engine):
     network, x = lively("allconv-bntt", (1, 8, 8), None, engine, burst=5, threshold=0.5)
     spikes = fedspike.record(network, x)["conv1"].spikes
-    network.watcher = meter = EnergyMeter(network)
-    network(x)
+    with EnergyMeter(network).watching() as meter:
+        network(x)
     first, second, *_ = meter.result()["layers"]
     assert spikes.max() == 5
     assert first["spike_rate"] == pytest.approx(spikes.mean().item() / 5)
@@ -81,7 +82,7 @@ def test_a_run_reports_shares_of_the_most_spikes_and_a_raster_of_who_fired(train
 
 
 def test_a_network_that_cannot_burst_says_so():
-    with pytest.raises(fedspike.InputError, match="the neurons of plif-mnist cannot burst"):
+    with pytest.raises(fedspike.InputError, match="these neurons cannot burst"):
         fedspike.load_config("aot-quickstart", "model.burst=2")
 
 

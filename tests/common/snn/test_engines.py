@@ -13,15 +13,19 @@ from helpers import ROOT, make_network
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import assert_alike, cases, check_random_layer, expected, random_layer, results
+from signals import lively
 from torch.nn import functional as F
 
-from fedspike.common.snn import engines, reference
 from fedspike.common.snn import network as networks
-from fedspike.common.snn.fused import gradient, inputs, layer, scatter, support, winograd
-from fedspike.common.snn.fused.convolution import Convolution
-from fedspike.common.snn.fused.synapses import currents_of
-from fedspike.common.snn.layers import BNTT, EPS, Conv, Dense, dense
-from fedspike.common.snn.neuron import Neuron, lif_step
+from fedspike.common.snn.engines import choice as engines
+from fedspike.common.snn.engines.cpu import gradient, inputs, layer, scatter, support, winograd
+from fedspike.common.snn.engines.cpu.convolution import Convolution
+from fedspike.common.snn.engines.cpu.synapses import currents_of
+from fedspike.common.snn.engines.reference import layer as reference
+from fedspike.common.snn.layers.lif import Neuron, lif_step
+from fedspike.common.snn.layers.norms import BNTT, EPS
+from fedspike.common.snn.layers.spikes import dense
+from fedspike.common.snn.layers.synapses import Conv, Dense
 
 LIF = Neuron(0.95, False, 0.3)
 
@@ -84,10 +88,13 @@ def test_a_graph_can_be_used_twice_and_notices_a_changed_weight():
 
 
 def test_a_layer_that_is_not_covered_falls_back_on_its_own():
-    layers, *others = stack(7, (6, 6), True)
-    layers[1] = random_layer(torch.nn.Conv2d(7, 20, 5, padding=2, bias=False), 3, True, seeded())
-    assert isinstance(engines.spiking_layer(others[0], *stack(7, (6, 6), True)[0][0], LIF, True), inputs.Input)
-    assert_alike(results(engines.spiking_layer, layers, *others), expected(layers, *others))
+    (fast, x), (plain, _) = (lively("vgg6-bntt", (1, 8, 8), None, engine) for engine in ("auto", "reference"))
+    other, packed = torch.nn.Conv2d(10, 20, 5, padding=2, bias=False), {}
+    other.weight.data.normal_(generator=seeded())
+    fast.conv2 = plain.conv2 = other
+    fast.watcher = lambda layer, x, out: packed.update({layer.name: isinstance(out, inputs.Input)})
+    torch.testing.assert_close(fast.train()(x), plain.train()(x))
+    assert (packed["conv1"], packed["conv2"], packed["conv3"]) == (True, False, True)
 
 
 @pytest.mark.parametrize("channels", [(5, 7), (64, 64), (256, 64)])
@@ -197,7 +204,7 @@ def test_inference_in_pieces_changes_no_spike(monkeypatch):
     images = torch.randn(7, 1, 8, 8, generator=seeded())
     whole, logits = network.hidden(images), network(images)
     monkeypatch.setattr(layer, "PIECE_BYTES", 3 * 4 * 3 * 16 * 8 * 8)
-    monkeypatch.setattr(networks, "PIECE_BITS", 5 * network.spec.activations)
+    monkeypatch.setattr(networks, "PIECE_BITS", 5 * network.sample_activations())
     with torch.inference_mode():
         assert whole.any()
         assert torch.equal(network.hidden(images), whole)
@@ -218,7 +225,7 @@ def in_another_process(script, **variables):
 @pytest.mark.parametrize(("name", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
 def test_kernels_without_avx512(tmp_path, name, features):
     script = (
-        "import test_engines as t, fedspike.common.snn.fused.simd as simd; assert not simd.AVX512\n"
+        "import test_engines as t, fedspike.common.snn.engines.cpu.simd as simd; assert not simd.AVX512\n"
         "t.test_winograd_convolution_and_gradients(); t.test_rounding_flips_few_spikes((64, 64))\n"
         "t.test_layers_read_each_others_packed_spikes(7, (7, 5), True)\n"
         "t.test_sparse_and_dense_images_each_go_their_own_way()"

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, make_spec, model_bytes, run_tiny
+from helpers import ROOT, make_spec, model_bytes, records, run_tiny
 from safetensors.numpy import load_file
 from torch import nn
 
 import fedspike
 from fedspike import plugin
 from fedspike.common import machine
-from fedspike.common.snn.footprint import footprint
-from fedspike.common.snn.networks import make_network
+from fedspike.common.snn.models.footprint import footprint
+from fedspike.common.snn.models.making import make_network
 from fedspike.nn import Network, Neuron, dense
 
 MINE = "model.name=mine", "loss.name=ce"
@@ -25,7 +25,9 @@ def test_the_examples_train_resume_load_and_predict(cli, small_npz, name, loss):
     whole, half = run_tiny(small_npz, *words), run_tiny(small_npz, *words, "federation.rounds=1")
     assert cli("resume", half.folder, "federation.rounds=3", "--inline").status == 0
     assert model_bytes(half.folder) == model_bytes(whole.folder)
-    assert (whole.summary["accuracy"] > 0.4, whole.summary["energy"]) == (True, None)
+    first = whole.summary["energy"]["layers"][0]
+    assert (whole.summary["accuracy"] > 0.4, first["counted_by"], 0 < first["spike_rate"] < 1) == (True, "hooks", True)
+    assert list(records(whole.folder)[0]["spike_rates"]) == [first["name"]]
     data = np.load(small_npz)
     found = fedspike.predict(whole.folder, torch.tensor(data["x_test"][:, None]) / 127.5 - 1)
     right = [own["label"] == str(label) for own, label in zip(found, data["y_test"], strict=True)]

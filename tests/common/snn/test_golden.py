@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import fedspike
 from fedspike.common.formats.fedsnn import read_fedsnn
 from fedspike.common.formats.model_file import write_model
-from fedspike.common.snn.layers import dense
+from fedspike.common.snn.layers.spikes import dense
 
 GOLDEN = json.loads((DATA / "golden_vgg9_bntt.json").read_text())
 CHANNELS = [3, 64, 64, 128, 128, 256, 256, 256]
@@ -50,18 +50,17 @@ def model_file(tmp_path_factory):
 @pytest.mark.parametrize(
     ("engine", "dtype", "error"), [("auto", torch.float32, 1e-5), ("reference", torch.float64, 1e-9)]
 )
-def test_it_matches_in_both_modes(model_file, engine, dtype, error, monkeypatch):
+def test_it_matches_in_both_modes(model_file, engine, dtype, error):
     model = fedspike.load_model(model_file, engine).to(dtype)
     np.testing.assert_allclose(model(IMAGES).detach(), GOLDEN["eval_logits"], atol=error)
 
-    counts, layer = [], model._layer
+    counts = []
 
-    def counting(x, synapse, norm, pool):
-        spikes = layer(x, synapse, norm, pool)
-        counts.append(dense(spikes).detach().flatten(1).sum(1) * (4 if pool else 1))
-        return spikes
+    def count(layer, x, spikes):
+        if layer.neuron:
+            counts.append(dense(spikes).detach().flatten(1).sum(1) * (4 if layer.pool else 1))
 
-    monkeypatch.setattr(model, "_layer", counting)
+    model.watcher = count
     logits = model.train()(IMAGES)
     loss = F.cross_entropy(logits, LABELS)
     loss.backward()

@@ -11,8 +11,8 @@ from fedspike import InputError
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.scoring.early_exit import exiting, so_far
 from fedspike.common.scoring.energy import EnergyMeter
-from fedspike.common.snn.fused.temporal import convolved
-from fedspike.common.snn.layers import Temporal
+from fedspike.common.snn.engines.cpu.temporal import convolved
+from fedspike.common.snn.layers.synapses import Temporal
 from fedspike.common.snn.state import state_of
 
 SERIES, FRAMES, IMAGE = ((21, 3), "series"), ((4, 2, 6, 7), "events"), ((1, 8, 8), None)
@@ -102,7 +102,7 @@ def test_a_sample_that_exits_is_computed_no_further_than_its_stretch(monkeypatch
     above = confidence.amax(0).median().item() - 1e-3
     expected = [next((step for step, own in enumerate(column) if own > above), 20) for column in confidence.T]
     sizes = []
-    network.layer1.register_forward_hook(lambda layer, given, out: sizes.append(len(out) * out.shape[1]))
+    network.watcher = lambda layer, given, out: sizes.append(len(out) * out.shape[1] * (layer.name == "layer1"))
     found, steps = exiting(network, x, above)
     assert (steps - 1).tolist() == expected
     assert sum(sizes) == (stretch * (steps / stretch).ceil()).clamp(max=21).sum()
@@ -123,10 +123,9 @@ def test_events_are_billed_as_accumulates_and_readings_as_products():
     bills = {}
     for kind in ("events", "series"):
         network, _ = lively("recurrent", (10, 3), kind)
-        network.watcher = meter = EnergyMeter(network)
-        network(x := torch.eye(10, 3)[None] * 2)
+        with EnergyMeter(network).watching() as meter:
+            network(x := torch.eye(10, 3)[None] * 2)
         bills[kind] = meter.result()["layers"][0]
-        network.watcher = None
     feedback = fedspike.record(network, x)["layer1"].spikes.sum().item() * 20
     assert (bills["events"]["accumulates"], bills["events"]["multiply_accumulates"]) == (6 * 3 * 20 + feedback, 0)
     assert (bills["series"]["accumulates"], bills["series"]["multiply_accumulates"]) == (feedback, 10 * 3 * 3 * 20)

@@ -8,16 +8,16 @@ import torch
 from signals import lively
 from torch.nn import functional as F
 
-from fedspike.common.snn import mixed
-from fedspike.common.snn.fused import gradient
-from fedspike.common.snn.fused.direct import Direct
-from fedspike.common.snn.fused.inputs import Input, placeholder
-from fedspike.common.snn.fused.support import as_array, as_tensor
-from fedspike.common.snn.fused.synapses import currents_of
-from fedspike.common.snn.trial import eighths
+from fedspike.common.snn.engines.cpu import amx, gradient
+from fedspike.common.snn.engines.cpu.direct import Direct
+from fedspike.common.snn.engines.cpu.inputs import Input, placeholder
+from fedspike.common.snn.engines.cpu.support import as_array, as_tensor
+from fedspike.common.snn.engines.cpu.synapses import currents_of
+from fedspike.common.snn.engines.devices import has_mixed_precision
+from fedspike.common.snn.engines.trial import eighths
 
 
-@pytest.mark.skipif(not mixed.has_tiles(), reason="this processor has no AMX")
+@pytest.mark.skipif(not amx.has_tiles(), reason="this processor has no AMX")
 @pytest.mark.parametrize("pool", [None, False, True])
 @pytest.mark.parametrize(
     ("batch", "steps", "inputs", "outputs", "height", "width"),
@@ -49,7 +49,7 @@ def test_the_direct_convolution_rounds_only_its_results(pool, batch, steps, inpu
         assert moments[:, row, :outputs] == pytest.approx(expected, rel=1e-5, abs=0.01)
 
 
-@pytest.mark.skipif(not mixed.is_available(), reason="this processor has no bfloat16")
+@pytest.mark.skipif(not has_mixed_precision(torch.device("cpu")), reason="this processor has no bfloat16")
 @pytest.mark.parametrize("large", [0, gradient.LARGE_BYTES])
 @pytest.mark.parametrize(
     ("name", "steps", "burst"), [("plif-mnist", 3, 1), ("sew-resnet", 2, 1), ("vgg9-bntt", 1, 1), ("vgg6-bntt", 1, 2)]
@@ -59,11 +59,12 @@ def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, burst, la
     found = []
     for halved in (False, True):
         network, x = lively(name, (1, 16, 16), None, timesteps=steps, burst=burst)
-        for synapse in network.hidden_synapses():
-            synapse.weight.data.sign_()  # bfloat16 then holds the currents, and no spike flips
-        with mixed.precision(x.device, halved):
-            loss = F.cross_entropy(network.train()(x.sign()), torch.arange(5) % 3)
-        found.append(torch.autograd.grad(loss, [synapse.weight for synapse in network.hidden_synapses()]))
+        weights = [network.modules_of(layer).synapse.weight for layer in network.hidden_layers()]
+        for weight in weights:
+            weight.data.sign_()  # bfloat16 then holds the currents, and no spike flips
+        network.mixed_precision = halved
+        loss = F.cross_entropy(network.train()(x.sign()), torch.arange(5) % 3)
+        found.append(torch.autograd.grad(loss, weights))
     for exact, rounded in zip(*found, strict=True):
         assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
 
@@ -72,7 +73,6 @@ def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, burst, la
     ("target", "used"), [("", False), ("+avx2,-amx-bf16,-amx-tile", False), ("+amx-bf16,+amx-tile", True)]
 )
 def test_the_matrix_units_are_used_only_where_the_compiler_targets_them(monkeypatch, target, used):
-    monkeypatch.setattr(mixed, "_has", lambda flag: True)
-    monkeypatch.setattr(mixed.ctypes, "CDLL", lambda name: SimpleNamespace(syscall=lambda *given: 0))
-    monkeypatch.setattr("fedspike.common.snn.fused.simd.FEATURES", target)
-    assert mixed.has_tiles.__wrapped__() == used
+    monkeypatch.setattr(amx.ctypes, "CDLL", lambda name: SimpleNamespace(syscall=lambda *given: 0))
+    monkeypatch.setattr("fedspike.common.snn.engines.cpu.simd.FEATURES", target)
+    assert amx.has_tiles.__wrapped__() == used

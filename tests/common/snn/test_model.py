@@ -4,9 +4,13 @@ from helpers import make_network
 from torch.testing import assert_close
 
 import fedspike
-from fedspike.common.snn import encoders
+from fedspike.common.snn.running import encoders
 
 ENCODINGS = ["poisson", "poisson-unsigned", "direct", "retina"]
+
+
+def keyed_draws(x, steps, seed):
+    return encoders.draws_for(encoders.contents(x), steps, x.shape[1:], seed, "input", 0)
 
 
 def images(count, shape=(1, 8, 8), seed=0):
@@ -57,15 +61,15 @@ def test_the_retina_strengthens_colours_and_takes_the_surround_away(shape):
     x = images(2, shape)
     vivid = 3 * x - 2 * x.mean(1, keepdim=True)
     surround = torch.nn.AvgPool2d(3, 1)(torch.nn.ReplicationPad2d(1)(vivid))
-    assert_close(make_network(shape=shape, encoding="retina")._encode(x, None), (vivid - 0.85 * surround)[None])
+    assert_close(make_network(shape=shape, encoding="retina")._coded(x, None), (vivid - 0.85 * surround)[None])
 
 
 def test_eval_draws_follow_the_seed_and_not_the_rounding_of_the_pixels():
     pixels = torch.arange(256.0).view(4, 1, 8, 8)
     one_way, other_way = pixels / 127.5 - 1, (pixels / 255 - 0.5) * (1 / 0.5) + 1e-7
-    draws = encoders.keyed_draws(one_way, 3, seed=0)
-    assert torch.equal(encoders.keyed_draws(other_way, 3, seed=0), draws)
-    assert not torch.equal(encoders.keyed_draws(one_way, 3, seed=1), draws)
+    draws = keyed_draws(one_way, 3, seed=0)
+    assert torch.equal(keyed_draws(other_way, 3, seed=0), draws)
+    assert not torch.equal(keyed_draws(one_way, 3, seed=1), draws)
     assert not torch.equal(draws[0], draws[1])
     assert not torch.equal(draws[:, 0], draws[:, 1])
 
@@ -73,7 +77,7 @@ def test_eval_draws_follow_the_seed_and_not_the_rounding_of_the_pixels():
 @pytest.mark.parametrize(("signed", "rates"), [(True, [-0.5, -0.25, 0, 0.25, 0.5]), (False, [0, 0.25, 0.5, 0.75, 1])])
 def test_poisson_rates(signed, rates):
     pixels = torch.tensor([-1, -0.5, 0, 0.5, 1]).view(1, 1, 1, 5)
-    spikes = encoders.poisson(pixels, encoders.keyed_draws(pixels, 20_000, seed=0), signed)
+    spikes = encoders.poisson(pixels, keyed_draws(pixels, 20_000, seed=0), signed)
     assert set(spikes.unique().tolist()) == ({-1, 0, 1} if signed else {0, 1})
     assert spikes.mean(0).flatten().tolist() == pytest.approx(rates, abs=0.015)
 
@@ -81,7 +85,7 @@ def test_poisson_rates(signed, rates):
 def test_the_ann_is_the_same_layout_with_relu_and_batch_norm():
     network, nn = make_network(name="vgg9-ann"), torch.nn
     plain = []
-    for number, conv in enumerate(network.layout.convs, start=1):
+    for number, conv in enumerate(network.hidden_layers()[:-1], start=1):
         plain += [getattr(network, f"conv{number}"), nn.BatchNorm2d(conv.outputs, 1e-4), nn.ReLU()]
         plain += [nn.AvgPool2d(2)] * (number in (2, 4, 7))
     plain += [nn.Flatten(), network.fc1, nn.BatchNorm1d(64, 1e-4), nn.ReLU(), network.fc2]

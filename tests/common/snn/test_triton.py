@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from layers import cases, check_random_layer, random_layer
 
 from fedspike import RunError
-from fedspike.common.snn import reference
-from fedspike.common.snn.layers import Conv
-from fedspike.common.snn.neuron import Neuron
-from fedspike.common.snn.trial import problem_with
+from fedspike.common.snn.engines.reference import layer as reference
+from fedspike.common.snn.engines.trial import problem_with
+from fedspike.common.snn.layers.lif import Neuron
+from fedspike.common.snn.layers.synapses import Conv
 
 pytest.importorskip("triton")
-from fedspike.common.snn.gpu import layer, variants
+from fedspike.common.snn.engines.cuda import layer, variants
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -64,7 +64,7 @@ def test_the_first_use_check_passes_right_kernels_and_no_wrong_ones():
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
-from fedspike.common.snn.gpu import kernels
+from fedspike.common.snn.engines.cuda import kernels
 
 for kernel in (kernels.moments, kernels.fire, kernels.through_neurons):
     for kind, switch, side, sums in (("*fp32", False, 1, 3), ("*bf16", True, 2, 0)):

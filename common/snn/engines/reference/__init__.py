@@ -1,0 +1,1 @@
+"""Spiking layers in plain PyTorch: the specification, the tests' oracle, and the fallback."""
