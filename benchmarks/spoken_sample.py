@@ -9,8 +9,8 @@ import zipfile
 import numpy as np
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.catalogue import SPOKEN_SAMPLE
-from fedspike.common.data.sources import SAMPLE_FILE, load_dataset
+from fedspike.common.data.catalogue import SAMPLE_FILE, SPOKEN_SAMPLE
+from fedspike.common.data.sources import load_dataset
 
 STEP = 2  # decibels
 

@@ -16,9 +16,8 @@ from fedspike.client.site import SimulatedSite, Site
 from fedspike.common import plugins
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.data.start import following_owners
+from fedspike.common.data.split.partition import assign_owners, following_owners
 from fedspike.common.errors import InputError, StoppedError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.personal_model import personal_model

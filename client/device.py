@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from logging import INFO
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from flwr.app import Context
@@ -23,13 +23,14 @@ from fedspike.client.slowdown import Brake
 from fedspike.common import machine, plugins
 from fedspike.common.config.checking import reading_config
 from fedspike.common.config.parsing import Settings
-from fedspike.common.config.schema import DataConfig, Kind
-from fedspike.common.data.census import counted
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.classes import known_classes
 from fedspike.common.data.damage import Damage, TooDamagedError
 from fedspike.common.data.dataset import Dataset, Samples, Source
-from fedspike.common.data.hold_out import split_off_test, takes_of
+from fedspike.common.data.kinds import KINDS
 from fedspike.common.data.request import Request
-from fedspike.common.data.sources import known_classes, read_source, refuse_overlap
+from fedspike.common.data.sources import read_source
+from fedspike.common.data.split.hold_out import refuse_overlap, split_off_test, takes_of
 from fedspike.common.errors import InputError, RunError, StoppedError, some
 from fedspike.common.events import Event, Note, Observer, ignore
 from fedspike.common.formats.memories import FOLDER, Memories
@@ -113,7 +114,7 @@ class Device:
         classes = [data.classes[label] for label in sorted(set(data.train.labels.tolist()))]
         held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
         self.observe(
-            Note(f"Training on {len(data.train):,} {counted(spec.kind)} of {some(classes, 10) or 'no class'}{held}.")
+            Note(f"Training on {len(data.train):,} {spec.kind.many} of {some(classes, 10) or 'no class'}{held}.")
         )
         if noise_by:  # its size and its hash are withheld
             return {"samples": 1, "fingerprint": secrets.token_hex(32)}
@@ -209,7 +210,7 @@ class Device:
             raise StoppedError(UNREADABLE if private else told, protocol.UNREADABLE) from None
 
     def _dataset(self, spec: ModelSpec, hold_out: str, private: bool = False, anew: bool = False) -> Dataset:
-        """In the server's image shape and class order."""
+        """In the server's shape and class order."""
         key = spec.image_shape, spec.classes, spec.pixels, spec.signal, hold_out, private, self._own_classes
         if self._loaded is None or self._loaded[0] != key or anew:
             self._loaded = None  # never two copies in memory, and never an old one after a failure
@@ -231,7 +232,7 @@ class Device:
         if not hold_out or data.test:
             return data
         if hold_out == "samples":
-            refuse_overlap(source, reading_config(DataConfig(hold_out="samples"), self.reading))
+            refuse_overlap(data.train, reading_config(DataConfig(hold_out="samples"), self.reading))
         train, test, _ = split_off_test(data.train, "The device", hold_out, self._trained)
         return replace(data, train=train, test=test)
 
@@ -242,7 +243,7 @@ class Device:
             source = self._read(spec)
         except InputError as error:
             self.observe(Note(f"This device will send no more than noise. {error}"))
-            nothing = Samples(np.empty((0, *spec.image_shape), np.uint8), np.empty(0, np.int64))
+            nothing = Samples(np.empty((0, *spec.image_shape), spec.kind.dtype), np.empty(0, np.int64))
             return Dataset(nothing, nothing, spec.classes)
         train = self._listed(source, spec.classes)[0]["train"]
         return Dataset(train, train[:0], spec.classes)
@@ -257,7 +258,7 @@ class Device:
     def _check_readable(self) -> None:
         """As the kind that its files suggest, or else as any other."""
         problems = []
-        for kind in (None, *get_args(Kind)):
+        for kind in (None, *KINDS):
             try:
                 self._read(None, kind)
                 return
@@ -265,7 +266,7 @@ class Device:
                 problems.append(problem)
         raise problems[0]
 
-    def _read(self, spec: ModelSpec | None, kind: Kind | None = None, hold_out: str = "") -> Source:
+    def _read(self, spec: ModelSpec | None, kind: str | None = None, hold_out: str = "") -> Source:
         """Without a model, as small as can be, to see whether it can be read at all."""
         own = {"source": self.data, "image_size": None if spec else 1, "kind": kind}
         own |= {"hold_out": "samples"} if hold_out == "samples" else {}

@@ -140,6 +140,7 @@ def _server(path: Path, server: str | None) -> Iterator[Finding]:
 
 
 def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
+    from fedspike.common.data.kinds import kind_of
     from fedspike.common.data.request import Request
     from fedspike.common.data.sources import read_source
 
@@ -153,7 +154,7 @@ def _data(path: str, config: Config) -> tuple[Finding, "Samples | None"]:
     train = source.parts["train"]
     classes = [source.classes[label] for label in sorted(set(train.labels.tolist()))]
     skipped = ". Warning: " + " ".join(damage.report()[:4]) if damage.found else ""
-    things = "samples" if source.signal else "images"
+    things = kind_of(source.signal).many
     return Finding("data", True, f"{len(train):,} training {things} of {some(classes, 10)}{skipped}"), train
 
 

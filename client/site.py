@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 from fedspike.common import plugins
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import held_by
+from fedspike.common.data.split.partition import held_by
 from fedspike.common.errors import StoppedError
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware

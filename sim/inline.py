@@ -9,7 +9,7 @@ import torch
 
 from fedspike.client.pipeline import answer
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import held_by
+from fedspike.common.data.split.partition import held_by
 from fedspike.common.events import Observer, Replied, ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.tensors import ModelState

@@ -13,9 +13,9 @@ from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE, SAMPLE, Entry
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.fitting import fit_images
+from fedspike.common.data.kinds.image.fitting import fit_images
+from fedspike.common.data.model_spec import spec_of
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.data.start import spec_of
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines.choice import engine_for

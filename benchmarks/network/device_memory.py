@@ -18,7 +18,7 @@ import torch
 
 from benchmarks.network.lab import Lab
 from benchmarks.stored import RESULTS, Table, read
-from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.data.catalogue import SAMPLE_FILE
 
 NAME = "device-memory"
 ONE = ["federation.clients=1", "federation.per_round=1", "federation.rounds=1000", "evaluation.every=0"]

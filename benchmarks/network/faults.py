@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks.network import crowd
 from benchmarks.network.lab import Lab, Process, wait_until
 from fedspike.client.pipeline import answer
-from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import CHECKPOINT_FILE, MODEL_FILE, read_model
 from fedspike.common.hardware import Hardware

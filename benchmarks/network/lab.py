@@ -14,8 +14,8 @@ from typing import Self
 from cryptography.hazmat.primitives import serialization as pem
 
 import fedspike
-from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.split.partition import assign_owners
 from fedspike.common.formats.credentials import read_bundle
 from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.sim.guard import Guard

@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 from benchmarks.network.lab import Lab, wait_until
-from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.offline import SWITCHES
 
 BIN = Path(sys.executable).parent

@@ -22,7 +22,6 @@ from benchmarks.speed.peers import sequences
 from fedspike.common import machine
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.data.start import PRESET_OF
 from fedspike.common.formats.model_file import read_model
 from fedspike.common.snn.engines.devices import has_mixed_precision
 from fedspike.common.snn.network import Network
@@ -73,7 +72,7 @@ def measure(run: Path, steps: int) -> Iterator[dict[str, object]]:
     ]
     for own in precisions:
         times = {name: round(1000 * statistics.median(turn[own, name] for turn in turns), 2) for name in networks}
-        yield {"preset": PRESET_OF[saved.spec.kind], "steps": steps, "precision": own, **times}
+        yield {"preset": saved.spec.kind.preset, "steps": steps, "precision": own, **times}
 
 
 if __name__ == "__main__":

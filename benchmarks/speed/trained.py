@@ -10,7 +10,7 @@ from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
-from fedspike.common.data.fitting import fit_images
+from fedspike.common.data.kinds.image.fitting import fit_images
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
 from fedspike.common.formats.model_file import SavedModel, fitted, write_model

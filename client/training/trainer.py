@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedspike.client.training.augment import augmented
 from fedspike.client.training.epochs import balanced_batches, batches, exactly, showings
 from fedspike.client.training.optimiser import Muon, Optimiser
 from fedspike.client.training.replay import Replay, is_replayable
@@ -88,7 +87,8 @@ class Trainer:
         return [adam, Muon(turned, train, lr, [*decaying, *temporal], self.mixed)]
 
     def step(self, batch: Samples) -> Loss:
-        changed = augmented(np.asarray(batch.values), self.task.train, self.task.spec.signal, self.augmenting)
+        spec = self.task.spec
+        changed = spec.kind.augmented(np.asarray(batch.values), self.task.train, spec.signal, self.augmenting)
         images = normalise(changed).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
         if self.replay and not self.learner.network.watcher:

@@ -27,8 +27,6 @@ READING_KEYS = tuple(
     f"data.{name}"
     for name in ("value_range", "background", "frame", "layout", "label_column", "labels", "skip_classes", "stride")
 )
-SIGNAL_KEYS = {"kind", "window", "stride", "columns", "rate", "read_by"}
-SIGNAL_KEYS |= {"sample_rate", "seconds", "frames", "bands", "sensor"}
 
 
 def is_key(key: str) -> bool:

@@ -31,7 +31,7 @@ Value = Annotated[float, Field(ge=-1e30, le=1e30)]
 _composed = AfterValidator(lambda name: unicodedata.normalize("NFC", name))
 _none_is_a_word = BeforeValidator(lambda name: "none" if name is None else name)  # the parser takes it for no value
 ClassName = Annotated[Text, _composed]
-Kind = Literal["image", "series", "audio", "events"]
+KindName = Literal["image", "series", "audio", "events"]  # the folders of data/kinds
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 SampleRate = Annotated[int, Field(ge=1000, le=192_000)]
 Seconds = Annotated[float, Field(ge=0.01, le=60)]
@@ -88,7 +88,7 @@ class DataConfig(PixelRules):
     labels: Literal["folders", "table"] | None = None  # Where labels come from in a folder that also has a table.
     skip_classes: tuple[Annotated[str, _composed], ...] = ()  # Classes to leave out. `""` is the empty label.
     show: bool = True  # Keep a few samples in the run folder, for the report.
-    kind: Kind | None = None  # Unset, it follows from the files.
+    kind: KindName | None = None  # Unset, it follows from the files.
     window: Steps | None = None  # The rows of a sample of a series, or else the whole recording or 128.
     stride: Count | None = None  # The rows between windows, or else a whole window.
     columns: tuple[Text, ...] = ()  # The headings of a series' channels.

@@ -1,11 +1,13 @@
 """The datasets known by name. Light enough for the config reader to import."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 SAMPLE = "fashion-mnist-sample"
 SPOKEN_SAMPLE = "speech-commands-sample"
 YOUR_OWN = "your-own-data"  # stands in a preset that brings none
 HUB_PREFIX = "hf:"
+SAMPLE_FILE = Path(__file__).parent / "sample" / f"{SAMPLE}.npz"
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a dataset holds, in numbers and in a few of its images."""
+"""What a dataset holds, in numbers and in a few pictures."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,10 +10,12 @@ from fedspike.common.config.idle_rules import Facts
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.disk import chunks
-from fedspike.common.data.fitting import fit_images
-from fedspike.common.data.partition import validation_sides
-from fedspike.common.data.pixels import FILLED
+from fedspike.common.data.kinds import KINDS
+from fedspike.common.data.kinds.image.fitting import fit_images
+from fedspike.common.data.kinds.image.pixels import FILLED
+from fedspike.common.data.kinds.kind import Kind
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.split.partition import validation_sides
 from fedspike.common.errors import some
 from fedspike.common.events import Observer
 
@@ -36,7 +38,7 @@ def census(data: Dataset) -> dict[str, Any]:
     counts = {name: np.bincount(part.labels, minlength=classes).tolist() for name, part in parts.items()}
     seen = data.train or data.test
     return {
-        "kind": data.kind,
+        "kind": str(data.kind),
         "shape": list(data.sample_shape),
         "classes": list(data.classes),
         **{f"{name}_samples": len(part) for name, part in parts.items()},
@@ -53,17 +55,13 @@ def _range_of(samples: Samples) -> list[int]:
     return [int(ends.min()), int(ends.max())]
 
 
-def counted(kind: str) -> str:
-    return {"image": "images", "series": "windows"}.get(kind, "recordings")
-
-
 def remarks(found: dict[str, Any]) -> list[str]:
     """The classes, and what is odd about the data."""
     part, kind = ("train", "training") if found["train_samples"] else ("test", "test")
     classes, counts = found["classes"], found["class_counts"]
     lines = [f"Classes: {some(classes, 10)}"]
     if any(counts[part]):
-        fewest, things = min(counts[part]), counted(found["kind"])
+        fewest, things = min(counts[part]), KINDS[found["kind"]].many
         lines[0] += f". The smallest is {classes[counts[part].index(fewest)]}, with {fewest:,} {kind} {things}"
     if made := {key: value for key, value in found.get("signal", {}).items() if key not in ("kind", "mean", "std")}:
         settings = (f"{key} {some(own, 12) if isinstance(own, list) else own}" for key, own in made.items())
@@ -93,31 +91,17 @@ def in_full(found: dict[str, Any]) -> list[str]:
     ]
     owners = f", from {found['owners']:,} owners" if found["owners"] else ""
     shape = "×".join(map(str, found["shape"]))
-    head = f"{sum(sizes.values()):,} {counted(found['kind'])} of {shape}, in {len(names) - 1:,} classes{owners}"
+    head = f"{sum(sizes.values()):,} {KINDS[found['kind']].many} of {shape}, in {len(names) - 1:,} classes{owners}"
     return [head, *remarks(found), *(found["skipped"] or ["Nothing was skipped."]), "", *table]
 
 
-def examples(samples: Samples) -> Samples:
-    """A few images of each of the first classes, shrunk if they are large."""
+def examples(samples: Samples, kind: Kind) -> Samples:
+    """A few pictures of each of the first classes, shrunk if they are large."""
     labels = np.unique(samples.labels)[:SHOWN_CLASSES]
     places = [np.flatnonzero(samples.labels == label) for label in labels]
     spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
     chosen = samples[np.concatenate(spaced)]
-    if chosen.values.dtype != np.uint8:
-        chosen = Samples(_pictures(np.asarray(chosen.values)), chosen.labels)
-    _, channels, height, width = chosen.values.shape
+    pictures = kind.pictures(np.asarray(chosen.values))
+    _, channels, height, width = pictures.shape
     size = min(height, SHOWN_SIDE), min(width, SHOWN_SIDE)
-    return Samples(fit_images(chosen.values, channels, size), chosen.labels)
-
-
-def _pictures(signals: np.ndarray) -> np.ndarray:
-    """Channels against time; or of a camera, the first frames' events, with each polarity in its own colour."""
-    if signals.ndim == 5:
-        shown = signals[:, : -(-signals.shape[1] // 3), [-1, 0, 0]].sum(1)
-        low, high = 0, np.quantile(shown, 0.99)
-    else:
-        shown = (signals - signals.mean((0, 1))).transpose(0, 2, 1)[:, None, ::-1]
-        shown = shown / (shown.std((0, 1, 3), keepdims=True) + 1e-30) if signals.shape[2] < 16 else shown
-        shown = shown.repeat(max(1, shown.shape[3] // (2 * shown.shape[2])), 2)
-        low, high = np.quantile(shown, [0.01, 0.995])
-    return (255 * ((shown - low) / (high - low or 1)).clip(0, 1)).astype(np.uint8)
+    return Samples(fit_images(pictures, channels, size), chosen.labels)

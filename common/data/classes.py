@@ -1,14 +1,15 @@
-"""Doubts about a class list that was found in the data. `data.classes` or `data.skip_classes` settles each."""
+"""A source's classes: doubts that `data.classes` or `data.skip_classes` settles, and their match with a model's."""
 
 import json
 import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from fedspike.common.data.dataset import Source
+from fedspike.common.data.dataset import Samples, Source
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError, some
 
@@ -96,3 +97,26 @@ def _spelt_twice(classes: Sequence[str]) -> list[str]:
 def _only_tested(source: Source) -> list[str]:
     used = np.concatenate([part.labels for part in source.parts.values()])
     return [source.classes[label] for label in np.setdiff1d(used, source.parts["train"].labels)]
+
+
+def relabel(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...], origin: str) -> Samples:
+    found, unknown = known_classes(samples, names, wanted)
+    if unknown:
+        raise InputError(
+            f"{origin} has classes that the model does not know: {some(unknown)}. It knows {some(wanted, 10)}."
+        )
+    return found
+
+
+def known_classes(samples: Samples, names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[Samples, list[str]]:
+    """The samples of the wanted classes, numbered in that order, and the names of the others.
+
+    Classes match by name. Where the model has names and the data only numbers, those are its indices.
+    """
+    used = [names[label] for label in np.unique(samples.labels)]
+    index = {name: number for number, name in enumerate(wanted)}
+    if not index.keys() & set(used) and not any(name.isdecimal() for name in wanted):
+        index = {str(number): number for number in range(len(wanted))}
+    found = replace(samples, labels=np.array([index.get(name, -1) for name in names])[samples.labels])
+    unknown = [name for name in used if name not in index]
+    return found[found.labels >= 0] if unknown else found, unknown

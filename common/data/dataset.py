@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from fedspike.common.data.disk import Values, chunks
+from fedspike.common.data.kinds import kind_of
+from fedspike.common.data.kinds.kind import Kind
 from fedspike.common.data.origins import Origins
 from fedspike.common.snn.spec import Signal
 
@@ -70,8 +72,8 @@ class Dataset:
         return self.train.values.shape[1:]
 
     @property
-    def kind(self) -> str:
-        return self.signal.kind if self.signal else "image"
+    def kind(self) -> Kind:
+        return kind_of(self.signal)
 
     def fingerprint(self) -> str:
         """Changes with any pixel, label or class name, and not with where the files lie."""

@@ -1,10 +1,13 @@
 """What the names of folders, files, columns and arrays say about their content."""
 
+import itertools
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
+MOST_LOOKED_AT = 20_000
 PART_NAMES = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation"),
@@ -53,3 +56,18 @@ def is_container(name: str) -> bool:
         return True
     is_split = bool(part_in(name)) and not beside_part(name)
     return name.lower() != "train" and (is_split or "".join(own) in CONTAINERS)  # a train is also a vehicle
+
+
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == "__MACOSX"
+
+
+def first_files(folder: Path) -> Iterator[Path]:
+    """Those that are not hidden. Enough of them to tell what a folder holds."""
+    walk = itertools.islice(os.walk(folder, followlinks=True), MOST_LOOKED_AT)
+    return itertools.islice((path for step in walk for path in _visible(*step)), MOST_LOOKED_AT)
+
+
+def _visible(place: str, inner: list[str], names: list[str]) -> Iterator[Path]:
+    inner[:] = sorted(name for name in inner if not is_hidden(Path(name)))
+    return (Path(place, name) for name in names if not name.startswith("."))

@@ -27,9 +27,9 @@ def made_up(spec: ModelSpec, count: int, seed: int) -> Tensor:
     """With broad shapes as well as noise, and of different strengths, so that neurons fire as they do on real data."""
     rng, shape = torch.Generator().manual_seed(seed), (count, *spec.image_shape)
     strength = torch.linspace(0.4, 1.2, count).view(-1, *[1] * len(spec.image_shape))
-    if spec.kind == "events":
+    if spec.kind.is_spikes:
         return torch.poisson((2 * strength**2 * torch.rand(shape, generator=rng) ** 4), rng)
-    coarse = torch.randn(count, shape[1] if spec.kind == "image" else 1, 5, 5, generator=rng)
+    coarse = torch.randn(count, 1 if spec.signal else shape[1], 5, 5, generator=rng)
     broad = F.interpolate(coarse, shape[-2:], mode="bilinear").view(shape)
     values = strength * (broad + 0.3 * torch.randn(shape, generator=rng))
     if not spec.signal:

@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 from fedspike.common import plugins
 from fedspike.common.config.checking import build_without_plugins
 from fedspike.common.config.schema import LossConfig
+from fedspike.common.data.kinds.image import SCALING
 from fedspike.common.errors import InputError
 from fedspike.common.formats.files import write_atomically
 from fedspike.common.losses.bottleneck import Head
@@ -31,7 +32,6 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 FORMAT_VERSION = 1
 METADATA_KEY = "fedspike"  # a single key: safetensors writes several in no fixed order
 SERVER = "server."
-SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read the file
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

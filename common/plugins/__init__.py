@@ -39,7 +39,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},
     "sampler": {"uniform": "samplers"},
     "codec": {"int8": "codecs.quantised", "int4": "codecs.quantised", "top-k": "codecs.top_k"},
-    "partition": dict.fromkeys(SCHEMES, "data.schemes"),
+    "partition": dict.fromkeys(SCHEMES, "data.split.schemes"),
     "dataset": {},
 }
 # A plug-in may take any other name, a later built-in's too, so that no release breaks one.

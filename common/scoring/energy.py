@@ -39,7 +39,7 @@ class EnergyMeter:
     """Counts what a network does when it is called within `watching`."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._arch, self._kind = network, network.spec.architecture, network.spec.kind
+        self._network, self._arch, self._spec = network, network.spec.architecture, network.spec
         self._samples = 0
         self._counts: dict[str, _Count] = {}
         self._latest = _Count(0)
@@ -95,12 +95,12 @@ class EnergyMeter:
 
     @property
     def _takes_spikes(self) -> bool:
-        return self._kind == "events" or self._arch.is_poisson
+        return self._spec.kind.is_spikes or self._arch.is_poisson
 
     def _of_unknown(self, x: Spikes, first: bool) -> tuple[torch.Size, float | None]:
         """The coded input, or what a user's code made."""
         values = dense(x)
-        is_real = first and not self._takes_spikes and (self._kind != "image" or len(values) == 1)
+        is_real = first and not self._takes_spikes and (self._spec.signal is not None or len(values) == 1)
         return values.shape, None if is_real else _events_in(values)
 
     def _unseen(self) -> dict[str, _Count]:

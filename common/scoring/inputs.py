@@ -3,6 +3,7 @@
 import itertools
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,13 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data import images, kinds
 from fedspike.common.data.dataset import normalise
-from fedspike.common.data.fitting import fit_image
+from fedspike.common.data.kinds import USUAL, kind_named
+from fedspike.common.data.kinds.reader import Item
 from fedspike.common.data.request import Request
-from fedspike.common.data.signals.reader import reader_of, stamp
-from fedspike.common.data.signals.scaling import far_outside
-from fedspike.common.data.tree import images_below
+from fedspike.common.data.sources.tree import samples_below
 from fedspike.common.errors import InputError, InputWarning, some
 from fedspike.common.snn.running.ensemble import Model
 
@@ -32,47 +31,42 @@ def prepared(model: object, file: str | os.PathLike[str]) -> Tensor:
 
 
 def read(names: Iterable[str | os.PathLike[str]], request: Request) -> Iterator[tuple[Path, Tensor]]:
-    """Each file with its samples. Images are all checked before the first is used."""
+    """Each file with its samples. Each is read as if it were alone, and all are looked at before the first is used."""
     assert request.model is not None
-    files, (channels, height, width) = _files(names, request), request.model.frame
-    if request.kind == "image":
-        for path in files:
-            images.stamp(path)
-            images.header(path, request.rules)
-        for path in files:
-            yield path, normalise(fit_image(images.decode(path, request.rules), channels, (height, width))[None])
-        return
-    reader = reader_of(request.kind)(files, request)
+    files, kind, remarks = _files(names, request), request.kind, Counter[str]()
     for path in files:
-        stamp(path)
+        kind.reader.stamp(path, request)
+        kind.reader([path], request)
+    for path in files:
+        reader = kind.reader([path], request)
+        reader.remarks = remarks
         pieces = list(itertools.islice(reader.pieces(path), MOST_WINDOWS + 1))
         if len({piece.label for piece in pieces}) > 1:
             raise InputError(f"{path} holds samples of several labels. To score them, use `fedspike evaluate --data`.")
         if not 0 < len(pieces) <= MOST_WINDOWS:
             raise InputError(" ".join([f"{path} must give from 1 to {MOST_WINDOWS:,} samples.", *reader.said()]))
         samples = np.stack([piece.sample for piece in pieces])
-        for remark in far_outside(samples, request.model.signal, path):
-            warnings.warn(remark, InputWarning, stacklevel=1)
+        for doubt in kind.doubts(samples, request.model.signal, path):
+            warnings.warn(doubt, InputWarning, stacklevel=1)
         yield path, normalise(samples)
-    for remark in reader.said():
+    for remark in reader.said() if files else ():
         request.note(remark)
 
 
 def _files(names: Iterable[str | os.PathLike[str]], request: Request) -> list[Path]:
     files: list[Path] = []
     skipped: list[Path] = []
-    things = f"{kinds.noun(request.kind)}s"
+    things = f"{request.kind.one}s"
     for name in names:
         if not isinstance(name, str | os.PathLike):
             kind = type(name).__name__
             raise InputError(f"{things.capitalize()} must be files, folders or one tensor, but one is a {kind}.")
         path = Path(os.path.expanduser(name))
-        kind = kinds.kind_named(path.name) or request.kind
-        if request.kind not in ("image", kind) and os.path.isfile(path):  # an image is told by its content
-            raise InputError(f"{path} is of the kind {kind}, but this model takes {request.kind}.")
+        told = kind_named(path.name) or request.kind
+        if request.kind not in (USUAL, told) and os.path.isfile(path):  # an image is told by its content
+            raise InputError(f"{path} is of the kind {told}, but this model takes {request.kind}.")
         try:
-            with kinds.seeking(request.kind):
-                found = list(images_below(path, skipped)) if os.path.isdir(path) else [path]
+            found = _in_folder(path, request, skipped) if os.path.isdir(path) else [path]
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
         if not found:
@@ -81,3 +75,10 @@ def _files(names: Iterable[str | os.PathLike[str]], request: Request) -> list[Pa
     if skipped:
         request.note(f"Skipped {len(skipped):,} entries that are not {things}: {some(skipped, 3)}.")
     return files
+
+
+def _in_folder(folder: Path, request: Request, skipped: list[Path]) -> list[Path]:
+    files = list(samples_below(folder, request.kind, skipped))
+    others = request.kind.reader.others_among([Item(file, None) for file in files], request)
+    skipped += sorted(others)
+    return [file for file in files if file not in others]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedspike.common.data.dataset import Samples
-from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from fedspike.common.scoring.metrics import SCORES, evaluate
 from fedspike.common.snn.running.ensemble import Model
 

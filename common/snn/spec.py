@@ -1,7 +1,7 @@
 """All that is needed to rebuild a network and use it."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal, Self, SupportsFloat
+from typing import Annotated, Self, SupportsFloat
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -11,6 +11,7 @@ from fedspike.common.config.schema import (
     Architecture,
     Config,
     Count,
+    KindName,
     NeuronConfig,
     PixelRules,
     Positive,
@@ -21,6 +22,8 @@ from fedspike.common.config.schema import (
     SurrogateConfig,
     Value,
 )
+from fedspike.common.data.kinds import kind_of
+from fedspike.common.data.kinds.kind import Kind
 
 
 def architecture_of(config: Config, steps: int | None = None) -> Architecture:
@@ -33,7 +36,7 @@ def architecture_of(config: Config, steps: int | None = None) -> Architecture:
 class Signal(Section):
     """How a recording becomes a sample, whose first axis is time. The sample's shape says the rest."""
 
-    kind: Literal["series", "audio", "events"]
+    kind: KindName
     columns: tuple[str, ...] = ()  # of a series, where its files have headings
     rate: Positive | None = None  # of a series, in rows a second, where it is known
     by_values: bool = False  # how its tables are read. A model from before 0.3 went by their headings alone
@@ -65,8 +68,10 @@ class ModelSpec(Section):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         shape, signal = self.image_shape, self.signal
-        if len(shape) not in {"image": (3,), "events": (2, 4)}.get(self.kind, (2,)):
+        if len(shape) not in self.kind.axes:
             raise ValueError(f"{shape} is no shape of the kind {self.kind}")
+        if signal and self.kind is kind_of(None):
+            raise ValueError(f"{self.kind} is no kind of signal")
         if signal and (shape[0] < self.architecture.steps or self.architecture.encoding != "direct"):
             raise ValueError("a signal brings its own time steps, and is not coded")
         if signal and {len(signal.mean), len(signal.std)} not in ({0}, {shape[-1]}):
@@ -74,8 +79,8 @@ class ModelSpec(Section):
         return self
 
     @property
-    def kind(self) -> str:
-        return self.signal.kind if self.signal else "image"
+    def kind(self) -> Kind:
+        return kind_of(self.signal)
 
     @property
     def frame(self) -> tuple[int, int, int]:

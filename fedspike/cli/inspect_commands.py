@@ -38,7 +38,7 @@ def inspect(
 
         from fedspike.server.report.contact_sheet import save_sheet
 
-        shown = examples(data.train)
+        shown = examples(data.train, data.kind)
         save_sheet(np.asarray(shown.values), shown.labels, data.classes, absolute(sheet))
         say(f"The contact sheet is in {short(absolute(sheet))}")
 

@@ -23,14 +23,13 @@ def partition(
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Choose another --out.")
     with loading():
-        from fedspike.common.data.census import counted
         from fedspike.sim.testbed.shards import TEST_FILE, dealt, write_npz, write_shards
 
     config, data, owners = dealt(config, tell)
     for path, shard in write_shards(data, owners, folder).items():
-        result(f"{short(path)}: {len(shard):,} {counted(data.kind)} of {len(set(shard.labels.tolist()))} classes")
+        result(f"{short(path)}: {len(shard):,} {data.kind.many} of {len(set(shard.labels.tolist()))} classes")
     write_npz(folder / TEST_FILE, "test", data.test, data)
-    result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test {counted(data.kind)}, for the server's data.source")
+    result(f"{short(folder / TEST_FILE)}: {len(data.test):,} test {data.kind.many}, for the server's data.source")
 
 
 def serve(

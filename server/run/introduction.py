@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import PREDICTIONS, Config
-from fedspike.common.data.census import census, counted, remarks
+from fedspike.common.data.census import census, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
@@ -19,7 +19,7 @@ SMALL_GRADIENTS = "The MSE has small gradients, so SGD learns it slowly. Try los
 
 
 def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list[str]:
-    config, spec, things = state.config, state.spec, counted(state.spec.kind)
+    config, spec, things = state.config, state.spec, state.spec.kind.many
     held = f", {len(evaluator.validation):,} validation" if evaluator.validation else ""
     dirichlet = f"{'' if config.partition.self_balancing else 'order-free '}Dirichlet {config.partition.alpha:g}"
     splits = {"dirichlet": dirichlet, "iid": "IID", "owner": "one for each owner"}

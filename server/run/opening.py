@@ -19,9 +19,10 @@ from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.census import examples
 from fedspike.common.data.dataset import Dataset
-from fedspike.common.data.partition import VALIDATION, assign_owners
-from fedspike.common.data.sources import load_dataset, load_server_data, refuse_overlap
-from fedspike.common.data.start import following_owners, spec_of
+from fedspike.common.data.model_spec import spec_of
+from fedspike.common.data.sources import load_dataset, load_server_data
+from fedspike.common.data.split.hold_out import refuse_overlap
+from fedspike.common.data.split.partition import VALIDATION, assign_owners, following_owners
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer, Started
 from fedspike.common.formats.model_file import CHECKPOINT_FILE
@@ -92,7 +93,7 @@ def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[
     data = (load_server_data if served else load_dataset)(config.data, observe, known)
     refuse_idle(config, Facts(served=served).with_data(data))
     if not served and scores_each_client(config):
-        refuse_overlap(data, config.data)
+        refuse_overlap(data.train, config.data)
     if config.evaluation.temperature and not (config.data.validation or data.validation):
         way = "Give the server's data a val folder, or x_val and y_val" if served else "Set data.validation, say to 0.1"
         raise InputError(f"evaluation.temperature is fitted on held-out data, and this run has none. {way}.")
@@ -162,7 +163,7 @@ def _opened(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
         try:
             folder.save_shards(counts)
-            folder.save_examples(examples(data.train) if state.config.data.show else None, data.classes)
+            folder.save_examples(examples(data.train, data.kind) if state.config.data.show else None, data.classes)
         except RunError:
             folder.close()
             raise

@@ -14,14 +14,14 @@ from fedspike.common.config.checking import reading_config
 from fedspike.common.config.loading import read_overrides
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.corrupted import corruption_files, read_corrupted
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import held_by
+from fedspike.common.data.kinds.image.cifar_c import corruption_files, read_corrupted
+from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.sources import load_test_set
+from fedspike.common.data.split.partition import held_by
 from fedspike.common.errors import InputError, RunError, check_counts, some
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.model_file import latest_file, read_model
-from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.early_exit import check_threshold
 from fedspike.common.scoring.metrics import evaluate_exiting
 from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift

@@ -17,11 +17,11 @@ from fedspike.common.config.idle_rules import SIMULATED, Facts
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE
-from fedspike.common.data.hold_out import SHARE
+from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.split.hold_out import SHARE
 from fedspike.common.events import Observer, ignore
 from fedspike.common.hardware import Hardware
-from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.spec import ModelSpec, Signal, architecture_of

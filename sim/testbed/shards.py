@@ -11,10 +11,9 @@ from fedspike.common.config.idle_rules import Facts
 from fedspike.common.config.loading import with_settings
 from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Dataset, Samples
-from fedspike.common.data.partition import assign_owners, held_by
-from fedspike.common.data.signals.scaling import scaled
+from fedspike.common.data.kinds.scaling import scaled
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.data.start import following_owners
+from fedspike.common.data.split.partition import assign_owners, following_owners, held_by
 from fedspike.common.events import Observer
 from fedspike.common.formats.files import replacing, writing
 from fedspike.server.credentials.provisioning import device_name

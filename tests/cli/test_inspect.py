@@ -45,7 +45,7 @@ def test_faint_images_and_a_test_set_of_one_class_are_pointed_out(cli):
 
 def test_each_row_of_the_sheet_shows_its_own_class():
     lay_out("d/{part}/{label}/{n}.png")
-    shown = examples(load("d").train)
+    shown = examples((data := load("d")).train, data.kind)
     (axes,) = contact_sheet(shown.values, shown.labels, ["cat", "dog"]).figure.axes
     rows = [sorted(set(axes.images[0].get_array()[int(y)].ravel().tolist()) - {255}) for y in axes.get_yticks()]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["cat", "dog"]

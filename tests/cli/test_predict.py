@@ -11,9 +11,9 @@ from helpers import small_arrays, summary
 from PIL import Image
 
 import fedspike
-from fedspike.common.data.corrupted import CIFAR10, corruption_files, read_corrupted
 from fedspike.common.data.dataset import Samples, normalise
-from fedspike.common.scoring.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from fedspike.common.data.kinds.image.cifar_c import CIFAR10, corruption_files, read_corrupted
+from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES, corrupt
 from fedspike.common.scoring.metrics import SCORES, evaluate
 
 AOT = ("loss.name=aot", "model.dropout=0.1", "train.optimiser=adam", "train.lr=0.01", "train.epochs=3")

@@ -8,9 +8,9 @@ from helpers import model_bytes, summary
 from signals import PRESETS, SMALL, lay_out
 
 import fedspike
-from fedspike.client.training.augment import augmented
 from fedspike.common.config.schema import TrainConfig
-from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.data.catalogue import SAMPLE_FILE
+from fedspike.common.data.kinds import KINDS
 from fedspike.common.snn.spec import Signal
 
 each_kind = pytest.mark.parametrize("kind", PRESETS)
@@ -78,7 +78,7 @@ def test_the_bundled_speech_is_small_and_made_as_a_raw_recording_is_read(cli):
 def test_each_augmentation_changes_each_kind_and_none_changes_nothing(kind, shape, setting):
     rng = np.random.default_rng(0)
     batch = rng.integers(1, 9, (6, *shape)).astype(np.float32)
-    assert (augmented(batch, TrainConfig(), Signal(kind=kind), rng) == batch).all()
-    found = augmented(batch, TrainConfig(**setting), Signal(kind=kind), rng)
+    assert (KINDS[kind].augmented(batch, TrainConfig(), Signal(kind=kind), rng) == batch).all()
+    found = KINDS[kind].augmented(batch, TrainConfig(**setting), Signal(kind=kind), rng)
     assert (found.shape, found.dtype, (found == batch).all()) == (batch.shape, np.float32, False)
     assert kind != "events" or (found == found.round()).all()

@@ -11,7 +11,7 @@ import fedspike
 from fedspike.client.training.trainer import Trainer
 from fedspike.common.config.schema import AggregationConfig
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import assign_owners
+from fedspike.common.data.split.partition import assign_owners
 from fedspike.common.errors import InputError
 from fedspike.common.hardware import Hardware
 from fedspike.common.tensors import ModelState

@@ -6,10 +6,10 @@ from rounds import turn
 
 from fedspike import load_config
 from fedspike.client.pipeline import answer
-from fedspike.client.training.augment import augment
 from fedspike.client.training.epochs import batches
 from fedspike.client.training.trainer import Trainer
 from fedspike.common.data.dataset import Samples, normalise
+from fedspike.common.data.kinds import augmenting
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.losses.learner import Learner
@@ -88,8 +88,8 @@ def test_the_client_adds_its_own_noise_to_the_weights_alone():
 def test_flips_and_shifts():
     images = np.zeros((2000, 2, 7, 9), np.uint8)
     images[:, :, 3, 2] = 1, 2
-    assert augment(images, False, 0, np.random.default_rng(0)) is images
-    moved = augment(images, True, 1, np.random.default_rng(0))
+    assert augmenting.moved(images, False, 0, np.random.default_rng(0)) is images
+    moved = augmenting.moved(images, True, 1, np.random.default_rng(0))
     _, rows, columns = np.nonzero(moved[:, 0])
     assert (len(rows), set(rows), set(columns)) == (2000, {2, 3, 4}, {1, 2, 3, 5, 6, 7})
     assert (columns > 4).mean() == pytest.approx(0.5, abs=0.05)

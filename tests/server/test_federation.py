@@ -18,7 +18,7 @@ import fedspike
 from benchmarks.network.faults import run_suite
 from benchmarks.network.lab import Lab
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.hold_out import split_off_test
+from fedspike.common.data.split.hold_out import split_off_test
 from fedspike.common.offline import SWITCHES
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.server.credentials.provisioning import provision

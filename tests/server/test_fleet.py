@@ -22,7 +22,7 @@ from fedspike import load_config
 from fedspike.client import doctor, torch_build
 from fedspike.client.device import TOO_DAMAGED, Device
 from fedspike.common.config.loading import to_yaml
-from fedspike.common.data import images
+from fedspike.common.data.kinds.image import reader as images
 from fedspike.common.errors import StoppedError
 from fedspike.common.formats.credentials import Address
 from fedspike.common.formats.files import locked

@@ -9,8 +9,8 @@ from cryptography import x509
 from helpers import settings
 
 from fedspike import InputError, load_config
-from fedspike.common.data.partition import assign_owners
 from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.split.partition import assign_owners
 from fedspike.common.formats.credentials import Address, read_bundle
 from fedspike.server.credentials import certificates
 from fedspike.server.credentials.roster import read_roster

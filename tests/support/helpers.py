@@ -14,7 +14,7 @@ import torch
 
 import fedspike
 from fedspike.common.config.schema import Architecture
-from fedspike.common.data.sources import SAMPLE_FILE
+from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.snn.models import making
 from fedspike.common.snn.spec import ModelSpec
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.columns import HEADINGS, bare, known_places
 from fedspike.common.data.kinds import kind_named
 from fedspike.common.data.names import words
-from fedspike.common.data.rows import START_BYTES, as_csv
+from fedspike.common.data.tables.columns import HEADINGS, bare, known_places
 from fedspike.common.data.tables.dialect import Dialect, dialect_of, number
+from fedspike.common.data.tables.rows import START_BYTES, as_csv
 from fedspike.common.errors import InputError
 
 MARKS = {

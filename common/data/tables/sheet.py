@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.columns import clean
-from fedspike.common.data.rows import START_BYTES, as_csv
-from fedspike.common.data.signals.reader import LARGEST
+from fedspike.common.data.kinds.reader import LARGEST
+from fedspike.common.data.tables.columns import clean
 from fedspike.common.data.tables.dialect import COMMENT, STAMP, Dialect, dialect_of, kind_of, number
 from fedspike.common.data.tables.headings import marks_in
+from fedspike.common.data.tables.rows import START_BYTES, as_csv
 from fedspike.common.errors import DamagedFileError
 
 BLOCK_CELLS = 2**17

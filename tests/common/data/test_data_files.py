@@ -10,8 +10,9 @@ from PIL import Image
 
 from fedspike import InputError
 from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.data.dataset import normalise
-from fedspike.common.data.sources import SAMPLE_FILE, load_dataset, load_test_set
+from fedspike.common.data.sources import load_dataset, load_test_set
 
 ARRAYS = small_arrays(60, 30)
 GREY = ARRAYS["x_train"][0]
@@ -190,7 +191,7 @@ def test_a_bad_image_is_named(tmp_path, monkeypatch):
     (root / "train/b/cut.png").write_bytes((root / "train/b/0.png").read_bytes()[:80])
     with pytest.raises(InputError, match=r"cut\.png is not a readable image"):
         load(root)
-    monkeypatch.setattr("fedspike.common.data.images.MAX_PIXELS", 100)
+    monkeypatch.setattr("fedspike.common.data.kinds.image.files.MAX_PIXELS", 100)
     with pytest.raises(InputError, match=r"0\.png has over 100 pixels"):
         load(root)
 

@@ -17,8 +17,7 @@ from torchvision import datasets
 
 from fedspike import InputError
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data import named
-from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.sources import downloads, load_dataset
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 3, 32, 32), dtype=np.uint8)
 LABELS = [1, 0, 1, 1]
@@ -56,7 +55,7 @@ def site(request, tmp_path, monkeypatch):
     """The dataset's name, the folder of its published files, and the server that offers them."""
     folder, kind = tmp_path / "site", getattr(datasets, NAMES[request.param])
     folder.mkdir()
-    monkeypatch.setattr(named, "SYSTEM_DATASETS", tmp_path / "system")
+    monkeypatch.setattr(downloads, "SYSTEM_DATASETS", tmp_path / "system")
     monkeypatch.setenv("no_proxy", "*")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -105,7 +104,7 @@ def test_reads_the_published_files_from_any_folder_and_leaves_it_alone(site):
 
 
 def test_a_site_that_never_answers_does_not_hold_up_the_error(monkeypatch):
-    monkeypatch.setattr(named, "PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(downloads, "PROBE_SECONDS", 0.2)
     monkeypatch.setenv("no_proxy", "*")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setattr(datasets.CIFAR10, "url", f"http://127.0.0.1:{silent.getsockname()[1]}/cifar")

@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 import fedspike
 from fedspike import InputError
 from fedspike.common.config.schema import PixelRules
-from fedspike.common.data import images
+from fedspike.common.data.kinds.image import files as images
 
 RAMP = np.arange(0, 256, 17, dtype=np.uint8).reshape(4, 4)
 

@@ -9,8 +9,8 @@ from signals import made
 
 from fedspike import InputError
 from fedspike.common.config.schema import Architecture, DataConfig
+from fedspike.common.data.kinds import KINDS
 from fedspike.common.data.request import Request
-from fedspike.common.data.signals.reader import reader_of
 from fedspike.common.data.sources import load_dataset, load_test_set
 from fedspike.common.data.tables import sheet
 from fedspike.common.errors import InputWarning
@@ -41,7 +41,7 @@ def write(content, name="a.csv", encoding="utf-8"):
 
 
 def cut(*files, **settings):
-    reader = reader_of("series")(files, Request.of(DataConfig(kind="series", **settings)))
+    reader = KINDS["series"].reader(files, Request.of(DataConfig(kind="series", **settings)))
     pieces = [piece for file in files for piece in reader.pieces(file)]
     return np.stack([piece.sample for piece in pieces]), reader, pieces
 

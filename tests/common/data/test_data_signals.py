@@ -16,16 +16,15 @@ from fedspike import InputError, plugin
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data import disk
 from fedspike.common.data.damage import Damage
-from fedspike.common.data.partition import assign_owners
+from fedspike.common.data.kinds import KINDS
+from fedspike.common.data.model_spec import spec_of
 from fedspike.common.data.request import Request
-from fedspike.common.data.signals import recordings
-from fedspike.common.data.signals.reader import reader_of
-from fedspike.common.data.sources import load_dataset, read_source
-from fedspike.common.data.start import following_owners, spec_of
+from fedspike.common.data.sources import decoding, load_dataset, read_source
+from fedspike.common.data.split.partition import assign_owners, following_owners
 
 
 def samples_in(file, kind, **settings):
-    reader = reader_of(kind)([Path(file)], Request.of(DataConfig(kind=kind, **settings)))
+    reader = KINDS[kind].reader([Path(file)], Request.of(DataConfig(kind=kind, **settings)))
     return np.stack([piece.sample for piece in reader.pieces(Path(file))]), reader.said()
 
 
@@ -266,7 +265,7 @@ def test_data_that_is_too_large_for_memory_stays_on_disk(monkeypatch, source):
         path, kind = "i", "image"
     whole = read(path, kind=kind)
     monkeypatch.setattr(disk, "most_in_memory", lambda: 100)
-    monkeypatch.setattr(recordings, "CACHE_FROM", 1)
+    monkeypatch.setattr(decoding, "CACHE_FROM", 1)
     for _ in ("decoded", "from the cache"):
         data = read(path, kind=kind)
         assert isinstance(data.train.values, disk.OnDisk)

@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data import images, listing
-from fedspike.common.data.sources import load_dataset
+from fedspike.common.data.kinds import reader
+from fedspike.common.data.kinds.image import reader as images
+from fedspike.common.data.sources import decoding, load_dataset
 from fedspike.common.errors import InputError
 
 FILES = [
@@ -110,8 +111,8 @@ def test_owners_from_another_column_from_outer_folders_and_from_arrays(root, tmp
 def test_decoded_images_are_kept_until_one_changes(root, tmp_path, monkeypatch):
     decoded, decode, notes = [], images.decode, []
     monkeypatch.setattr(images, "decode", lambda path, rules: decoded.append(path) or decode(path, rules))
-    monkeypatch.setattr(listing, "CACHE_FROM", 1)
-    monkeypatch.setattr(listing, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(decoding, "CACHE_FROM", 1)
+    monkeypatch.setattr(reader, "PROGRESS_SECONDS", 0)
     assert load(root, notes).fingerprint() == load(root).fingerprint()
     assert (len(decoded), notes[-1].text) == (4, "Decoded 4 of 4 images.")
     (cache,) = tmp_path.glob("cache/fedspike/decoded/*")

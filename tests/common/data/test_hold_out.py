@@ -11,9 +11,9 @@ from signals import made, read, tone
 from fedspike import load_config
 from fedspike.client.device import Device
 from fedspike.common.config.schema import DataConfig
-from fedspike.common.data.partition import VALIDATION, assign_owners
+from fedspike.common.data.model_spec import spec_of
 from fedspike.common.data.sources import load_dataset, load_server_data
-from fedspike.common.data.start import following_owners, spec_of
+from fedspike.common.data.split.partition import VALIDATION, assign_owners, following_owners
 from fedspike.common.errors import StoppedError
 from fedspike.common.hardware import Hardware
 

@@ -7,7 +7,7 @@ from fedspike import InputError, load_config
 from fedspike.common import plugins
 from fedspike.common.config.schema import Config, PartitionConfig
 from fedspike.common.data.dataset import Samples
-from fedspike.common.data.partition import VALIDATION, assign_owners
+from fedspike.common.data.split.partition import VALIDATION, assign_owners
 from fedspike.plugin import Split
 
 LABELS = np.arange(50_000) % 10

@@ -12,8 +12,8 @@ from helpers import DATA, ROOT
 import fedspike
 from fedspike import plugin
 from fedspike.common import plugins
+from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.data.dataset import normalise
-from fedspike.common.data.sources import SAMPLE_FILE
 from fedspike.common.export.nir import model as to_nir
 from fedspike.nn import Network, dense
 

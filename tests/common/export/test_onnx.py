@@ -16,7 +16,7 @@ import fedspike
 from fedspike import plugin
 from fedspike.common import plugins
 from fedspike.common.data.dataset import normalise
-from fedspike.common.data.fitting import fit_images
+from fedspike.common.data.kinds.image.fitting import fit_images
 from fedspike.common.export import checking
 from fedspike.common.export.checking import Trial
 from fedspike.common.export.onnx import model as to_onnx

@@ -19,7 +19,7 @@ from fedspike import plugin
 from fedspike.client.device import Device
 from fedspike.client.pipeline import answer
 from fedspike.common.config.schema import MethodConfig
-from fedspike.common.data.partition import held_by
+from fedspike.common.data.split.partition import held_by
 from fedspike.common.errors import StoppedError
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware

@@ -1,0 +1,156 @@
+"""From sound to log-mel frames.
+
+A recording is mixed to one channel, resampled, and brought to `seconds`: a shorter one is centred in silence, and of a
+longer one the loudest stretch is kept. Each frame is the power under a Hann window of 1.6 hops.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedspike.common.config.schema import DataConfig
+from fedspike.common.data.classes import setting
+from fedspike.common.data.kinds.reader import File, Held, Item, Piece, Reader, a_few, array_in, as_numbers, unreadable
+from fedspike.common.data.request import Request
+from fedspike.common.errors import InputError, needed
+from fedspike.common.snn.spec import ModelSpec, Signal
+
+FRAMES, WINDOW_HOPS, LOWEST_HERTZ, FLOOR = 50, 1.6, 20, 1e-9
+USUAL_SHARE, LONGEST_USUAL = 0.95, 10  # without data.seconds, this share of the recordings fits whole
+# As Speech Commands names its files. Its test set has the word before the speaker's eight digits.
+SPEAKER = re.compile(r"(?:.*_(?=[0-9a-f]{8}_nohash))?(.+)_nohash_\d+\.")
+BACKGROUND, FAR_LONGER = "_background_noise_", 4
+MAX_SECONDS, MAX_VALUES, MAX_RATE = 600, 2**26, 768_000
+
+
+class Sounds(Reader):
+    advice = "Lower data.frames or data.bands."
+
+    def plan(self, files: Sequence[File]) -> None:
+        config, model = self.config, self.request.model
+        if model and not (model.signal and model.signal.sample_rate):
+            raise InputError("This model was trained on ready frames, and does not know how to make them from sound.")
+        self.rate, self.shape = config.sample_rate, (config.frames or FRAMES, config.bands)
+        if not (seconds := config.seconds):
+            if not files:
+                raise InputError("A server without data must be told the recordings' length. Set data.seconds.")
+            usual = np.quantile([self._seconds(file) for file in a_few(files)], USUAL_SHARE)
+            seconds = min(LONGEST_USUAL, math.ceil(round(10 * usual, 2)) / 10 or 0.1)
+        self.seconds = seconds
+        self.signal = Signal(kind="audio", sample_rate=self.rate, seconds=seconds)
+        self.hop = max(1, round(seconds * self.rate / self.shape[0]))
+        self.window = np.hanning(round(WINDOW_HOPS * self.hop) + 2)[1:-1]
+        self.size = max(512, 1 << (len(self.window) - 1).bit_length())
+        if self.size * config.bands > MAX_VALUES:
+            raise InputError(f"{self.shape[0]} frames are too few for {seconds:g} s. Raise data.frames.")
+        self.filters = mel_filters(self.rate, self.size, config.bands)
+
+    def pieces(self, file: File) -> Iterator[Piece]:
+        wave = self._fitted(self._wave(file), self.hop * self.shape[0])
+        spare = len(self.window) - self.hop
+        padded = np.pad(wave, (spare // 2, spare - spare // 2))
+        frames = np.lib.stride_tricks.sliding_window_view(padded, len(self.window))[:: self.hop]
+        power = np.abs(np.fft.rfft(frames * self.window / self.window.sum(), self.size)) ** 2
+        yield Piece((10 * np.log10(power @ self.filters + FLOOR)).astype(np.float32))
+
+    def owner_of(self, file: File) -> str | None:
+        speaker = SPEAKER.match(file.name)
+        return speaker[1] if speaker else None
+
+    @classmethod
+    def of_arrays(cls, arrays: Mapping[str, Any], request: Request) -> Signal | None:
+        first = next((np.shape(x[0]) for x in arrays.values() if len(x)), ())
+        return Signal(kind="audio") if len(first) == 2 and min(first) > 2 else None
+
+    @classmethod
+    def others_among(cls, items: Sequence[Item], request: Request) -> set[Path]:
+        """Speech Commands keeps a few long noises beside its words. Another folder that looks like that is doubted."""
+        if request.config.read_by == "headings":
+            return set()
+        noise = {item.file for item in items if item.label == BACKGROUND and BACKGROUND not in request.known}
+        labelled = [item for item in items if item.label not in (None, "", BACKGROUND, *request.config.skip_classes)]
+        sizes = Counter(str(item.label) for item in labelled).most_common()
+        if len(sizes) > 2 and sizes[-1][1] < sizes[-2][1] and not request.known and request.config.labels != "folders":
+            name = sizes[-1][0]
+            own, others = ([item.file for item in labelled if (item.label == name) is same] for same in (True, False))
+            if _seconds(own[0]) > FAR_LONGER * max(map(_seconds, a_few(others))):
+                raise InputError(
+                    f"{own[0].parent} has a few recordings far longer than the others, as background noise has. Leave "
+                    f"it out with {setting('data.skip_classes', [name])}, or if it is a class, set data.labels=folders."
+                )
+        return noise
+
+    def _seconds(self, file: File) -> float:
+        return len(self._wave(file)) / self.rate if isinstance(file, Held) else _seconds(file)
+
+    def _wave(self, file: File) -> np.ndarray:
+        """A held array is at data.sample_rate already."""
+        if isinstance(file, Held):
+            given = array_in(file).squeeze()
+            if given.ndim != 1 or given.dtype.kind not in "if" or given.dtype == np.int64:
+                raise InputError(f"{file} is {given.dtype} of shape {given.shape}, but a wave is one row of floats.")
+            return as_numbers(given, file) / (np.iinfo(given.dtype).max + 1.0 if given.dtype.kind == "i" else 1)
+        with _opened(file) as sound:
+            rate, wave = sound.samplerate, as_numbers(sound.read(dtype="float32", always_2d=True), file).mean(1)
+        if rate == self.rate:
+            return wave
+        from scipy.signal import resample_poly
+
+        return resample_poly(wave, self.rate, rate)
+
+    def _fitted(self, wave: np.ndarray, length: int) -> np.ndarray:
+        if (missing := length - len(wave)) >= 0:
+            return np.pad(wave, (missing // 2, missing - missing // 2))
+        self.remarks[f"{{}} recordings are longer than {self.seconds:g} s, and keep their loudest stretch."] += 1
+        energy = np.concatenate([[0], np.cumsum(np.square(wave, dtype=float))])
+        return wave[np.argmax(energy[length:] - energy[:-length]) :][:length]
+
+
+def _seconds(file: File) -> float:
+    with _opened(file) as sound:
+        return sound.frames / sound.samplerate
+
+
+def front_end(spec: ModelSpec) -> dict[str, float]:
+    """How a model's frames are made; nothing if it was trained on ready ones."""
+    if not (spec.signal and spec.signal.sample_rate):
+        return {}
+    reader = Sounds([], Request.for_model(DataConfig(), spec))
+    sizes = {"hop": reader.hop, "window": len(reader.window), "fft_size": reader.size}
+    return sizes | {"lowest_hertz": LOWEST_HERTZ, "floor": FLOOR}
+
+
+def mel_filters(rate: int, size: int, bands: int) -> np.ndarray:
+    """Triangles of height 1, evenly spaced on HTK's mel scale. [size/2 + 1, bands]."""
+    edges = np.linspace(math.log1p(LOWEST_HERTZ / 700), math.log1p(rate / 2 / 700), bands + 2)
+    mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)[:, None]
+    return (1 - np.abs(mels - edges[1:-1]) / (edges[1] - edges[0])).clip(min=0)
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    soundfile = needed("soundfile", "signals")
+    try:
+        with open(str(file), "rb") as content, soundfile.SoundFile(content) as sound:
+            if not sound.frames:
+                raise unreadable(file, "it holds no sound")
+            too_long = sound.frames > min(MAX_SECONDS * sound.samplerate, MAX_VALUES // sound.channels)
+            if too_long or sound.samplerate > MAX_RATE:
+                raise InputError(
+                    f"{file} is past the limits for a recording: {MAX_SECONDS} s, {MAX_VALUES:,} values and "
+                    f"{MAX_RATE:,} Hz. Cut it into several."
+                )
+            yield sound
+    except OSError as error:
+        raise unreadable(file, error.strerror) from None
+    except soundfile.LibsndfileError as error:
+        raise unreadable(file, error.error_string) from None
+
+
+READER = Sounds

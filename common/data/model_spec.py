@@ -1,0 +1,28 @@
+"""The model that a run's config makes for its data."""
+
+from fedspike.common.config.schema import Config
+from fedspike.common.data.dataset import Dataset
+from fedspike.common.data.kinds.scaling import scaled
+from fedspike.common.errors import InputError
+from fedspike.common.snn.spec import ModelSpec, architecture_of
+
+
+def spec_of(config: Config, data: Dataset) -> ModelSpec:
+    """A signal's time is the network's time."""
+    architecture = architecture_of(config, data.sample_shape[0] if data.signal else None)
+    if data.signal:
+        if config.evaluation.shift_samples:
+            holds = f"{config.data.source or 'The data'} is {data.kind}"
+            raise InputError(f"{holds}, and the corruptions are those of images. Set evaluation.shift_samples=0.")
+        if architecture.passes > 1 and not architecture.drops_at_inference:
+            raise InputError("A signal is not coded at random, so model.passes needs model.dropout above 0.")
+    return ModelSpec(
+        architecture=architecture,
+        image_shape=data.sample_shape,
+        classes=data.classes,
+        neuron=config.neuron,
+        surrogate=config.surrogate,
+        seed=config.seed,
+        pixels=config.data.rules,
+        signal=scaled(data, config),
+    )

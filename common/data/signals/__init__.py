@@ -1,1 +1,0 @@
-"""Series, audio and events: one reader for each kind, and what they share."""
