@@ -46,7 +46,7 @@ def with_own_settings(kind: str, section: Part) -> Part:
     own = validated(declared, given, PARTS[kind]).model_dump(mode="json")
     for name, value in own.items():
         if any(isinstance(item, dict) for item in (value if isinstance(value, list) else [value])):
-            raise InputError(f"{who} has a dict in {PARTS[kind]}.{name}. A setting is a plain value or a list.")
+            raise InputError(f"{who} holds a dict in {PARTS[kind]}.{name}. A setting is a plain value or a list.")
     return type(section)(**common, **own)
 
 

@@ -58,7 +58,7 @@ ACTING = {
         evaluation.shift_samples=2""",
     PICTURES: "data.layout=owner-first data.background=white data.frame=2 partition.follow_owners=true",
     TABLE: """data.window=6 data.stride=12 data.columns=[a] data.label_column=mood data.owner_column=room data.rate=5
-        data.read_by=headings data.hold_out=samples""",
+        data.hold_out=samples""",
     f"{SERIES} data.mean=[0,0] data.std=[1,1]": "data.mean=[1e5,0] data.std=[30,1] train.jitter=0.5",
     AUDIO: "data.sample_rate=8000 data.seconds=0.2 data.frames=5 data.bands=8",
     EVENTS: "data.sensor=[9,13]",
@@ -74,7 +74,7 @@ ACTING = {
     "federation.rounds=3": "train.earlier_plans=[[2,9]]",
     "train.optimiser=muon": "train.adam_share=0.5",
     STEPPED: "train.drop_after=[2] train.drop_factor=2",
-    "aggregation.rule=multi-krum federation.clients=6 federation.per_round=6": "aggregation.tolerate=0.1",
+    "aggregation.rule=trimmed-mean federation.clients=6 federation.per_round=6": "aggregation.tolerate=0.49",
     "aggregation.rule=norm-bound": "aggregation.bound=0.01",
     FEDADAM: "aggregation.adam_step=0.1 aggregation.adam_beta=0.5 aggregation.adam_tau=0.1",
     PRIVATE: """privacy.delta=1e-3 privacy.noise_by=client privacy.clip=0.1 privacy.statistics_clip=0.1
@@ -89,6 +89,7 @@ UNSEEN = {
         network.quorum=2 network.deadline=9 network.silence=9 network.linger=9 network.max_samples=9""",
     "data.source=mnist": "data.root=elsewhere data.download=true",
     PICTURES: "data.labels=folders",
+    TABLE: "data.read_by=headings",
 }
 # Settings under which at least the keys after them are idle.
 IDLE = {
@@ -168,7 +169,7 @@ def given_by_nobody(*words):
 
 @pytest.fixture(scope="module")
 def written(folder, tmp_path_factory):
-    """A run's tensors, its figures without their times, the names of its files, and its simulated clock."""
+    """A run's tensors, its figures without their times, and the names of its files."""
     done = {}
 
     def run(config, out=None):
@@ -178,9 +179,8 @@ def written(folder, tmp_path_factory):
             run_inline(NewRun(config, out := out or tmp_path_factory.mktemp("run")))
             figures = json.dumps([records(out), {key: summary(out).get(key) for key in ("temperature", "shift")}])
             tensors = {name: own.tobytes() for name, own in load_file(out / "model.safetensors").items()}
-            untimed = re.sub(r'(, )?"\w*seconds": [^,}]*', "", figures)
-            clock = [line.get("simulated_seconds") for line in records(out)]
-            done[config] = tensors, untimed, sorted(path.name for path in out.iterdir()), clock
+            untimed = re.sub(r'"(?!simulated)\w*seconds": [^,}]*', "", figures)
+            done[config] = tensors, untimed, sorted(path.name for path in out.iterdir())
         return done[config]
 
     return run
@@ -227,7 +227,8 @@ def test_an_idle_key_is_refused_by_name(context):
 def test_the_refused_keys_would_have_changed_nothing(context, written):
     config, facts, words = idle_words(context)
     forced = [context]
-    words.pop("evaluation.temperature", None)  # which needs a validation split in any case
+    for key in ("evaluation.temperature", "fleet.fit", "fleet.period"):  # it needs a split; they start the clock
+        words.pop(key, None)
     for key, word in words.items():
         try:
             more = given_by_nobody(*forced, word)
@@ -236,7 +237,12 @@ def test_the_refused_keys_would_have_changed_nothing(context, written):
         if all(idle_by(word.partition("=")[0], more, facts) for word in (*forced[1:], key)):
             forced.append(word)
     assert len(forced) > 20
-    assert written(given_by_nobody(*forced))[:-1] == written(config)[:-1]  # fleet.fit starts the clock
+    assert written(given_by_nobody(*forced)) == written(config)
+
+
+@pytest.mark.full
+def test_equally_fast_devices_cut_nothing(written):
+    assert written(given_by_nobody("fleet.fit=epochs fleet.period=1"))[0] == written(given_by_nobody())[0]
 
 
 def test_a_preset_that_counts_steps_refuses_epochs(cli):

@@ -166,7 +166,9 @@ def test_a_client_without_a_usable_answer_is_not_asked_again(train, spoil):
 )
 @pytest.mark.slow
 def test_a_run_whose_defences_it_would_pass_says_so_and_does_not_settle(cli, small_npz, train, tmp_path, words, why):
-    status, _, err = cli("run", *settings(small_npz, ON, *words), "--inline", "--out", "run")
+    assert "would change nothing" in cli("run", *settings(small_npz, ON, *words), "--inline").err
+    by_the_preset = [word for word in settings(small_npz, *words) if word != OFF]
+    status, _, err = cli("run", *by_the_preset, "--inline", "--out", "run")
     assert (status, "evaluation.settle_samples is left aside" in err, why in err) == (0, True, True)
     assert model_bytes(tmp_path / "run") == model_bytes(train(OFF, *words))
 
