@@ -102,7 +102,8 @@ class Lab:
             subprocess.run(["ip", "netns", "delete", self._namespace(host)], check=False)
 
     def serve(self, *overrides: str, prelude: str = "") -> Process:
-        settings = {word.partition("=")[0]: word for word in (*self.settings, *overrides)}.values()
+        words = (word for word in (*self.settings, *overrides) if not word.startswith("partition."))  # for the shards
+        settings = {word.partition("=")[0]: word for word in words}.values()
         options = ["--credentials", str(self.credentials), "--out", str(self.run), "--listen", self.address]
         return self.start("server", "serve", "edge", *settings, *options, prelude=prelude)
 

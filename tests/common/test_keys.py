@@ -169,7 +169,7 @@ def given_by_nobody(*words):
 
 @pytest.fixture(scope="module")
 def written(folder, tmp_path_factory):
-    """A run's tensors, its figures without their times, and the names of its files."""
+    """A run's tensors, its figures but for times and a loss that it may not train on, and its files' names."""
     done = {}
 
     def run(config, out=None):
@@ -179,7 +179,7 @@ def written(folder, tmp_path_factory):
             run_inline(NewRun(config, out := out or tmp_path_factory.mktemp("run")))
             figures = json.dumps([records(out), {key: summary(out).get(key) for key in ("temperature", "shift")}])
             tensors = {name: own.tobytes() for name, own in load_file(out / "model.safetensors").items()}
-            untimed = re.sub(r'"(?!simulated)\w*seconds": [^,}]*', "", figures)
+            untimed = re.sub(r'"((?!simulated)\w*seconds|cross_entropy)": [^,}]*', "", figures)
             done[config] = tensors, untimed, sorted(path.name for path in out.iterdir())
         return done[config]
 
