@@ -8,6 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import process_guard
@@ -80,10 +81,9 @@ def _no_plugin_known(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _no_report(request, monkeypatch):
-    """Drawing one takes longer than a small run. In a test marked `draws`, runs in other processes still do."""
+    """Drawing one takes longer than a small run, so only a test that is marked `draws` does."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/undrawn"), prepend=os.pathsep)
-    if request.path.name != "test_report.py":
         monkeypatch.setattr(report, "write_beside", lambda folder: None)
 
 
@@ -108,7 +108,8 @@ def train(small_npz, tmp_path_factory):
     def run(*overrides):
         if overrides not in done:
             folder = tmp_path_factory.mktemp("run")
-            run_inline(NewRun(fedspike.load_config("quickstart", *settings(small_npz, *overrides)), folder))
+            with patch.object(report, "write_beside"):  # whichever test asks first
+                run_inline(NewRun(fedspike.load_config("quickstart", *settings(small_npz, *overrides)), folder))
             done[overrides] = folder
         return done[overrides]
 

@@ -92,9 +92,6 @@ class DeviceFleet(Fleet):
             times=self._stopwatch.take,
         )
 
-    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
-        return list(self.replies(grid, messages, progress))
-
     def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
         """As they come. A device that is gone, restarts or misses the deadline gets a failure for its reply."""
         pending = self._send(messages)

@@ -5,8 +5,7 @@ enough nodes to keep the workers busy, and a round's memory and overhead depend 
 """
 
 import itertools
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from flwr.app import Message
@@ -14,7 +13,7 @@ from flwr.serverapp import Grid
 
 from fedspike.common.errors import RunError
 from fedspike.common.wire.update import Reply
-from fedspike.server.fleet.simulated import POLL_SECONDS, Progress, SimulatedFleet
+from fedspike.server.fleet.simulated import Progress, SimulatedFleet
 
 NODES_A_WORKER = 3
 
@@ -44,21 +43,6 @@ class PooledFleet(SimulatedFleet):
     def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
         return replies
 
-    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
-        """In the messages' order. A node gets its next message once its last reply has been used."""
-        waiting, pending = iter(messages), set()
-        order: list[str] = []
-        arrived: dict[str, Message] = {}
-        for done in itertools.count():
-            sent = self._push(grid, list(itertools.islice(waiting, self.clients - len(order))))
-            order += sent
-            pending.update(sent)
-            if not order:
-                return
-            while order[0] not in arrived:
-                for reply in self._pull(grid, pending):
-                    arrived[reply.metadata.reply_to_message_id] = reply
-                    progress(done + len(arrived))
-                if order[0] not in arrived:
-                    time.sleep(POLL_SECONDS)
-            yield arrived.pop(order.pop(0))
+    def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
+        """A node gets its next message once its last reply has been used."""
+        return self.replies(grid, messages, progress)

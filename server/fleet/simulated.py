@@ -1,7 +1,8 @@
 """The nodes as the Strategy sees them. `devices.py` has the real kind; here is a simulation's."""
 
+import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -30,16 +31,15 @@ class Fleet(Protocol):
 
     def terms(self) -> Terms: ...
 
-    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = ...) -> list[Message]:
-        """One reply for each message."""
+    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
+        """One for each message, each when it is asked for."""
 
-    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
-        """The same, perhaps one by one."""
-        return self.exchange(grid, list(messages), progress)
+    def exchange(self, grid: Grid, messages: Iterable[Message]) -> list[Message]:
+        return list(self.replies(grid, messages, lambda count: None))
 
     def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:
-        """Those that make up a round."""
-        return self.replies(grid, messages, progress)
+        """Those that make up a round, as the Strategy's hook gets them."""
+        return list(self.replies(grid, messages, progress))
 
     def awaited(self, seated: int) -> int:
         """How many replies a round waits for."""
@@ -69,29 +69,29 @@ class SimulatedFleet(Fleet):
     def terms(self) -> Terms:
         return Terms()
 
-    def exchange(self, grid: Grid, messages: list[Message], progress: Progress = lambda count: None) -> list[Message]:
-        pending, began, replies = set(self._push(grid, messages)), time.monotonic(), []
-        while pending:
-            self._wait(began, f"{len(pending)} of {len(messages)} clients did not answer")
-            for reply in self._pull(grid, pending):
-                replies.append(reply)
-                progress(len(replies))
-        return replies
-
-    def _push(self, grid: Grid, messages: list[Message]) -> list[str]:
-        sent = list(grid.push_messages(messages))
-        if "" in sent or len(sent) != len(messages):
-            raise RunError("Flower did not accept a message: one of the nodes is gone.")
-        return sent
-
-    def _pull(self, grid: Grid, pending: set[str]) -> list[Message]:
-        """The replies that have come. Their messages leave `pending`."""
-        replies = list(grid.pull_messages(list(pending)))
-        for reply in replies:
-            if reply.has_error():
-                raise RunError(f"A client failed: {cause(reply.error.reason or '')}")
-            pending.discard(reply.metadata.reply_to_message_id)
-        return replies
+    def replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterator[Message]:
+        """In the messages' order. No more are under way or unused than there are nodes."""
+        waiting, began = iter(messages), time.monotonic()
+        slots: dict[str, Message | None] = {}  # by the message's id
+        for done in itertools.count():
+            batch = list(itertools.islice(waiting, (self.clients or 1) - len(slots)))
+            sent = list(grid.push_messages(batch))
+            if "" in sent or len(sent) != len(batch):
+                raise RunError("Flower did not accept a message: one of the nodes is gone.")
+            slots |= dict.fromkeys(sent)
+            if not slots:
+                return
+            while (reply := slots[first := next(iter(slots))]) is None:
+                pending = [sent_id for sent_id, own in slots.items() if own is None]
+                for count, own in enumerate(grid.pull_messages(pending), start=done + len(slots) - len(pending) + 1):
+                    if own.has_error():
+                        raise RunError(f"A client failed: {cause(own.error.reason or '')}")
+                    slots[own.metadata.reply_to_message_id] = own
+                    progress(count)
+                if slots[first] is None:
+                    self._wait(began, f"{len(pending)} of {done + len(slots)} clients did not answer")
+            del slots[first]
+            yield reply
 
     def _greet(self, grid: Grid) -> dict[int, int]:
         """Ask each node which client it is: node ids are random."""

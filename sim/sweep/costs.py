@@ -19,7 +19,7 @@ from fedspike.common.config.schema import Config, DataConfig
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.data.split.hold_out import SHARE
+from fedspike.common.data.split.hold_out import SHARE, is_grouped
 from fedspike.common.events import Observer, ignore
 from fedspike.common.hardware import Hardware
 from fedspike.common.scoring.metrics import evaluate
@@ -71,7 +71,8 @@ class Costs:
 
     def inputs(self, config: Config) -> Inputs:
         load_plugins(config)
-        return self._data(config.data).inputs._replace(model=first_model_digest(config), code=code_digest(config))
+        own = self._data(config.data).inputs._replace(model=first_model_digest(config), code=code_digest(config))
+        return own if config.data.validation or scores_each_client(config) else own._replace(held_in_groups=False)
 
     def facts(self, config: Config) -> Facts:
         return self._data(config.data).facts
@@ -112,7 +113,8 @@ class Costs:
             return Data(*entry.sizes, *shape_and_classes(config, entry))
         data = load_dataset(config, self._observe)
         owners = [] if data.train.owners is None else data.train.owners.tolist()
-        sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners))
+        grouped = config.hold_out == "groups" and is_grouped(data.train)
+        sizes, inputs = (len(data.train), len(data.test)), Inputs(data.fingerprint(), digest(owners), "", "", grouped)
         facts = SIMULATED.with_data(data)
         return Data(*sizes, data.sample_shape, data.classes, data.signal, len(data.train.owner_names), inputs, facts)
 

@@ -26,12 +26,13 @@ CODE = "co_code", "co_consts", "co_names"  # and not where it stands, which a no
 
 
 class Inputs(NamedTuple):
-    """Digests. Each is empty where the config says all, as it does of a catalogued dataset."""
+    """Mostly digests. Each is empty where the config says all, as it does of a catalogued dataset."""
 
     data: str = ""
     owners: str = ""
     model: str = ""
     code: str = ""
+    held_in_groups: bool = False  # whether it holds whole groups out of its training data
 
     @property
     def mark(self) -> str:
@@ -45,7 +46,7 @@ class Inputs(NamedTuple):
                 fingerprint = json.loads(file.metadata()[METADATA_KEY])["fingerprint"]
         except (SafetensorError, OSError, ValueError, KeyError, TypeError):
             return False
-        return not (self.code or self.model) and self.data in ("", fingerprint)
+        return not (self.code or self.model or self.held_in_groups) and self.data in ("", fingerprint)
 
 
 def digest(value: Any) -> str:

@@ -1,10 +1,11 @@
 """Each kind of signal, from its files to a prediction."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import model_bytes, summary
+from helpers import figures, model_bytes, summary
 from signals import PRESETS, SMALL, lay_out
 
 import fedspike
@@ -17,6 +18,7 @@ each_kind = pytest.mark.parametrize("kind", PRESETS)
 
 
 @pytest.mark.slow
+@pytest.mark.draws
 @each_kind
 def test_a_preset_learns_from_files_and_predicts_a_raw_one(cli, kind):
     root = lay_out(kind, "d")
@@ -25,6 +27,7 @@ def test_a_preset_learns_from_files_and_predicts_a_raw_one(cli, kind):
     assert (status, "3 clients, 3 a round, one for each owner" in err) == (0, True), err
     assert summary("run")["accuracy"] > 0.9
     assert summary("run")["early_exit"]["curve"][-1]["accuracy"] == summary("run")["accuracy"]
+    assert {"contact-sheet", "raster", "early-exit"} <= figures(Path("run/report.html")).keys()
     files = [next((root / name).glob("x/4.*")) for name in "ab"]
     assert [row["label"] for row in json.loads(cli("predict", "run", *files, "--json").out)] == ["a", "b"]
     assert fedspike.predict("run", files, exit_above=0)[0]["steps"] == 1

@@ -3,10 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import DATA, figures, records, settings, small_arrays, summary
+from helpers import DATA, figures, records, run_tiny, settings, small_arrays, summary
 
 import fedspike
 from fedspike.server.report.figures import details
+
+pytestmark = pytest.mark.draws
 
 NAMES = ["<b>x</b>", "=1+1", "$a_$", "</pre><h1>", "猫\x01", *"fghij"]
 FIGURES = {
@@ -67,6 +69,21 @@ def test_a_run_of_personal_models_shows_their_accuracy_and_not_the_global_models
     assert (f"<dd>{personal}</dd>" in page, personal in repr(fedspike.load_run("run"))) == (True, True)
     assert cli("report", "run", train()).status == 0
     assert re.search(rf"<td></td>\s*<td>{personal}</td>", (tmp_path / "report.html").read_text())
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("words", "own", "absent"),
+    [
+        (["federation.centralised=true"], "accuracy", "client-accuracy"),
+        (["federation.mode=async", "fleet.spread=4"], "clock", "kept"),
+        (["data.validation=0.2", "evaluation.temperature=true"], "validation-accuracy", "accuracy"),
+        (["federation.rounds=1", "model.name=vgg9-ann", "loss.name=ce"], "accuracy", "spike-rates"),
+    ],
+)
+def test_each_kind_of_run_draws_its_own_figures(small_npz, words, own, absent):
+    drawn = figures(run_tiny(small_npz, *words).folder / "report.html")
+    assert (own in drawn, absent in drawn) == (True, False)
 
 
 def test_an_unfinished_run_and_bad_input(cli, train, tmp_path):

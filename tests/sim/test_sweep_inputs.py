@@ -8,7 +8,7 @@ from helpers import settings, small_arrays
 
 import fedspike
 from fedspike.cli.sweep_steps import Sweeper
-from fedspike.sim.sweep.plan import _stored_names
+from fedspike.sim.sweep.plan import _stored_names, read_sweep
 
 NOTEBOOK = """
 import torch
@@ -69,6 +69,27 @@ def test_a_stored_run_without_a_mark_is_kept_while_its_data_is_the_same(train):
     assert folder_of() == old
     np.savez("my.npz", **small_arrays(train=290))
     assert folder_of() not in (old, new)
+
+
+def test_a_stored_run_whose_validation_split_cut_through_owners_is_played_again(train):
+    np.savez("my.npz", **small_arrays(), owner_train=np.arange(300) % 10)
+    for words, kept in (((), True), (("data.validation=0.2",), False)):
+        new = folder_of(*words)
+        old = shutil.copytree(train(), new.with_name(new.name.rpartition("-")[0]))
+        assert (folder_of(*words) == old) == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [
+        ("methods", "fedbn_seed0_3a59eebdd6"),
+        ("privacy", "no-privacy_seed0_c2f12cae1c"),
+        ("aot-methods", "federated_aot_seed0_2b2a53c163"),
+        ("sdfil-table-2", "4_5_2_sdfil_seed0_e0d48f72a5"),
+    ],
+)
+def test_a_sweep_finds_the_folders_that_an_earlier_release_named(name, stored, tmp_path):
+    assert stored in [cell.folder(config, tmp_path).name for cell in read_sweep(name).cells for config in cell.configs]
 
 
 def test_another_first_model_makes_another_run(train):
