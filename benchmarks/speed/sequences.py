@@ -72,7 +72,7 @@ def measure(run: Path, steps: int) -> Iterator[dict[str, object]]:
     ]
     for own in precisions:
         times = {name: round(1000 * statistics.median(turn[own, name] for turn in turns), 2) for name in networks}
-        yield {"preset": saved.spec.kind.preset, "steps": steps, "precision": own, **times}
+        yield {"preset": PRESET_OF[saved.spec.kind], "steps": steps, "precision": own, **times}
 
 
 if __name__ == "__main__":

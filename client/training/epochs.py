@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-CUSHION = 5  # added to each class's count, so that a class of one image is not shown dozens of times
+CUSHION = 5  # added to each class's count, so that a class of one sample is not shown dozens of times
 
 
 def batches(count: int, size: int, rng: np.random.Generator, used: int | None = None) -> list[np.ndarray]:

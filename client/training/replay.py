@@ -37,16 +37,16 @@ class Replay:
         self._size, self._draws, self._warm = batch_size, draws, False
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self, step: Step, images: Tensor, labels: Tensor) -> Loss:
+    def __call__(self, step: Step, samples: Tensor, labels: Tensor) -> Loss:
         if len(labels) != self._size or not self._warm:
             self._warm |= len(labels) == self._size
-            return step(images, labels)
+            return step(samples, labels)
         if self._graph is None:
-            self._graph, self._images, self._labels = torch.cuda.CUDAGraph(), images.clone(), labels.clone()
+            self._graph, self._samples, self._labels = torch.cuda.CUDAGraph(), samples.clone(), labels.clone()
             self._graph.register_generator_state(self._draws)
             with torch.cuda.graph(self._graph):
-                self._loss = step(self._images, self._labels)
-        self._images.copy_(images)
+                self._loss = step(self._samples, self._labels)
+        self._samples.copy_(samples)
         self._labels.copy_(labels)
         self._graph.replay()
         return Loss(*(part.clone() for part in self._loss))

@@ -89,15 +89,15 @@ class Trainer:
     def step(self, batch: Samples) -> Loss:
         spec = self.task.spec
         changed = spec.kind.augmented(np.asarray(batch.values), self.task.train, spec.signal, self.augmenting)
-        images = normalise(changed).to(self.device)
+        samples = normalise(changed).to(self.device)
         labels = torch.tensor(batch.labels, device=self.device)
         if self.replay and not self.learner.network.watcher:
-            return self.replay(self._learn, images, labels)
-        return self._learn(images, labels)
+            return self.replay(self._learn, samples, labels)
+        return self._learn(samples, labels)
 
-    def _learn(self, images: Tensor, labels: Tensor) -> Loss:
+    def _learn(self, samples: Tensor, labels: Tensor) -> Loss:
         with torch.autocast(self.device.type, torch.bfloat16, self.mixed and self.device.type == "cuda"):
-            loss = self.method.loss(images, labels, self.learner(images, labels, self.draws, self.logit_shift))
+            loss = self.method.loss(samples, labels, self.learner(samples, labels, self.draws, self.logit_shift))
         gradients = self.method.gradients(loss.total)
         for optimiser in self.optimisers:
             optimiser.step(gradients)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ from fedspike.common import plugins
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import PREDICTIONS, Config
 from fedspike.common.data.catalogue import CATALOGUE, HUB_PREFIX, SAMPLE, SPOKEN_SAMPLE
+from fedspike.common.data.kinds import USUAL, kinds_by_key
 from fedspike.common.plugins.method import has_hook
 from fedspike.common.snn.layers.records import Layer, OverTime
 from fedspike.common.snn.models.description import chosen, usual_layers, usual_neuron
@@ -29,13 +30,18 @@ class Facts(NamedTuple):
     has_owners: bool | None = None
     has_no_sides: bool = False  # a sample is [steps, channels]
 
+    @property
+    def is_timeless(self) -> bool:
+        """The samples bring no time steps of their own."""
+        return self.kind == USUAL
+
     def with_data(self, data: Dataset) -> Facts:
         has_owners = None if self.served else bool(data.train.owner_names)
         return self._replace(kind=data.kind, has_owners=has_owners, has_no_sides=len(data.sample_shape) == 2)
 
     def with_evident(self, config: Config) -> Facts:
         """The kind of a known dataset is plain before that is downloaded."""
-        evident = config.data.kind or ("image" if config.data.source in CATALOGUE else None)
+        evident = config.data.kind or (USUAL if config.data.source in CATALOGUE else None)
         return self._replace(kind=self.kind or evident)
 
 
@@ -63,9 +69,9 @@ def _only_with(keys: str, other: str, *values: object, anyway: dict[str, Any] = 
     return Rule(keys, when, f"this run has no {other}", f"set {other}", anyway)
 
 
-def _only_for(keys: str, *kinds: str, anyway: dict[str, Any] = {}) -> Rule:  # noqa: B006
+def _only_for(key: str, kinds: Sequence[str]) -> Rule:
     why = f"it is for data of the kind {' or '.join(kinds)}, and not {{f.kind}}"
-    return Rule(keys, lambda c, f: f.kind not in (None, *kinds), why, anyway=anyway)
+    return Rule(key, lambda c, f: f.kind not in (None, *kinds), why, anyway={"model.encoding": "direct"})
 
 
 def _has(config: Config, test: Callable[[Layer], bool]) -> bool:
@@ -105,14 +111,7 @@ DOWNLOADED = tuple(name for name in CATALOGUE if name != SAMPLE)
 
 # fmt: off
 RULES = (
-    _only_for("data.value_range data.background data.frame", "image"),
-    _only_for("model.timesteps model.encoding", "image", anyway={"model.encoding": "direct"}),
-    _only_for("data.window data.stride data.columns data.rate", "series"),
-    _only_for("data.sample_rate data.seconds data.bands", "audio"),
-    _only_for("data.frames", "audio", "events"),
-    _only_for("data.sensor", "events"),
-    _only_for("data.mean data.std", "series", "audio"),
-    _only_for("train.jitter", "series", "audio", "events"),
+    *(_only_for(key, kinds) for key, kinds in kinds_by_key().items()),
 
     _only_with("data.rate", "data.read_by", "values"),
     _only_with("data.layout data.labels data.label_column data.owner_column data.skip_classes data.stride "
@@ -157,9 +156,9 @@ RULES = (
          "the data has no owners"),
     Rule("data.hold_out", lambda c, f: c.data.source in CATALOGUE and not (c.data.validation or scores_each_client(c)),
          "the data has a test set of its own, and nothing else is held out"),
-    Rule("data.channels", lambda c, f: f.kind not in (None, "image") and (f.kind != "series" or c.data.source),
+    Rule("data.channels", lambda c, f: f.kind and not f.is_timeless and c.data.source,
          "data of the kind {f.kind} keeps its own channels"),
-    Rule("data.image_size train.flip", lambda c, f: f.kind in ("series", "audio") or f.has_no_sides,
+    Rule("data.image_size train.flip", lambda c, f: f.has_no_sides,
          "a sample of this data has no height and width"),
 
     Rule(f"{SPLIT} noise.strength noise.scale faults.dropout aggregation.rule aggregation.lr aggregation.momentum "
@@ -176,7 +175,7 @@ RULES = (
     Rule("fleet.fit fleet.keep_up_with", lambda c, f: f.simulated and c.fleet.spread in (None, 1),
          "all simulated devices are equally fast", "set fleet.spread", {"fleet.fit": "none"}),
     Rule("fleet.fit fleet.keep_up_with",
-         lambda c, f: c.fleet.fit == "timesteps" and f.kind == "image" and c.model.timesteps == 1,
+         lambda c, f: c.fleet.fit == "timesteps" and f.is_timeless and c.model.timesteps == 1,
          "the network has only one time step to cut", "set fleet.fit=epochs"),
     Rule("network.wait_for network.quorum network.deadline network.silence network.linger network.max_samples",
          lambda c, f: f.simulated, "a simulation has no network", "use `fedspike serve` or `fedspike testbed`"),
@@ -186,7 +185,7 @@ RULES = (
     Rule(f"{NEURON} model.shift model.init_scale model.init_shift neuron.name surrogate.name runtime.low_memory",
          lambda c, f: not c.model.spiking, "this network has no spikes", anyway={"model.burst": 1}),
     Rule("model.timesteps model.encoding model.norm model.prediction loss.per_step",
-         lambda c, f: f.kind == "image" and not c.model.spiking, "this network has no time steps and no spikes",
+         lambda c, f: f.is_timeless and not c.model.spiking, "this network has no time steps and no spikes",
          anyway={"model.timesteps": 1, "model.encoding": "direct", "model.prediction": "mean-logits"}),
     Rule("model.leak model.reset", lambda c, f: usual_neuron(c) == "plif",
          "PLIF neurons learn their leak, and reset to zero", anyway={"model.reset": "zero"}),
@@ -207,11 +206,11 @@ RULES = (
          lambda c, f: _is_torch_module(c), "{c.model.name} is a torch module, with none of fedspike's layers",
          anyway={"model.encoding": "direct", "model.spiking": True}),
     Rule("model.leak model.reset model.norm loss.per_step",
-         lambda c, f: f.kind == "image" and c.model.timesteps == 1 and not _is_torch_module(c),
+         lambda c, f: f.is_timeless and c.model.timesteps == 1 and not _is_torch_module(c),
          "the network has only one time step", "raise model.timesteps",
          {"model.reset": "zero", "model.norm": "shared"}),  # which NIR asks for
     Rule("model.prediction",
-         lambda c, f: f.kind == "image" and c.model.timesteps == 1 and not (c.model.dropout or _is_torch_module(c)),
+         lambda c, f: f.is_timeless and c.model.timesteps == 1 and not (c.model.dropout or _is_torch_module(c)),
          "the network has only one time step", anyway={"model.prediction": "mean-logits"}),
     Rule("model.init_gain model.init_filters model.init_scale model.init_shift", lambda c, f: c.model.init,
          "the first weights are those of model.init"),

@@ -1,1 +1,1 @@
-"""Images and labels: reading them, and dealing them out to clients."""
+"""Samples and labels: reading them, and dealing them out to clients."""

@@ -72,8 +72,8 @@ class ClientSide:
             for method in self._methods:
                 method.begin(self._client)
 
-    def loss(self, images: Tensor, labels: Tensor, loss: Loss) -> Loss:
-        batch = Batch(images, labels, loss.logits, loss.features)
+    def loss(self, samples: Tensor, labels: Tensor, loss: Loss) -> Loss:
+        batch = Batch(samples, labels, loss.logits, loss.features)
         with self._blamed():
             if (whole := self._methods[-1].whole_loss(self._client, batch)) is not None:
                 loss = loss._replace(total=whole.reshape(()) + self._task.loss.beta * loss.kl)

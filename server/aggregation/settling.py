@@ -63,7 +63,7 @@ def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = 
 
 
 def norms_in_order(state: ServerState) -> list[str]:
-    """The modules that have running statistics, in the order in which an image passes them."""
+    """The modules that have running statistics, in the order in which a sample passes them."""
     network, order = state.saved_model.network("reference"), []
     for name, module in network.named_modules():
         if all(own in state.model.statistics for own in BatchNorm.of(name)):

@@ -1,4 +1,4 @@
-"""Two images through a user's model, loss and method, so that a fault in them stops the run before it begins."""
+"""Two samples through a user's model, loss and method, so that a fault in them stops the run before it begins."""
 
 import numpy as np
 import torch
@@ -22,25 +22,25 @@ RESET = "If it holds neurons of snnTorch or SpikingJelly, reset them at the star
 
 def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
     config, declared = state.config, Declared(state)
-    images = normalise(np.resize(np.asarray((data.train or data.test).values[:2]), (2, *data.sample_shape)))
+    samples = normalise(np.resize(np.asarray((data.train or data.test).values[:2]), (2, *data.sample_shape)))
     if any(plugins.is_own(kind, getattr(config, kind).name) for kind in ("model", "neuron", "surrogate", "loss")):
-        _model_and_loss(state, images, observe)
+        _model_and_loss(state, samples, observe)
     if (stage := Compression.of(config)) and plugins.is_own("codec", str(config.compression.name)):
         stage.tried(state.model.without(declared.local))
     if plugins.is_own("method", config.method.name):
         try:
-            _method(state, declared, images)
+            _method(state, declared, samples)
         except RunError as error:
             raise InputError(str(error)) from None
 
 
-def _model_and_loss(state: ServerState, images: torch.Tensor, observe: Observer) -> None:
+def _model_and_loss(state: ServerState, samples: torch.Tensor, observe: Observer) -> None:
     config = state.config
 
     def loss_of(learner: Learner, who: str) -> float:
         with plugins.blamed(who, InputError), global_draws(0):
             learner.restore(state.model)
-            loss = learner(images, torch.arange(2), torch.Generator()).total
+            loss = learner(samples, torch.arange(2), torch.Generator()).total
             loss.backward()
             return loss.item()
 
@@ -63,15 +63,15 @@ def _model_and_loss(state: ServerState, images: torch.Tensor, observe: Observer)
     loss_of(Learner(state.spec, config.loss, config.model.engine), packed)
 
 
-def _method(state: ServerState, declared: Declared, images: torch.Tensor) -> None:
+def _method(state: ServerState, declared: Declared, samples: torch.Tensor) -> None:
     config, model, labels = state.config, state.model, torch.arange(2)
     extras = ServerSide(state.next_round("method", model.without(declared.local))).send()
     method = ClientSide(make_task(config, state.spec, 1), Parcel(extras))
     learner = Learner(state.spec, config.loss, config.model.engine)
     learner.restore(model)
     with global_draws(0):
-        method.begin(0, learner, model, Samples(images.numpy(), labels.numpy()))
-        method.gradients(method.loss(images, labels, learner(images, labels, torch.Generator())).total)
+        method.begin(0, learner, model, Samples(samples.numpy(), labels.numpy()))
+        method.gradients(method.loss(samples, labels, learner(samples, labels, torch.Generator())).total)
         no_change = {name: np.zeros_like(array) for name, array in model.weights.items()}
         update = method.finish(Update(0, no_change, model.statistics, 2, {}))
     if problem := misshapen(update.extras, declared.extras):

@@ -22,8 +22,8 @@ UNTELLING = {".csv", ".tsv", ".txt", ".npy"}  # text and arrays may hold anythin
 
 def kinds_by_key() -> dict[str, list[Kind]]:
     """The keys of the config that act on some kinds alone."""
-    keys = sorted({key for kind in KINDS.values() for key in kind.acting})
-    return {key: [kind for kind in KINDS.values() if key in kind.acting] for key in keys}
+    keys = sorted({key for kind in KINDS.values() for key in kind.acting.split()})
+    return {key: [kind for kind in KINDS.values() if key in kind.acting.split()] for key in keys}
 
 
 def kind_of(signal: "Signal | None") -> Kind:

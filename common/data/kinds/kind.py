@@ -22,8 +22,7 @@ class Kind(str):
     one, many = "recording", "recordings"  # what a file is called, and what its samples are
     suffixes: Set[str]
     formats: str  # to which other files should be converted
-    preset: str
-    acting: Set[str]  # keys of the config. One that some kind names is refused on the kinds that do not
+    acting: str  # keys of the config. One that some kind names is refused on the kinds that do not
     stored: Set[str] = frozenset()  # the keys of `data` that a model keeps in its `Signal`
     axes: tuple[int, ...] = (2,)  # how many a sample may have
     dtype: type = np.float32

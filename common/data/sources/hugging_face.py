@@ -79,7 +79,7 @@ def from_object(thing: Any, origin: str, request: Request) -> Source:
             continue
         lines = list(_lines(dataset, f"{origin}, {split}", request))
         if part == "test" and all(item.label in ("", "-1") for _, item in lines):
-            request.skip(f"Skipped the test split of {origin}, whose {len(lines):,} images have no labels.")
+            request.skip(f"Skipped the test split of {origin}, whose {len(lines):,} samples have no labels.")
             continue
         for own, item in lines:
             listing.setdefault(own or part, []).append(item._replace(owner=owner or item.owner))
@@ -143,7 +143,7 @@ def _lines(dataset: Any, origin: str, request: Request) -> Iterator[tuple[str | 
     for number, row in enumerate(rows):
         where, value = f"{origin}, row {number + 1}", row[label]
         if isinstance(value, list | dict) or (isinstance(value, float) and np.isfinite(value) and value % 1):
-            raise InputError(f"{where} has {str(value)[:80]} as its {label}, but an image must have one class.")
+            raise InputError(f"{where} has {str(value)[:80]} as its {label}, but a sample must have one class.")
         text = "" if value is None else clean(str(names.get(value, value)).strip())
         split = PARTS.get(str(row.get(columns.get("split"))).lower())
         if "split" in columns and split is None:

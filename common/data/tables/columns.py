@@ -43,7 +43,7 @@ def known_places(headings: Sequence[str], config: DataConfig, origin: object) ->
 
 
 def find_columns(headings: Sequence[str], rows: Sequence[Sequence[str]], request: Request, origin: object) -> Columns:
-    """Where the headings do not say, the cells may: names of images, a block of 0 and 1, or the one column left."""
+    """Where the headings do not say, the cells may: names of files, a block of 0 and 1, or the one column left."""
     kind, places = request.kind, known_places(headings, request.config, origin)
     places = _split_column(rows, len(headings), places) | places
     if "file" not in places:

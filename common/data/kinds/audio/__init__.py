@@ -17,11 +17,8 @@ DECIBELS = 30  # of loudness, at a jitter of 1
 
 
 class Audio(Kind):
-    preset = "keywords"
     suffixes, formats = frozenset({".wav", ".flac", ".ogg", ".oga", ".opus"}), "WAV, FLAC or OGG"
-    acting = frozenset(
-        ["data.sample_rate", "data.seconds", "data.bands", "data.frames", "data.mean", "data.std", "train.jitter"]
-    )
+    acting = "data.sample_rate data.seconds data.bands data.frames data.mean data.std train.jitter"
     stored = frozenset({"sample_rate", "seconds"})
     scale = "shared"  # so that an empty band stays quiet
 

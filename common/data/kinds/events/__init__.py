@@ -15,10 +15,9 @@ if TYPE_CHECKING:
 
 
 class Events(Kind):
-    preset = "events"
     suffixes = frozenset({".bin", ".bs2", ".aedat", ".aedat4", ".h5", ".hdf5", ".npy"})
     formats = "AEDAT 4 or .npy"
-    acting = frozenset(["data.frames", "data.sensor", "data.image_size", "train.flip", "train.jitter"])
+    acting = "data.frames data.sensor data.image_size train.flip train.jitter"
     stored = frozenset({"sensor"})
     axes, is_spikes = (2, 4), True
 

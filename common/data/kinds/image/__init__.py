@@ -13,34 +13,17 @@ from fedspike.common.data.kinds.kind import Kind
 if TYPE_CHECKING:
     from fedspike.common.snn.spec import ModelSpec, Signal
 
+ENDINGS = "avif bmp gif heic heif jfif jpeg jpg pgm png ppm tif tiff webp"
 GREY = 128
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read a model's file
 
 
 class Image(Kind):
-    one, many, preset = "image", "images", "quickstart"
-    suffixes = frozenset(
-        [
-            ".avif",
-            ".bmp",
-            ".gif",
-            ".heic",
-            ".heif",
-            ".jfif",
-            ".jpeg",
-            ".jpg",
-            ".pgm",
-            ".png",
-            ".ppm",
-            ".tif",
-            ".tiff",
-            ".webp",
-        ]
-    )
+    one, many = "image", "images"
+    suffixes = frozenset(f".{end}" for end in ENDINGS.split())
     formats = "PNG or JPEG"
-    acting = frozenset(
-        ["data.value_range", "data.background", "data.frame", "data.image_size", "data.channels", "train.flip"]
-    )
+    acting = "data.value_range data.background data.frame data.image_size data.channels"
+    acting += " train.flip model.timesteps model.encoding"
     axes, dtype = (3,), np.uint8
 
     def settings_of(self, spec: ModelSpec, config: DataConfig) -> dict[str, Any]:

@@ -18,20 +18,9 @@ FAR = 6  # times
 
 
 class Series(Kind):
-    many, preset = "windows", "sensors"
+    many = "windows"
     suffixes, formats = frozenset({".csv", ".tsv", ".txt", ".npy"}), "CSV"
-    acting = frozenset(
-        [
-            "data.window",
-            "data.stride",
-            "data.columns",
-            "data.rate",
-            "data.channels",
-            "data.mean",
-            "data.std",
-            "train.jitter",
-        ]
-    )
+    acting = "data.window data.stride data.columns data.rate data.channels data.mean data.std train.jitter"
     stored = frozenset({"columns", "rate"})
     scale = "each"
 
