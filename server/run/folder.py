@@ -4,8 +4,8 @@ import errno
 import itertools
 import json
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -57,21 +57,23 @@ class RunFolder:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot make the run folder {path}: {error.strerror}. Choose another --out.") from None
-        folder = cls(path)
-        try:
+        with (folder := cls(path)).closed_on_failure():
             refuse_if_taken(path)
-        except InputError:
-            folder.close()
-            raise
-        try:
-            folder.save_all(state)
-        except BaseException:
-            # So that the command can be tried again.
-            for name in (METRICS_FILE, CHECKPOINT_FILE, JOURNAL_FILE, CONFIG_FILE):
-                (path / name).unlink(missing_ok=True)
-            folder.close()
-            raise
+            try:
+                folder.save_all(state)
+            except BaseException:  # so that the command can be tried again
+                for name in (METRICS_FILE, CHECKPOINT_FILE, JOURNAL_FILE, CONFIG_FILE):
+                    (path / name).unlink(missing_ok=True)
+                raise
         return folder
+
+    @contextmanager
+    def closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._lock.release()

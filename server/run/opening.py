@@ -23,7 +23,7 @@ from fedspike.common.data.model_spec import spec_of
 from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.data.split.hold_out import refuse_overlap
 from fedspike.common.data.split.partition import VALIDATION, assign_owners, following_owners
-from fedspike.common.errors import InputError, RunError
+from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer, Started
 from fedspike.common.formats.model_file import CHECKPOINT_FILE
 from fedspike.common.hardware import Hardware, describe_hardware
@@ -55,24 +55,20 @@ def start_run(
     load_plugins(config)
     data = load_run_data(config, served, observe)
     state = first_state(config, data, observe)
-    folder = RunFolder.create(out, state, numbered)
-    if (kept := with_init_kept(state.config, folder.path)) is not state.config:
-        folder.save_all(state := replace(state, config=kept))
-    return _opened(state, data, folder, observe), data
+    with (folder := RunFolder.create(out, state, numbered)).closed_on_failure():
+        if (kept := with_init_kept(state.config, folder.path)) is not state.config:
+            folder.save_all(state := replace(state, config=kept))
+        return _opened(state, data, folder, observe), data
 
 
 def resume_run(path: Path, changes: Settings, observe: Observer, served: bool = False) -> tuple[OpenRun, Dataset]:
     if not holds_run(path):
         raise InputError(f"{path} is not a run folder: it has no {CONFIG_FILE} and no {CHECKPOINT_FILE}.")
-    folder = RunFolder(path)
-    try:
+    with (folder := RunFolder(path)).closed_on_failure():
         state, data = _stored_state(path, changes, served, observe)
         memories_of(state, path)  # refuses a run that has lost them
         folder.save_all(state)
-    except BaseException:
-        folder.close()
-        raise
-    return _opened(state, data, folder, observe), data
+        return _opened(state, data, folder, observe), data
 
 
 def holds_run(path: Path) -> bool:
@@ -161,12 +157,8 @@ def _opened(state: ServerState, data: Dataset, folder: RunFolder, observe: Obser
     if not state.served and not state.spending:
         held, counts = state.owners >= 0, np.zeros((len(state.shard_sizes), len(data.classes)), np.int64)
         np.add.at(counts, (state.owners[held], data.train.labels[held]), 1)
-        try:
-            folder.save_shards(counts)
-            folder.save_examples(examples(data.train, data.kind) if state.config.data.show else None, data.classes)
-        except RunError:
-            folder.close()
-            raise
+        folder.save_shards(counts)
+        folder.save_examples(examples(data.train, data.kind) if state.config.data.show else None, data.classes)
     for line in describe(state, evaluator, data):
         observe(Note(line))
     model = state.config.model

@@ -18,7 +18,8 @@ from safetensors import SafetensorError, safe_open
 from fedspike.common import plugins
 from fedspike.common.config.checking import flatten
 from fedspike.common.config.schema import Config
-from fedspike.common.formats.model_file import CHECKPOINT_FILE, METADATA_KEY, read_model
+from fedspike.common.errors import InputError
+from fedspike.common.formats.model_file import CHECKPOINT_FILE, METADATA_KEY, latest_file
 from fedspike.common.tensors import checksum
 
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -54,7 +55,10 @@ def digest(value: Any) -> str:
 
 
 def first_model_digest(config: Config) -> str:
-    return checksum(read_model(config.model.init).state.arrays) if config.model.init else ""
+    try:
+        return hashlib.sha256(latest_file(config.model.init).read_bytes()).hexdigest() if config.model.init else ""
+    except OSError as error:
+        raise InputError(f"model.init: cannot read {config.model.init}: {error.strerror}.") from None
 
 
 def code_digest(config: Config) -> str:

@@ -97,6 +97,8 @@ def test_another_first_model_makes_another_run(train):
     before = folder_of("model.init=first.safetensors")
     shutil.copy(train("federation.rounds=1") / "model.safetensors", "first.safetensors")
     assert folder_of("model.init=first.safetensors") != before
+    with pytest.raises(fedspike.InputError, match=r"model\.init: cannot read .*absent\.pt"):
+        folder_of("model.init=absent.pt")
 
 
 @pytest.mark.parametrize(
