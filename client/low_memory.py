@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 # Numba and httpx load these if they can, for matrix products, C callbacks and a command line that we never use.
 UNUSED = ("scipy.linalg", "cffi", "httpx._main")

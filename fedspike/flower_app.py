@@ -19,7 +19,7 @@ from fedspike.common.config.loading import load_config
 from fedspike.common.config.schema import Config
 from fedspike.server.fleet.pool import PooledFleet
 from fedspike.server.round import Server
-from fedspike.server.run.opening import start_run
+from fedspike.server.run.start_or_resume import start_run
 from fedspike.server.strategy import SDFILStrategy, to_flowers_log
 
 FLOWERS_NAMES = {"num-server-rounds": "federation.rounds", "local-epochs": "train.epochs"}

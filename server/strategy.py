@@ -29,7 +29,7 @@ from fedspike.server.aggregation.checks import METRICS
 from fedspike.server.fleet.messaging import asking, from_record, to_record, to_reply, to_wire
 from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
 from fedspike.server.round import OpenRun, Server
-from fedspike.server.run.opening import start_run
+from fedspike.server.run.start_or_resume import start_run
 from fedspike.server.state import ServerState
 
 

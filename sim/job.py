@@ -22,7 +22,7 @@ class NewRun:
     numbered: bool = False  # `out` is a stem, to which the first free number is added
 
     def open(self, observe: Observer) -> tuple[OpenRun, Dataset]:
-        from fedspike.server.run.opening import start_run
+        from fedspike.server.run.start_or_resume import start_run
 
         return start_run(self.config, self.out, observe, self.numbered)
 
@@ -33,7 +33,7 @@ class Resume:
     overrides: tuple[str, ...] = ()
 
     def open(self, observe: Observer) -> tuple[OpenRun, Dataset]:
-        from fedspike.server.run.opening import resume_run
+        from fedspike.server.run.start_or_resume import resume_run
 
         return resume_run(self.folder, read_overrides(self.overrides), observe)
 

@@ -21,7 +21,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines.choice import engine_for
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.run.first_model import first_model
-from fedspike.server.run.opening import check_hardware
+from fedspike.server.run.start_or_resume import check_hardware
 from fedspike.server.schedule.tasks import make_task
 
 MIN_STEPS = 3

@@ -12,7 +12,7 @@ from fedspike.cli.arguments import Json, Plugins, Reading, reading
 from fedspike.cli.terminal import command, result, table, tell
 from fedspike.common import plugins
 from fedspike.common.errors import InputError
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 SHOWN = ("accuracy", "accuracy", ".1%"), ("nll", "NLL", ".3f"), ("brier", "Brier", ".4f"), ("ece", "ECE", ".3f")
 

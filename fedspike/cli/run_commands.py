@@ -14,7 +14,7 @@ from fedspike.cli.arguments import RunFolder, Words, absolute, configured
 from fedspike.cli.terminal import command, result, say
 from fedspike.common.errors import InputError, check_counts
 from fedspike.common.events import Observer
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 if TYPE_CHECKING:
     from fedspike.common.config.schema import Config

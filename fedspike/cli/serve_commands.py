@@ -11,7 +11,7 @@ from fedspike.cli.arguments import DEFAULT_CREDENTIALS, Credentials, EdgeWords, 
 from fedspike.cli.run_commands import new_run
 from fedspike.cli.terminal import command, result, short, tell
 from fedspike.common.errors import InputError
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 
 def partition(
@@ -91,6 +91,6 @@ def prepare_volumes(
 
 def claim_device(unclaimed: Path, own: Path) -> None:
     """The first step of a device in docker-compose.yml. Not public."""
-    from fedspike.sim.testbed.claims import claim
+    from fedspike.sim.testbed.container_identity import claim
 
     claim(unclaimed, own)

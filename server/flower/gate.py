@@ -28,8 +28,8 @@ from fedspike.common.errors import InputError
 from fedspike.common.wire import protocol
 from fedspike.server.credentials.roster import ROSTER_FILE, Entry, read_roster
 from fedspike.server.flower.held_polls import HeldPolls
+from fedspike.server.flower.request_limit import Turns
 from fedspike.server.flower.tls import Certificate
-from fedspike.server.flower.turns import Turns
 
 PREFIX = "/v1/fleet/"
 ROUTES = {

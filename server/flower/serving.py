@@ -25,10 +25,10 @@ from fedspike.server.fleet.membership import Membership
 from fedspike.server.fleet.streaming import StreamingFleet
 from fedspike.server.flower.superlink import listen, superlink
 from fedspike.server.round import OpenRun, Server
-from fedspike.server.run.opening import holds_run, resume_run, start_run
+from fedspike.server.run.start_or_resume import holds_run, resume_run, start_run
 from fedspike.server.scoring.on_devices import DeviceEvaluator
-from fedspike.server.status.board import Board
 from fedspike.server.status.prometheus import Exporter, exporting
+from fedspike.server.status.writer import Board
 from fedspike.server.strategy import SDFILStrategy
 
 FLEETS = {"sync": DeviceFleet, "async": StreamingFleet}

@@ -31,7 +31,7 @@ from fedspike.common.snn.running.streaming import check_steppable
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.regimes import budget
 from fedspike.server.run.models import one_or_more, open_models, run_of
-from fedspike.server.run.opening import stored_data
+from fedspike.server.run.start_or_resume import stored_data
 from fedspike.server.state import ServerState
 
 

@@ -28,7 +28,7 @@ IDLE_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 def start_here(workers: int, gpus: int, store_bytes: int, scratch: Path) -> None:
     """It changes this process for good, so it is for the driver alone."""
     # Even with usage statistics off, Ray asks the cloud metadata addresses where it is running, unless
-    # it finds this file in HOME. So Ray's processes get a private HOME, and `warming.py` gives workers the real one.
+    # it finds this file in HOME. So Ray's processes get a private HOME, and `preload.py` gives workers the real one.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = str(Path.home())
     os.environ["PYTHONPATH"] = os.pathsep.join(os.path.abspath(path) for path in sys.path)
@@ -46,7 +46,7 @@ def start_here(workers: int, gpus: int, store_bytes: int, scratch: Path) -> None
             object_store_memory=store_bytes,
             include_dashboard=False,
             _temp_dir=str(scratch),
-            _system_config={"preload_python_modules": ["fedspike.sim.ray.warming"]},
+            _system_config={"preload_python_modules": ["fedspike.sim.ray.preload"]},
             **QUIET,
         )
     except Exception as error:  # Ray has no error type for a failed start

@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from fedspike.common.errors import InputError, RunError
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 
 def _stay_on_loopback(address: str | None) -> None:

@@ -22,9 +22,9 @@ from fedspike.common.data.dataset import Dataset, Samples
 from fedspike.common.data.disk import bytes_in_memory
 from fedspike.common.errors import RunError
 from fedspike.common.events import Note, Observer
+from fedspike.common.fast_imports import loading
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.engines.devices import choose_device
-from fedspike.common.startup import loading
 from fedspike.server.app import server_app
 from fedspike.server.fleet.pool import NODES_A_WORKER, PooledFleet
 from fedspike.server.round import Server

@@ -10,7 +10,7 @@ from fedspike.common.events import Observer
 from fedspike.common.formats.files import write_atomically
 from fedspike.server.credentials.provisioning import bundle_path, device_name, provision
 from fedspike.server.credentials.roster import CA_KEY_FILE
-from fedspike.sim.testbed.claims import STAMP_FILE
+from fedspike.sim.testbed.container_identity import STAMP_FILE
 from fedspike.sim.testbed.shards import TEST_FILE, dealt, uncapped, write_npz
 
 

@@ -17,7 +17,7 @@ from fedspike.common.config.idle_rules import RULES, SIMULATED, Facts
 from fedspike.common.config.loading import load_config, read_config, read_overrides, to_yaml, with_settings
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.errors import InputError
-from fedspike.server.run.opening import load_run_data
+from fedspike.server.run.start_or_resume import load_run_data
 from fedspike.sim.inline import run_inline
 from fedspike.sim.job import NewRun
 from fedspike.sim.sweep.plan import SWEEPS, read_sweep

@@ -35,14 +35,14 @@ from fedspike.server.fleet.devices import DeviceFleet
 from fedspike.server.fleet.messaging import asking, to_node, to_wire
 from fedspike.server.fleet.pace import Pace, samples_shown
 from fedspike.server.fleet.stopwatch import Stopwatch
-from fedspike.server.flower.turns import Turns
+from fedspike.server.flower.request_limit import Turns
 from fedspike.server.report.round_times import parts_of
 from fedspike.server.run.first_model import first_model
 from fedspike.server.schedule.tasks import make_task
 from fedspike.server.state import ServerState
-from fedspike.server.status.board import Board, discreet
 from fedspike.server.status.prometheus import exporting, metrics_address
 from fedspike.server.status.snapshot import DeviceStatus, Snapshot, write_snapshot
+from fedspike.server.status.writer import Board, discreet
 
 PAIR = ("federation.clients=2", "federation.per_round=2")
 

@@ -12,7 +12,7 @@ import fedspike
 from fedspike.common.data.dataset import normalise
 from fedspike.common.events import ignore
 from fedspike.server.run import folder as run_folder
-from fedspike.server.run.opening import resume_run, start_run
+from fedspike.server.run.start_or_resume import resume_run, start_run
 
 LONG = "federation.rounds=25"
 

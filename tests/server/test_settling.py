@@ -22,7 +22,7 @@ from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.wire.requests import Survey
 from fedspike.common.wire.update import Unreadable
 from fedspike.server.aggregation.settling import norms_in_order, settled
-from fedspike.server.run.opening import first_state
+from fedspike.server.run.start_or_resume import first_state
 from fedspike.server.state import read_checkpoint
 
 ON, OFF = "evaluation.settle_samples=1000", "evaluation.settle_samples=0"

@@ -3,7 +3,7 @@
 from fedspike.common.events import ignore
 from fedspike.common.stages.stage import Turn
 from fedspike.server.round import Server
-from fedspike.server.run.opening import start_run
+from fedspike.server.run.start_or_resume import start_run
 
 
 def started(config, out, observe=ignore, **options):

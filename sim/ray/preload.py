@@ -6,7 +6,7 @@ So it loads what a client needs while the driver still imports Flower's simulati
 import importlib
 import os
 
-from fedspike.common.startup import loading
+from fedspike.common.fast_imports import loading
 
 os.environ["HOME"] = os.environ["FEDSPIKE_USER_HOME"]  # in place of Ray's private one
 with loading():
