@@ -37,8 +37,8 @@ from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.plugins.method import has_hook, has_own_classes
-from fedspike.common.snn.engines.choice import choose_engine
 from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.engines.loading import choose_engine
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.wire import protocol
 from fedspike.common.wire.requests import Request as ServersRequest

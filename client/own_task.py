@@ -7,7 +7,7 @@ import numpy as np
 from fedspike.common.data.dataset import Samples
 from fedspike.common.formats.personal_model import classes_in, with_classes
 from fedspike.common.plugins.client_side import LOCAL
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import outline_of
 from fedspike.common.tensors import Arrays

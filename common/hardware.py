@@ -7,8 +7,8 @@ import torch
 
 from fedspike.common.config.schema import Config
 from fedspike.common.events import Note, Observer
-from fedspike.common.snn.engines.choice import choose_engine
 from fedspike.common.snn.engines.devices import choose_device, gpu_problem, has_mixed_precision
+from fedspike.common.snn.engines.loading import choose_engine
 
 PATIENCE = 4  # seconds; loading kernels that are compiled already takes less
 

@@ -17,7 +17,7 @@ from fedspike.common.formats.model_file import SavedModel, read_model_file, writ
 from fedspike.common.plugins.contexts import Round
 from fedspike.common.plugins.method import has_hook, local_names
 from fedspike.common.seeds import generator
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed, read_only
 from fedspike.server.run.journal import Bookmark, read_records

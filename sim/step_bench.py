@@ -18,7 +18,7 @@ from fedspike.common.data.model_spec import spec_of
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
-from fedspike.common.snn.engines.choice import engine_for
+from fedspike.common.snn.engines.loading import engine_for
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.run.first_model import first_model
 from fedspike.server.run.start_or_resume import check_hardware

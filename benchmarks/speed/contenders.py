@@ -19,7 +19,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples, normalise
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.running.encoders import poisson
 from fedspike.server.schedule.tasks import make_task

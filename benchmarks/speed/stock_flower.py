@@ -38,7 +38,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import normalise
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.events import ignore
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.run.start_or_resume import first_state
 from fedspike.sim.ray import cluster

@@ -20,11 +20,11 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.client_side import ClientSide
 from fedspike.common.seeds import derive_seed, generator
-from fedspike.common.snn.engines.choice import has_kernels
 from fedspike.common.snn.engines.devices import choose_device, has_mixed_precision
+from fedspike.common.snn.engines.loading import has_kernels
 from fedspike.common.snn.layers.norms import BNTT
 from fedspike.common.snn.layers.synapses import Temporal
-from fedspike.common.snn.models.making import global_draws
+from fedspike.common.snn.models.from_spec import global_draws
 from fedspike.common.snn.running.hooks import spike_rates
 from fedspike.common.tensors import ModelState
 from fedspike.common.wire.requests import Task

@@ -71,7 +71,7 @@ def _of_unequal_devices(config: Config) -> Iterator[str]:
             yield f"{key} weighs updates itself, so it cannot go with aggregation.rule={rule}. Use weighted-mean."
         if has_memory(method) or any(has_hook(method, hook) for hook in ("send", "uploads", "receive")):
             yield f"method.name={method.name} needs each client to train the round's own whole model, unlike {key}."
-    if cuts_steps and not config.model.spiking:
+    if cuts_steps and not config.model.has_spikes:
         yield "fleet.fit=timesteps needs a spiking network, and this is none. Use fleet.fit=epochs."
     if is_async and (sampler := config.federation.sampler) != "uniform":
         yield f"federation.mode=async gives work to any idle client, so it cannot go with federation.sampler={sampler}."

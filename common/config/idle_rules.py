@@ -81,7 +81,7 @@ def _has(config: Config, test: Callable[[Layer], bool]) -> bool:
 def _is_torch_module(config: Config) -> bool:
     if not plugins.is_own("model", config.model.name):
         return False
-    from fedspike.common.snn.models.making import is_foreign  # which needs torch, as the plug-in did
+    from fedspike.common.snn.models.from_spec import is_foreign  # which needs torch, as the plug-in did
 
     return is_foreign(config.model.name)
 
@@ -183,10 +183,11 @@ RULES = (
          "the server does not train, and each device chooses for itself", "use the options of `fedspike join`"),
 
     Rule(f"{NEURON} model.shift model.init_scale model.init_shift neuron.name surrogate.name runtime.low_memory",
-         lambda c, f: not c.model.spiking, "this network has no spikes", anyway={"model.burst": 1}),
+         lambda c, f: not c.model.has_spikes, "this network has no spikes", anyway={"model.burst": 1}),
     Rule("model.timesteps model.encoding model.norm model.prediction loss.per_step",
-         lambda c, f: f.is_timeless and not c.model.spiking, "this network has no time steps and no spikes",
+         lambda c, f: f.is_timeless and not c.model.has_spikes, "this network has no time steps and no spikes",
          anyway={"model.timesteps": 1, "model.encoding": "direct", "model.prediction": "mean-logits"}),
+    Rule("model.spiking", lambda c, f: c.model.spiking != c.model.has_spikes, "{c.model.name} is a twin already"),
     Rule("model.leak model.reset", lambda c, f: usual_neuron(c) == "plif",
          "PLIF neurons learn their leak, and reset to zero", anyway={"model.reset": "zero"}),
     Rule("model.leak", lambda c, f: usual_neuron(c) == "adaptive", "adaptive neurons learn their leak"),

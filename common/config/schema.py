@@ -206,17 +206,17 @@ class Architecture(Part):
     def _dropout_fits(self) -> Self:
         if self.dropout_of == "connections" and self.dropout_before == "all":
             raise ValueError("model.dropout_of=connections thins linear layers only. Set model.dropout_before=linear.")
-        if self.passes > 1 and not (self.drops_at_inference or (self.spiking and self.is_poisson)):
+        if self.passes > 1 and not (self.drops_at_inference or (self.has_spikes and self.is_poisson)):
             raise ValueError(
                 f"model.passes is {self.passes}, but every pass would give the same answer. "
                 "Set model.dropout above 0, and leave model.inference_dropout on."
             )
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _names_a_twin(cls, given: Any) -> Any:
-        return given | {"spiking": False} if isinstance(given, dict) and given.get("name") == "vgg9-ann" else given
+    @property
+    def has_spikes(self) -> bool:
+        """Stored runs name VGG9's twin in place of setting `spiking`."""
+        return self.spiking and self.name != "vgg9-ann"
 
     @property
     def is_poisson(self) -> bool:

@@ -21,7 +21,7 @@ from fedspike.common.errors import InputError
 from fedspike.common.formats.files import write_atomically
 from fedspike.common.losses.bottleneck import Head
 from fedspike.common.losses.learner import HEAD
-from fedspike.common.snn.models.making import is_foreign, make_network
+from fedspike.common.snn.models.from_spec import is_foreign, make_network
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import load_state, outline_of

@@ -14,7 +14,7 @@ from fedspike.common import plugins
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.losses.bottleneck import Head
 from fedspike.common.losses.objectives import Objective, Outcome
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.running.passes import Pass
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import load_state, state_of

@@ -16,7 +16,7 @@ from fedspike.common.losses.learner import Learner, Loss, label_share_shift
 from fedspike.common.plugins.contexts import Batch, Client
 from fedspike.common.plugins.method import Method, has_hook, local_names, make_method, named_metrics
 from fedspike.common.seeds import Draws, SecretDraws, derive_seed
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.network import Network, device_of
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, misshapen, part, prefixed

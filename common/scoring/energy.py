@@ -50,12 +50,12 @@ class EnergyMeter:
         def called(_: nn.Module, given: tuple[Tensor]) -> None:
             self._samples += len(given[0])
 
-        with self._network.register_forward_pre_hook(called), watching(self._network, *self._watchers):
-            yield self
+        def fired(_: str, spikes: Tensor) -> None:
+            self._fired(spikes.sum().item(), spikes.numel())
 
-    @property
-    def _watchers(self) -> tuple[Any, Any, Any]:
-        return self._own_layer, self._other_synapse, lambda _, spikes: self._fired(spikes.sum().item(), spikes.numel())
+        network = self._network
+        with network.register_forward_pre_hook(called), watching(network, self._own_layer, self._other_synapse, fired):
+            yield self
 
     def _own_layer(self, layer: Layer, x: Spikes, out: Spikes) -> None:
         first = next(iter(self._counts), layer.name) == layer.name
@@ -63,7 +63,7 @@ class EnergyMeter:
         ops = layer.weights * math.prod(replace(layer, takes=shape[2:]).neurons[1:])
         count = self._latest = self._counts.setdefault(layer.name, _Count(ops + layer.feedback))
         steps = shape[0] * shape[1]
-        if not self._arch.spiking:
+        if not self._arch.has_spikes:
             count.multiplies += count.ops * steps
             return
         if events is None:
@@ -76,7 +76,8 @@ class EnergyMeter:
         else:
             fired = round(out.rate() * each * spikes.numel())  # counting bits is far quicker
         self._last = out, spikes.shape, fired
-        self._fired(fired, each * spikes.numel() * self._arch.burst)
+        if layer.neuron:
+            self._fired(fired, each * spikes.numel() * self._network.neuron.burst)
         count.accumulates += fired * layer.feedback / layer.outputs  # each spike reaches every neuron of its layer
 
     def _other_synapse(self, name: str, module: Any, x: Tensor, out: Tensor) -> None:
@@ -113,8 +114,8 @@ class EnergyMeter:
                         found[own] = _Count(weight.numel(), "size", multiplies=multiplies)
         return found
 
-    def result(self) -> dict[str, Any]:
-        """For one sample, on average, with all its passes."""
+    def result(self) -> dict[str, Any] | None:
+        """For one sample, on average, with all its passes. None if the model has no synapses."""
         layers: list[dict[str, Any]] = []
         ann_runs = self._arch.steps if self._network.spec.signal else 1
         for name, count in (self._counts | self._unseen()).items():
@@ -133,7 +134,7 @@ class EnergyMeter:
             )
         totals = {key: sum(layer[key] for layer in layers) for key in ("microjoules", "ann_microjoules")}
         constants = {"accumulate_picojoules": AC_PJ, "multiply_accumulate_picojoules": MAC_PJ}
-        return totals | constants | {"layers": layers}
+        return totals | constants | {"layers": layers} if layers else None
 
 
 def _events_in(values: Tensor) -> float | None:

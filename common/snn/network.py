@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from fedspike.common.config.parts import settings_of
 from fedspike.common.errors import InputError
-from fedspike.common.snn.engines.choice import ENGINES
 from fedspike.common.snn.engines.dispatch import Options, computed, max_pooled
+from fedspike.common.snn.engines.loading import ENGINES
 from fedspike.common.snn.engines.reference.layer import in_steps
 from fedspike.common.snn.layers import records
 from fedspike.common.snn.layers.lif import Neuron
@@ -43,6 +43,7 @@ class Network(nn.Module):
     """
 
     fc2: Any
+    _readout: Layer
     _surrogate = "triangle"
     _under_way: Pass | None = None
 
@@ -170,7 +171,7 @@ class Network(nn.Module):
         arch = self.spec.architecture
         if self.spec.signal:
             return samples.transpose(0, 1)[: arch.steps]
-        if not arch.spiking or arch.encoding == "direct":
+        if not arch.has_spikes or arch.encoding == "direct":
             return samples.unsqueeze(0)
         if arch.encoding == "retina":
             return encoders.retina(samples).unsqueeze(0)

@@ -63,7 +63,7 @@ class ModelSpec(Section):
     @field_validator("architecture")
     @classmethod
     def _a_twin_sees_an_image_once(cls, arch: Architecture, known: ValidationInfo) -> Architecture:
-        return arch if arch.spiking or known.data.get("signal") else arch.model_copy(update={"timesteps": 1})
+        return arch if arch.has_spikes or known.data.get("signal") else arch.model_copy(update={"timesteps": 1})
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import outline_of
 from fedspike.common.tensors import Arrays

@@ -8,7 +8,7 @@ from fedspike.common.data.census import census, remarks
 from fedspike.common.data.dataset import Dataset
 from fedspike.common.losses.learner import HEAD
 from fedspike.common.plugins.method import has_hook
-from fedspike.common.snn.models.making import is_foreign
+from fedspike.common.snn.models.from_spec import is_foreign
 from fedspike.common.stages.attacks import Attack
 from fedspike.server.aggregation.settling import objection
 from fedspike.server.regimes import budget
@@ -33,7 +33,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         f", T={spec.architecture.steps}, {spec.kind if spec.signal else config.model.encoding} input"
         + f", bursts of up to {config.model.burst}" * (config.model.burst > 1)
         + f", {config.neuron.name} neurons" * bool(config.neuron.name)
-        if config.model.spiking
+        if config.model.has_spikes
         else ", no spikes"
     )
     shape = "a torch module" if is_foreign(config.model.name) else f"width {config.model.width:g}{steps}"

@@ -9,7 +9,7 @@ from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
 from fedspike.common.losses.learner import Learner
 from fedspike.common.plugins.client_side import ClientSide
-from fedspike.common.snn.models.making import global_draws
+from fedspike.common.snn.models.from_spec import global_draws
 from fedspike.common.stages.compression import Compression
 from fedspike.common.tensors import misshapen, not_finite
 from fedspike.common.wire.update import Parcel, Update

@@ -29,7 +29,7 @@ from fedspike.common.formats.model_file import CHECKPOINT_FILE
 from fedspike.common.hardware import Hardware, describe_hardware
 from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.models.description import without_kernels
-from fedspike.common.snn.models.making import is_foreign
+from fedspike.common.snn.models.from_spec import is_foreign
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import ModelState
 from fedspike.server.regimes import budget

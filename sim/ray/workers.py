@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 
 from fedspike.common import machine
-from fedspike.common.snn.engines.choice import engine_for
 from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.engines.loading import engine_for
 from fedspike.server.state import ServerState
 
 MOST_ON_A_GPU = 4

@@ -17,7 +17,7 @@ def accuracy(table: str, config: Config) -> float | None:
             f"published is {table!r}, but it must be one of the SDFIL paper's tables: {', '.join(tables)}."
         )
     federation, partition = config.federation, config.partition
-    method = config.loss.name if config.model.spiking else "ann"
+    method = config.loss.name if config.model.has_spikes else "ann"
     if (table, method) == ("1", "ce"):  # Table 1 quotes FedSNN for the spiking network with plain cross-entropy
         method = "fedsnn"
     split = partition.alpha if partition.scheme == "dirichlet" else partition.scheme

@@ -13,8 +13,8 @@ from fedspike.common import machine
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Note, Observer
-from fedspike.common.snn.engines.choice import engine_for
 from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.engines.loading import engine_for
 from fedspike.server.run.folder import RunFolder
 from fedspike.server.run.results import CONFIG_FILE
 from fedspike.sim.guard import Guard

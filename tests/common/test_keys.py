@@ -103,7 +103,7 @@ IDLE = {
     "model.name=plif-mnist model.width=0.03": "train.decay_norms model.leak",
     "neuron.name=adaptive": "model.leak",
     "plugins=own.py neuron.name=bare surrogate.name=flat": "model.threshold model.surrogate_height",
-    "model.name=vgg9-ann model.engine=reference": "model.timesteps model.threshold",
+    "model.name=vgg9-ann model.engine=reference": "model.timesteps model.threshold neuron.name",
     "model.timesteps=1 fleet.spread=8 fleet.fit=timesteps": "model.leak model.prediction fleet.keep_up_with",
     "federation.centralised=true": "aggregation.lr noise.strength partition.alpha",
     "model.init=first aggregation.momentum=0 aggregation.optimiser=nesterov": "model.init_gain aggregation.optimiser",

@@ -8,7 +8,7 @@ import fedspike
 from fedspike import InputError, load_config, plugin
 from fedspike.common.config.loading import to_yaml
 from fedspike.common.formats.model_file import read_model
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.server.schedule.tasks import make_task
 from fedspike.sim.sweep.plan import read_sweep
 

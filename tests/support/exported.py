@@ -11,7 +11,7 @@ from helpers import make_spec
 from fedspike.common.export.checking import made_up
 from fedspike.common.formats.model_file import SavedModel, write_model
 from fedspike.common.snn.layers.norms import BNTT
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec, Signal
 from fedspike.common.snn.state import state_of
 

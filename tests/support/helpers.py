@@ -15,7 +15,7 @@ import torch
 import fedspike
 from fedspike.common.config.schema import Architecture
 from fedspike.common.data.catalogue import SAMPLE_FILE
-from fedspike.common.snn.models import making
+from fedspike.common.snn.models import from_spec
 from fedspike.common.snn.spec import ModelSpec
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -63,7 +63,7 @@ def make_spec(shape=(1, 8, 8), classes=4, seed=0, **architecture):
 
 
 def make_network(engine="auto", **spec):
-    network = making.make_network(make_spec(**spec), engine)
+    network = from_spec.make_network(make_spec(**spec), engine)
     network.initialise(2, torch.Generator().manual_seed(0))
     return network
 

@@ -8,7 +8,7 @@ import torch
 
 from fedspike.common.config.schema import Architecture, DataConfig
 from fedspike.common.data.sources import load_dataset
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec, Signal
 
 EVENT = np.dtype([("x", "i2"), ("y", "i2"), ("t", "i8"), ("p", "?")])

@@ -41,7 +41,7 @@ def _check_expressible(spec: ModelSpec, chain: bool) -> None:
     arch = spec.architecture
     obstacles = [
         (not chain, f"the layers of {arch.name}", "model.name=vgg9-bntt"),
-        (not arch.spiking, "no spikes", "model.spiking=true"),
+        (not arch.has_spikes, "no spikes", "model.spiking=true"),
         (spec.neuron.name not in (None, "lif"), f"the neuron {spec.neuron.name}", "neuron.name=lif"),
         (arch.norm != "shared", "a batch norm for each step", "model.norm=shared"),
         (arch.reset != "zero", "a reset by subtraction", "model.reset=zero"),

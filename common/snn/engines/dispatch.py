@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fedspike.common import plugins
-from fedspike.common.snn.engines.choice import Engine, choose_engine, has_kernels
 from fedspike.common.snn.engines.cuda.variants import checked
+from fedspike.common.snn.engines.loading import Engine, choose_engine, has_kernels
 from fedspike.common.snn.engines.reference.layer import any_layer
 from fedspike.common.snn.layers.neurons import Cell
 from fedspike.common.snn.layers.norms import BatchNorm, NormView

@@ -56,5 +56,5 @@ def _norm(layer: records.Layer, spec: ModelSpec) -> BatchNorm | None:
     arch = spec.architecture
     if layer.norm in (None, "warming"):
         return WarmingNorm((layer.outputs,), 0.0) if layer.norm else None
-    shift = (FIRST_SHIFT if arch.shift else None) if arch.spiking else 0.0
+    shift = (FIRST_SHIFT if arch.shift else None) if arch.has_spikes else 0.0
     return (TimeNorm if layer.norm == "shared" else BNTT)(arch.steps, layer.outputs, shift)

@@ -1,5 +1,7 @@
 """The modules that hold a layer's weights. An engine computes with them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -52,6 +54,6 @@ Weighted = Conv | Dense | Temporal
 Synapse = Weighted | Thinned
 
 
-def feedback_of(synapse: Synapse) -> Tensor | None:
+def feedback_of(synapse: Any) -> Tensor | None:
     """R, of a recurrent layer."""
-    return DAMPING * synapse.feedback if hasattr(synapse, "feedback") else None  # type: ignore[operator]
+    return DAMPING * synapse.feedback if hasattr(synapse, "feedback") else None

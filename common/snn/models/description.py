@@ -52,7 +52,7 @@ def records_of(description: type[Description], spec: ModelSpec) -> Records:
             pool = record.pool if min(record.neurons[1:], default=1) >= 2 else None
             record = as_set(replace(record, outputs=outputs, pool=pool), spec)
         found.append(record)
-    readout = description.readout if spec.architecture.spiking else READOUT
+    readout = description.readout if spec.architecture.has_spikes else READOUT
     return (*found, replace(readout, outputs=len(spec.classes), takes=found[-1].gives))
 
 
@@ -65,14 +65,14 @@ def chosen(kind: str, section: NeuronConfig | SurrogateConfig) -> str | None:
 def as_set(layer: Layer, spec: ModelSpec) -> Layer:
     """With the norm and the neurons that the settings ask for."""
     arch = spec.architecture
-    norm = arch.norm if arch.spiking or spec.signal else "shared"
-    neuron = chosen("neuron", spec.neuron) or layer.neuron if arch.spiking else "relu"
+    norm = arch.norm if arch.has_spikes or spec.signal else "shared"
+    neuron = chosen("neuron", spec.neuron) or layer.neuron if arch.has_spikes else "relu"
     return replace(layer, norm=norm if layer.norm == "per-step" else layer.norm, neuron=neuron)
 
 
 def without_kernels(arch: Architecture, neuron: NeuronConfig, surrogate: SurrogateConfig) -> str:
     """Why no fast engine trains this network, if so."""
-    if not arch.spiking:
+    if not arch.has_spikes:
         return "an ANN has no spiking layers"
     if chosen("surrogate", surrogate) == "own":
         return f"there are no kernels for the surrogate {surrogate.name}"

@@ -21,7 +21,7 @@ def initialise(network: Network, config: ModelConfig, generator: torch.Generator
         for weight in convs[1:]:
             _pass_on(weight)
     for norm in network.modules():
-        if isinstance(norm, BNTT) and config.spiking:
+        if isinstance(norm, BNTT) and config.has_spikes:
             norm.weight.fill_(config.init_scale)
             if norm.bias is not None:
                 norm.bias.fill_(config.init_shift)

@@ -9,7 +9,7 @@ from fedspike.common import plugins
 from fedspike.common.errors import InputError
 from fedspike.common.snn.layers.records import Footprint
 from fedspike.common.snn.models.blocks import Block
-from fedspike.common.snn.models.making import global_draws, make_network
+from fedspike.common.snn.models.from_spec import global_draws, make_network
 from fedspike.common.snn.spec import ModelSpec
 
 SAMPLES = 2  # a batch norm needs two

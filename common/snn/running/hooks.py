@@ -59,8 +59,8 @@ def spike_rates(network: Network) -> Iterator[dict[str, float]]:
     latest = [""]
 
     def own(layer: Layer, x: Spikes, out: Spikes) -> None:
-        if network.spec.architecture.spiking and layer is not network._readout:
-            each.setdefault(layer.name, []).append(spike_rate(out) / network.spec.architecture.burst)
+        if network.spec.architecture.has_spikes and layer is not network._readout:
+            each.setdefault(layer.name, []).append(spike_rate(out) / network.neuron.burst)
 
     def other(name: str, spikes: Tensor) -> None:
         each.setdefault(latest[-1] or name, []).append(spike_rate(spikes))

@@ -26,7 +26,7 @@ def record(network: object, x: Tensor) -> dict[str, Activity]:
         has_time = spikes.dim() in (3, 5) and spikes.shape[1] == len(x)
         seen.setdefault(name, []).extend((step, None) for step in (spikes if has_time else [spikes]))
 
-    if isinstance(network, Network) and network.spec.architecture.spiking:
+    if isinstance(network, Network) and network.spec.architecture.has_spikes:
         if network.training:
             raise InputError("The model is in training mode. Call its eval() first.")
         with watching(network, neurons=note):

@@ -11,6 +11,8 @@ from fedspike.common.snn.models.foreign import Foreign
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.running.passes import Carry, Pass, Supply
 
+LIBRARIES = "snntorch.", "spikingjelly.", "norse."  # whose neurons would start at rest in each step
+
 # The number of steps so far, [B]; their votes; and what the layers hold. All zeros is the start.
 State = tuple[Tensor, ...]
 
@@ -19,7 +21,8 @@ def check_steppable(network: object) -> Network:
     if not isinstance(network, Network):
         raise InputError("Only a single model from fedspike.load_model can go step by step, and no ensemble.")
     arch = network.spec.architecture
-    if isinstance(network, Foreign) or not (arch.spiking or network.spec.signal):
+    has_own_loop = any(type(own).__module__.startswith(LIBRARIES) for own in network.modules())
+    if isinstance(network, Foreign) or has_own_loop or not (arch.has_spikes or network.spec.signal):
         raise InputError(f"The model {arch.name} has no time steps that fedspike can take one by one.")
     if network.training:
         raise InputError("The model is in training mode. Call its eval() first.")

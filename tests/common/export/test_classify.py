@@ -14,7 +14,7 @@ from PIL import Image
 import fedspike
 from fedspike.common.config.schema import PixelRules
 from fedspike.common.export.description import metadata
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import Signal
 
 EXAMPLE, YES = ROOT / "examples/classify.py", ROOT / "common/data/sample/yes.wav"

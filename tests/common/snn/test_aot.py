@@ -18,7 +18,7 @@ from fedspike.common.losses.learner import Learner
 from fedspike.common.scoring.metrics import examine
 from fedspike.common.snn.engines import dispatch
 from fedspike.common.snn.layers.synapses import Conv, Dense
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.running.dropout import thinned
 from fedspike.common.snn.running.passes import Pass
 from fedspike.common.snn.spec import architecture_of

@@ -12,7 +12,7 @@ from signals import lively
 
 import fedspike
 from fedspike.common.scoring.energy import EnergyMeter
-from fedspike.common.snn.engines import choice as engines
+from fedspike.common.snn.engines import loading as engines
 from fedspike.common.snn.engines.cpu import layer
 from fedspike.common.snn.layers.lif import Neuron, lif_step
 from fedspike.common.snn.layers.norms import BNTT, EPS

@@ -17,8 +17,8 @@ from signals import lively
 from torch.nn import functional as F
 
 from fedspike.common.snn import network as networks
-from fedspike.common.snn.engines import choice as engines
-from fedspike.common.snn.engines.cpu import gradient, inputs, layer, scatter, support, winograd
+from fedspike.common.snn.engines import loading as engines
+from fedspike.common.snn.engines.cpu import gradient, inputs, layer, scatter, threads, winograd
 from fedspike.common.snn.engines.cpu.convolution import Convolution
 from fedspike.common.snn.engines.cpu.synapses import currents_of
 from fedspike.common.snn.engines.reference import layer as reference
@@ -32,7 +32,7 @@ LIF = Neuron(0.95, False, 0.3)
 
 @pytest.fixture(autouse=True)
 def _threads_for_any_work(monkeypatch):
-    monkeypatch.setattr(support, "WORTH_A_THREAD", 1)
+    monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
 
 
 def seeded(seed=0):

@@ -9,9 +9,9 @@ from torch import nn
 
 import fedspike
 from fedspike import plugin
-from fedspike.common import machine
+from fedspike.common import machine, plugins
 from fedspike.common.snn.models.footprint import footprint
-from fedspike.common.snn.models.making import make_network
+from fedspike.common.snn.models.from_spec import make_network
 from fedspike.nn import Network, Neuron, dense
 
 MINE = "model.name=mine", "loss.name=ce"
@@ -155,3 +155,11 @@ def test_a_layer_with_a_name_that_is_taken_is_refused_by_that_name(name):
 def test_an_unknown_surrogate_is_refused():
     with pytest.raises(fedspike.InputError, match=r"'sigmoid'.*triangle"):
         Neuron(surrogate="sigmoid")
+
+
+def test_another_librarys_neurons_are_recorded_but_do_not_go_step_by_step():
+    plugins.load([ROOT / "examples/with_snntorch.py"])
+    network, x = make_network(make_spec(name="snntorch")).eval(), torch.ones(2, 1, 8, 8)
+    assert torch.equal(fedspike.record(network, x)["neurons"].spikes, network.hidden(x))
+    with pytest.raises(fedspike.InputError, match="no time steps that fedspike can take"):
+        fedspike.step(network, x)

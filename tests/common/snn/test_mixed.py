@@ -9,12 +9,11 @@ from signals import lively
 from torch.nn import functional as F
 
 from fedspike.common.snn.engines.cpu import amx, gradient
+from fedspike.common.snn.engines.cpu.buffers import as_array, as_tensor
 from fedspike.common.snn.engines.cpu.direct import Direct
 from fedspike.common.snn.engines.cpu.inputs import Input, placeholder
-from fedspike.common.snn.engines.cpu.support import as_array, as_tensor
 from fedspike.common.snn.engines.cpu.synapses import currents_of
-from fedspike.common.snn.engines.devices import has_mixed_precision
-from fedspike.common.snn.engines.trial import eighths
+from fedspike.common.snn.engines.first_use import eighths
 
 
 @pytest.mark.skipif(not amx.has_tiles(), reason="this processor has no AMX")
@@ -49,7 +48,6 @@ def test_the_direct_convolution_rounds_only_its_results(pool, batch, steps, inpu
         assert moments[:, row, :outputs] == pytest.approx(expected, rel=1e-5, abs=0.01)
 
 
-@pytest.mark.skipif(not has_mixed_precision(torch.device("cpu")), reason="this processor has no bfloat16")
 @pytest.mark.parametrize("large", [0, gradient.LARGE_BYTES])
 @pytest.mark.parametrize(
     ("name", "steps", "burst"), [("plif-mnist", 3, 1), ("sew-resnet", 2, 1), ("vgg9-bntt", 1, 1), ("vgg6-bntt", 1, 2)]

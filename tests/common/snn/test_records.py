@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_spec
+from helpers import make_spec, run_tiny
 from signals import lay_out, lively
 from torch import nn
 
@@ -58,7 +58,7 @@ def test_a_twin_learns_signals():
     words = f"data.source={lay_out('series', 'data')}", "model.spiking=false", "model.width=0.1", "federation.rounds=8"
     run = fedspike.run("sensors", *words, inline=True, progress=False)
     assert run.summary["accuracy"] > 0.7
-    assert not fedspike.load_model(run.folder).spec.architecture.spiking
+    assert not fedspike.load_model(run.folder).spec.architecture.has_spikes
 
 
 class Skipping(Network):
@@ -122,3 +122,10 @@ def test_no_layer_of_another_library_is_left_out_of_the_energy():
     assert (linear["accumulates"], linear["multiply_accumulates"]) == (pytest.approx(conv["spike_rate"] * 105 * 5), 0)
     assert (matrix["name"], matrix["counted_by"], matrix["multiply_accumulates"]) == ("module.matrix", "size", 15 * 4)
     assert fedspike.record(network, torch.ones(4, 2, 7, 9))["module.fire"].spikes.shape == (1, 4, 3, 5, 7)
+
+
+def test_the_name_of_vgg9s_twin_sets_no_key_that_another_name_would_inherit():
+    named = fedspike.load_config("quickstart", "model.name=vgg9-ann").model
+    assert (named.has_spikes, named.spiking) == (False, True)
+    with pytest.raises(fedspike.InputError, match="vgg9-ann is a twin already"):
+        run_tiny("none.npz", "model.name=vgg9-ann", "model.spiking=true")

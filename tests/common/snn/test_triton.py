@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from layers import cases, check_random_layer, random_layer
 
 from fedspike import RunError
+from fedspike.common.snn.engines.first_use import problem_with
 from fedspike.common.snn.engines.reference import layer as reference
-from fedspike.common.snn.engines.trial import problem_with
 from fedspike.common.snn.layers.lif import Neuron
 from fedspike.common.snn.layers.synapses import Conv
 

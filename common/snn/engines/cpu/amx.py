@@ -18,8 +18,8 @@ from numba.extending import intrinsic
 from numpy import ndarray
 
 from fedspike.common.snn.engines.cpu import simd
+from fedspike.common.snn.engines.cpu.compiling import helper
 from fedspike.common.snn.engines.cpu.simd import LANES, LLVM_WORDS, VECTOR
-from fedspike.common.snn.engines.cpu.support import helper
 
 TILE = LANES * LANES
 SHAPES = np.array([1] + [0] * 15 + [64, 0] * 8 + [0] * 16 + [16] * 8 + [0] * 8, np.uint8)  # eight whole tiles

@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.forward import (
     CONSTANT,
     MEAN,
@@ -39,7 +40,6 @@ from fedspike.common.snn.engines.cpu.simd import (
     where,
     write,
 )
-from fedspike.common.snn.engines.cpu.support import helper, kernel
 
 AHEAD = 1024  # values
 

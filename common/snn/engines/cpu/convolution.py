@@ -8,10 +8,11 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedspike.common.snn.engines.cpu import scatter, weights, winograd
+from fedspike.common.snn.engines.cpu.buffers import SINGLE, empty, groups_of
 from fedspike.common.snn.engines.cpu.inputs import Input
 from fedspike.common.snn.engines.cpu.simd import LANES
-from fedspike.common.snn.engines.cpu.support import SINGLE, empty, groups_of, summed
 from fedspike.common.snn.engines.cpu.synapses import Writer
+from fedspike.common.snn.engines.cpu.threads import summed
 
 
 class Plan(NamedTuple):

@@ -17,12 +17,14 @@ from torch import Tensor
 
 from fedspike.common.snn.engines.cpu import amx
 from fedspike.common.snn.engines.cpu.amx import SHAPES, TILE, add_term, begin_block, end_block, paired
+from fedspike.common.snn.engines.cpu.buffers import HALF, empty, groups_of, zeros
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel, subroutine
 from fedspike.common.snn.engines.cpu.convolution import Convolution
 from fedspike.common.snn.engines.cpu.inputs import Input, _two_bits
 from fedspike.common.snn.engines.cpu.moments import add_moments
 from fedspike.common.snn.engines.cpu.simd import LANES, full, load, read, store, where, write
-from fedspike.common.snn.engines.cpu.support import HALF, empty, groups_of, helper, kernel, subroutine, summed, zeros
 from fedspike.common.snn.engines.cpu.synapses import Writer
+from fedspike.common.snn.engines.cpu.threads import summed
 
 PLACES = 256  # pairs on a sheet, at least
 CACHED_BYTES = 2**19  # of gradients that are used as soon as they are written

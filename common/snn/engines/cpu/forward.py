@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.simd import (
     LANES,
     above,
@@ -24,7 +25,6 @@ from fedspike.common.snn.engines.cpu.simd import (
     where,
     write,
 )
-from fedspike.common.snn.engines.cpu.support import helper, kernel
 from fedspike.common.snn.layers.lif import Neuron
 
 MEAN, SCALE, SHIFT, SLOPE, CONSTANT = range(5)

@@ -13,11 +13,12 @@ from numpy import ndarray
 from torch import Tensor
 
 from fedspike.common.snn.engines.cpu import backward
+from fedspike.common.snn.engines.cpu.buffers import IN_TORCH, as_array, as_tensor, empty, scratch
 from fedspike.common.snn.engines.cpu.forward import settings_of
 from fedspike.common.snn.engines.cpu.inputs import placeholder
 from fedspike.common.snn.engines.cpu.norm import Normaliser
-from fedspike.common.snn.engines.cpu.support import IN_TORCH, as_array, as_tensor, empty, scratch, summed
 from fedspike.common.snn.engines.cpu.synapses import Synapses, currents_of
+from fedspike.common.snn.engines.cpu.threads import summed
 from fedspike.common.snn.layers.lif import Neuron
 
 LARGE_BYTES = 2**27  # of currents; larger ones are never kept

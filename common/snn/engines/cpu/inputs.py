@@ -11,8 +11,10 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedspike.common.snn.engines.cpu.buffers import empty, groups_of
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel, subroutine
 from fedspike.common.snn.engines.cpu.simd import LANES, load, read, store, where
-from fedspike.common.snn.engines.cpu.support import empty, groups_of, helper, in_threads, kernel, subroutine
+from fedspike.common.snn.engines.cpu.threads import in_threads
 
 _NO_VALUES, _NO_BITS = np.empty((0,) * 4, np.float32), np.empty((0,) * 4, np.uint16)
 

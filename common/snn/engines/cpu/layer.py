@@ -9,14 +9,15 @@ from torch import Tensor
 
 from fedspike.common.snn.engines.cpu import forward, gradient
 from fedspike.common.snn.engines.cpu.amx import has_tiles
+from fedspike.common.snn.engines.cpu.buffers import empty, groups_of, scratch, zeros
 from fedspike.common.snn.engines.cpu.convolution import Convolution
 from fedspike.common.snn.engines.cpu.direct import Direct
 from fedspike.common.snn.engines.cpu.gradient import Fired
 from fedspike.common.snn.engines.cpu.inputs import Input, placeholder
 from fedspike.common.snn.engines.cpu.norm import Normaliser
 from fedspike.common.snn.engines.cpu.simd import LANES
-from fedspike.common.snn.engines.cpu.support import empty, groups_of, in_threads, scratch, zeros
 from fedspike.common.snn.engines.cpu.synapses import Given, Synapses, currents_of
+from fedspike.common.snn.engines.cpu.threads import in_threads
 from fedspike.common.snn.engines.reference import synapses as reference
 from fedspike.common.snn.layers.lif import Neuron
 from fedspike.common.snn.layers.norms import Norm

@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from numpy import ndarray
 
 from fedspike.common.snn.engines.cpu import simd
+from fedspike.common.snn.engines.cpu.compiling import subroutine
 from fedspike.common.snn.engines.cpu.simd import AVX512, LANES
-from fedspike.common.snn.engines.cpu.support import subroutine
 
 ROWS, COLUMNS = 12, 8  # A is read in whole multiples of ROWS rows; or transposed, of COLUMNS columns
 DEPTH = 128  # of the sum at a time, so that a block's columns of B stay in the first-level cache

@@ -7,9 +7,10 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from fedspike.common.snn.engines.cpu.buffers import as_array, as_tensor, empty, zeros
+from fedspike.common.snn.engines.cpu.compiling import kernel
 from fedspike.common.snn.engines.cpu.inputs import Input, placeholder
 from fedspike.common.snn.engines.cpu.simd import LANES, load, read, store, where
-from fedspike.common.snn.engines.cpu.support import as_array, as_tensor, empty, kernel, zeros
 
 
 def max_pool(x: Input) -> Input:

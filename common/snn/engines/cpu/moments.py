@@ -8,8 +8,8 @@ A short run of pixels is summed in float32 around its first value p, so that lit
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.compiling import subroutine
 from fedspike.common.snn.engines.cpu.simd import LANES, full, load, read, store, write
-from fedspike.common.snn.engines.cpu.support import subroutine
 
 
 @subroutine

@@ -6,9 +6,9 @@ scale = γ/σ        dγ = Σ dy·(x − mean)/σ        slope = −scale·dγ/(
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.buffers import groups_of, zeros
 from fedspike.common.snn.engines.cpu.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE
 from fedspike.common.snn.engines.cpu.simd import LANES
-from fedspike.common.snn.engines.cpu.support import groups_of, zeros
 from fedspike.common.snn.layers.norms import EPS, Norm
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.buffers import empty, groups_of, scratch
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.inputs import Input
 from fedspike.common.snn.engines.cpu.moments import add_moments
 from fedspike.common.snn.engines.cpu.simd import LANES, count_ones, load, prefetch, read, store
-from fedspike.common.snn.engines.cpu.support import empty, groups_of, helper, kernel, scratch
 from fedspike.common.snn.engines.cpu.tiles import put
 
 CHUNK = 64

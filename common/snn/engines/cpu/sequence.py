@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fedspike.common.snn.engines.cpu.backward import _add, _surrogate
+from fedspike.common.snn.engines.cpu.buffers import empty, groups_of, zeros
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.forward import CONSTANT, MEAN, SCALE, SHIFT, SLOPE, entry, kept_share, potential
 from fedspike.common.snn.engines.cpu.moments import add_moments
 from fedspike.common.snn.engines.cpu.norm import Normaliser
@@ -30,7 +32,6 @@ from fedspike.common.snn.engines.cpu.simd import (
     store,
     where,
 )
-from fedspike.common.snn.engines.cpu.support import empty, groups_of, helper, kernel, zeros
 from fedspike.common.snn.engines.cpu.temporal import convolved
 from fedspike.common.snn.layers.neurons import LIF, Adaptive
 from fedspike.common.snn.layers.norms import NormView

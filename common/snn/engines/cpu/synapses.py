@@ -6,8 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.buffers import SINGLE, empty
 from fedspike.common.snn.engines.cpu.inputs import Input
-from fedspike.common.snn.engines.cpu.support import SINGLE, empty, in_threads, summed
+from fedspike.common.snn.engines.cpu.threads import in_threads, summed
 
 Writer = Callable[[int, int], object]  # fills grad[first:last], in the thread that then reads it
 

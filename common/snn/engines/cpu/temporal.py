@@ -12,9 +12,11 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedspike.common.snn.engines.cpu.buffers import empty, scratch, zeros
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.matmul import COLUMNS, ROWS, products
 from fedspike.common.snn.engines.cpu.simd import LANES, full, load, store
-from fedspike.common.snn.engines.cpu.support import empty, helper, in_threads, kernel, scratch, summed, zeros
+from fedspike.common.snn.engines.cpu.threads import in_threads, summed
 from fedspike.common.snn.engines.cpu.tiles import G, _a, _a_transposed, _b, _b_transposed, _six, put
 from fedspike.common.snn.layers.synapses import Temporal
 

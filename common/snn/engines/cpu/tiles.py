@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.compiling import helper, subroutine
 from fedspike.common.snn.engines.cpu.inputs import read_rows
 from fedspike.common.snn.engines.cpu.simd import LANES, full, load, prefetch_near, store
-from fedspike.common.snn.engines.cpu.support import helper, subroutine
 
 P, Q = 0.625, 1.5
 PP, QQ = P * P, Q * Q

@@ -6,8 +6,9 @@ U is [36, groups of columns, rows, 16]. Its rows are the weight's inputs, or its
 import numpy as np
 from numpy import ndarray
 
+from fedspike.common.snn.engines.cpu.buffers import empty, groups_of, scratch
+from fedspike.common.snn.engines.cpu.compiling import kernel
 from fedspike.common.snn.engines.cpu.simd import LANES, full, load, read, store, write
-from fedspike.common.snn.engines.cpu.support import empty, groups_of, kernel, scratch
 from fedspike.common.snn.engines.cpu.tiles import G
 
 _BOTH_SIDES = np.kron(G, G).astype(np.float32)  # [36, 9]

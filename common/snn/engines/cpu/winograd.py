@@ -11,10 +11,11 @@ import numpy as np
 from numpy import ndarray
 
 from fedspike.common.snn.engines.cpu import tiles
+from fedspike.common.snn.engines.cpu.buffers import groups_of, scratch, zeros
+from fedspike.common.snn.engines.cpu.compiling import helper, kernel
 from fedspike.common.snn.engines.cpu.matmul import COLUMNS, ROWS, products
 from fedspike.common.snn.engines.cpu.moments import add_moments
 from fedspike.common.snn.engines.cpu.simd import LANES
-from fedspike.common.snn.engines.cpu.support import groups_of, helper, kernel, scratch, zeros
 
 
 def convolve(values: ndarray, bits: ndarray, pool: bool, u: ndarray, y: ndarray, sums: ndarray) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fedspike.common.errors import RunError
+from fedspike.common.snn.engines.first_use import disagreement, eighths
 from fedspike.common.snn.engines.reference import layer as reference
 from fedspike.common.snn.engines.reference.synapses import currents_of
-from fedspike.common.snn.engines.trial import disagreement, eighths
 from fedspike.common.snn.layers.lif import Neuron, lif_step
 from fedspike.common.snn.layers.norms import BNTT, EPS, Norm, NormView
 from fedspike.common.snn.layers.synapses import Conv, Synapse

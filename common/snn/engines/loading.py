@@ -9,8 +9,8 @@ import torch
 
 from fedspike.common.config.schema import Config
 from fedspike.common.snn.engines.devices import choose_device
+from fedspike.common.snn.engines.first_use import problem_with
 from fedspike.common.snn.engines.reference.layer import spiking_layer as plain
-from fedspike.common.snn.engines.trial import problem_with
 from fedspike.common.snn.layers.spikes import Spikes
 from fedspike.common.snn.models.description import without_kernels
 
