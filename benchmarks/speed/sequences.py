@@ -26,6 +26,7 @@ from fedspike.common.formats.model_file import read_model
 from fedspike.common.snn.engines.devices import has_mixed_precision
 from fedspike.common.snn.network import Network
 
+PRESET_OF = {"audio": "keywords", "series": "sensors", "events": "events"}
 TURNS = 9
 PEERS = {
     "snnTorch": sequences.of_snntorch,
