@@ -59,7 +59,7 @@ def _explain(problem: ErrorDetails, section: tuple[str, ...]) -> str:
     if problem["type"] == "missing":
         return f"{key} must be set."
     if problem["type"] == "extra_forbidden":
-        return f"{key} is no setting here. Is the plug-in's file the one that the run began with?"
+        return f"{key} is unknown here. Use the release of fedspike and the plug-ins that the run began with."
     value = problem["input"]
     kind = problem["type"].partition("_")[0]
     wanted = {
