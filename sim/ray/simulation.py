@@ -56,7 +56,7 @@ def simulate(
     hosts = cluster.join(options.address) if options.address else None
     run, data = job.open(observe)
     server = Server(run)
-    if not server.rounds_left:
+    if server.state.is_last:
         return server.run(lambda: None, lambda *_: [])
     state = server.state
     if hosts:
