@@ -90,7 +90,7 @@ class StandIn(Node):
         content, kind = RecordDict(), message.metadata.message_type
         if kind == protocol.HELLO:
             about = {"samples": 100, "fingerprint": str(self.client)}
-            content["hello"] = ConfigRecord(protocol.spoken() | about)  # type: ignore[dict-item]
+            content["hello"] = ConfigRecord(protocol.spoken() | about)  # type: ignore[arg-type]
         elif kind == Finish.kind:
             content["finish"] = ConfigRecord({"kept": True})
         elif kind == "train":

@@ -146,7 +146,7 @@ def _against(grid: Grid, lines: dict[tuple[str, ...], Grid], axis: str, metric: 
         where, look = np.array(sorted(at), float), _look(grid, others, cells[0])
         mean, deviation = _mean_and_deviation([cell.values(metric) for cell in cells])
         if numbers:
-            handle = _band(axes, where, mean, deviation, look)
+            handle = _band(axes, np.array([where, mean, deviation]), look)
         else:
             look["linestyle"] = ""
             where += 0.6 * ((index + 0.5) / len(lines) - 0.5)
@@ -189,7 +189,7 @@ def _over_rounds(grid: Grid, metric: str, across: Across = ROUNDS) -> Figure:
         points, look = np.array([where, mean, deviation]), _look(grid, grid.varying, cell)
         settled = np.isin(rounds, [at for run in cell.runs for at in run.settled_rounds(metric)])
         look["marker"] = "." if sum(~settled) == 1 else ""
-        legend[name] = _band(axes, *points[:, ~settled], look=look)
+        legend[name] = _band(axes, points[:, ~settled], look)
         if settled.any():
             axes.errorbar(*points[:, settled], color=look["color"], linewidth=0.8, **SETTLED)
     if across.in_bytes and axes.dataLim.x1 < 100 * axes.dataLim.x0:
@@ -199,7 +199,8 @@ def _over_rounds(grid: Grid, metric: str, across: Across = ROUNDS) -> Figure:
     return _finished(figure, axes, axes.yaxis, metric, legend)
 
 
-def _band(axes: Axes, where: np.ndarray, mean: np.ndarray, deviation: np.ndarray, look: dict[str, Any]) -> Any:
+def _band(axes: Axes, points: np.ndarray, look: dict[str, Any]) -> Any:
+    where, mean, deviation = points
     axes.fill_between(where, mean - deviation, mean + deviation, color=look["color"], alpha=0.18, linewidth=0)
     return axes.plot(where, mean, **look)[0]
 
