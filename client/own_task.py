@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedspike.common.data.dataset import Samples
+from fedspike.common.formats.class_rows import class_axes, with_known_rows
 from fedspike.common.formats.personal_model import classes_in, with_classes
 from fedspike.common.plugins.client_side import LOCAL
 from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.snn.state import outline_of
-from fedspike.common.tensors import Arrays
+from fedspike.common.tensors import Arrays, part, prefixed
 from fedspike.common.wire.update import Update
 
 
@@ -47,13 +48,10 @@ class OwnTask(SharedTask):
 
     def memory(self, memory: Arrays) -> Arrays:
         """Each class keeps its row of the readout, and a new one starts from zero."""
-        more = self.spec.model_copy(update={"classes": (*self.spec.classes, "")})
-        ours, others = (outline_of(make_network(spec)).arrays for spec in (self.spec, more))
-        before, found = {name: row for row, name in enumerate(classes_in(memory))}, {}
-        for key, like in ((LOCAL + name, own) for name, own in ours.items() if own.shape != others[name].shape):
-            rows = (memory[key][before[own]] if own in before else like[0] for own in self.spec.classes)
-            found[key] = np.stack(list(rows))
-        return memory | found
+        before, zeros = classes_in(memory), outline_of(make_network(self.spec)).arrays
+        places = {place: before.index(name) for place, name in enumerate(self.spec.classes) if name in before}
+        rows = with_known_rows(zeros, zeros | part(memory, LOCAL), class_axes(self.spec), places)
+        return memory | prefixed(LOCAL, rows)
 
     def marked(self, update: Update) -> Update:
         return replace(update, memory=with_classes(update.memory, self.spec.classes))

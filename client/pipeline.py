@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fedspike.client.own_task import OwnTask, SharedTask
-from fedspike.client.training.score import score
-from fedspike.client.training.survey import survey
+from fedspike.client.training.measuring import score, survey
 from fedspike.client.training.trainer import train_locally
 from fedspike.common.data.dataset import Samples
 from fedspike.common.hardware import Hardware

@@ -14,10 +14,9 @@ from fedspike.common.config.versions import stored_config
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError
 from fedspike.common.formats.model_file import SavedModel, read_model_file, write_model
+from fedspike.common.plugins.client_side import local_tensors
 from fedspike.common.plugins.contexts import Round
-from fedspike.common.plugins.method import has_hook, local_names
 from fedspike.common.seeds import generator
-from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, part, prefixed, read_only
 from fedspike.server.run.journal import Bookmark, read_records
@@ -91,8 +90,7 @@ class ServerState:
     @property
     def local(self) -> frozenset[str]:
         """The tensors that each client keeps to itself, so that the global model's never train."""
-        method = self.config.method
-        return local_names(method, make_network(self.spec)) if has_hook(method, "local") else frozenset()
+        return local_tensors(self.config.method, self.spec)
 
     @property
     def saved_model(self) -> SavedModel:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedspike.common import plugins
+from fedspike.common.config.parts import bound
 from fedspike.common.config.schema import LossConfig
 from fedspike.common.losses.bottleneck import Head
-from fedspike.common.losses.objectives import Objective, Outcome
+from fedspike.common.losses.objectives import Objective
 from fedspike.common.snn.models.from_spec import make_network
 from fedspike.common.snn.running.passes import Pass
 from fedspike.common.snn.spec import ModelSpec
@@ -65,8 +66,12 @@ class Learner(nn.Module):
         targets = soft_labels(labels, logits.shape[2], config.label_noise, generator)
         log_p = logits[self.objective.counted :].log_softmax(2)
         cross_entropy = -(targets * log_p).sum(2).mean()
-        outcome = Outcome(config, logits, log_p, labels, targets, z, cross_entropy, config.beta * kl)
-        return Loss(self.objective.total(outcome), cross_entropy, kl, own_logits, spikes)
+        error, penalty = cross_entropy, config.beta * kl
+        if self.objective.own:
+            error = bound(self.objective.own, "loss", config)(logits, labels, z)
+        elif self.objective.each_step and config.error == "mse":  # a mean over classes, so β is shared out alike
+            error, penalty = (log_p.exp() - targets).square().mean(), penalty / logits.shape[2]
+        return Loss(error + penalty, cross_entropy, kl, own_logits, spikes)
 
     def _hidden(self, run: Pass, generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """The last spikes, back from 16 bits in mixed precision; what the readout gets; and all bottlenecks' KL."""

@@ -15,9 +15,10 @@ THRESHOLDS = (0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1.0)
 STRETCH = 16  # steps of a network over time between looks at its confidence. Single steps are five times slower
 
 
-def check_threshold(above: float | None) -> None:
-    if above is not None and not (isinstance(above, int | float) and 0 <= above <= 1):
+def check_exit(model: object, above: float) -> None:
+    if not (isinstance(above, int | float) and 0 <= above <= 1):
         raise InputError(f"The confidence to exit above is {above}, but it must be from 0 to 1, such as 0.9.")
+    streaming.check_steppable(model)
 
 
 def sureness(network: Network, logits: Tensor, done: int = 0) -> Tensor:

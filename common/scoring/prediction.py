@@ -13,11 +13,10 @@ from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError, RunError
 from fedspike.common.events import Observer, ignore
 from fedspike.common.formats.model_file import Paths
-from fedspike.common.scoring.early_exit import check_threshold, until_sure
+from fedspike.common.scoring.early_exit import check_exit, until_sure
 from fedspike.common.scoring.inputs import read
 from fedspike.common.snn.network import Network, device_of, log_mean
 from fedspike.common.snn.running.ensemble import Model, members_of
-from fedspike.common.snn.running.streaming import check_steppable
 from fedspike.common.snn.spec import ModelSpec
 
 Prediction = dict[str, Any]
@@ -36,11 +35,8 @@ def predict(
     """Files are read by `rules` where those are set, and else as the model's training data was."""
     if not 0 <= threshold <= 1:
         raise InputError(f"The threshold is {threshold}, but it must be from 0 to 1, such as 0.8.")
-    if model.training:
-        raise InputError("The model is in training mode. Call its eval() first.")
-    check_threshold(exit_above)
     if exit_above is not None:
-        check_steppable(model)
+        check_exit(model, exit_above)
     if isinstance(inputs, Tensor):
         for sample in _batch(inputs, model.spec):
             yield {"file": None} | _judged(model, sample[None], threshold, exit_above)

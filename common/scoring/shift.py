@@ -8,6 +8,7 @@ import numpy as np
 
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.kinds.image.corruptions import CORRUPTIONS, SEVERITIES, corrupt
+from fedspike.common.events import Note, Observer, ignore
 from fedspike.common.scoring.metrics import SCORES, evaluate
 from fedspike.common.snn.running.ensemble import Model
 
@@ -24,11 +25,12 @@ def own_corruptions(
             yield name, severity, Samples(corrupt(np.asarray(samples.values), name, severity), samples.labels)
 
 
-def under_shift(model: Model, sets: Iterable[Shifted], source: str) -> dict[str, Any]:
-    rows: list[dict[str, Any]] = [
-        {"corruption": name, "severity": severity, "samples": len(samples), **evaluate(model, samples)}
-        for name, severity, samples in sets
-    ]
+def under_shift(model: Model, sets: Iterable[Shifted], source: str, observe: Observer = ignore) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = []
+    for name, severity, samples in sets:
+        if not rows or rows[-1]["corruption"] != name:
+            observe(Note(f"Scoring under {name}."))
+        rows.append({"corruption": name, "severity": severity, "samples": len(samples), **evaluate(model, samples)})
     by_severity = [
         {"severity": severity, **_mean([row for row in rows if row["severity"] == severity])}
         for severity in sorted({row["severity"] for row in rows})

@@ -7,6 +7,7 @@ import torch
 from fedspike.common.config.schema import Config
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer
+from fedspike.common.formats.class_rows import class_axes, matched, with_known_rows
 from fedspike.common.formats.files import write_atomically, writing
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.state_dict import PASSING, SUFFIXES, WRAPPED, read_state_dict
@@ -15,7 +16,6 @@ from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.models.first_weights import initialise
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.tensors import Arrays, ModelState, mismatch
-from fedspike.server.run.class_rows import class_axes, matched, with_known_rows
 from fedspike.server.run.models import global_model
 
 
@@ -93,16 +93,10 @@ def scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
 
 def _check_init(model: SavedModel, wanted: ModelSpec, origin: str, observe: Observer) -> None:
     saved = model.spec
-    if (saved.signal or wanted.signal) and (saved.kind, saved.image_shape) != (wanted.kind, wanted.image_shape):
-        raise InputError(
-            f"{origin} takes {saved.kind} of shape {saved.image_shape}, but the data is {wanted.kind} of shape "
-            f"{wanted.image_shape}."
-        )
-    if saved.image_shape != wanted.image_shape:
-        raise InputError(
-            f"{origin} takes images of shape {saved.image_shape}, but the data's are {wanted.image_shape}. "
-            f"Set data.channels={saved.image_shape[0]} data.image_size={saved.image_shape[1]}."
-        )
+    if (saved.kind, shape := saved.image_shape) != (wanted.kind, wanted.image_shape):
+        way = "" if saved.signal or wanted.signal else f" Set data.channels={shape[0]} data.image_size={shape[1]}."
+        found = f"{wanted.kind} of shape {wanted.image_shape}"
+        raise InputError(f"{origin} takes {saved.kind} of shape {shape}, but the data is {found}.{way}")
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
     differing = [
         key for key in theirs if key not in ("surrogate_height", "prediction") and theirs[key] != ours.get(key)

@@ -6,6 +6,7 @@ it, and one that nobody trained stays as it is.
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fedspike.common.tensors import Arrays, ModelState
 from fedspike.common.wire.update import Update
 from fedspike.server.state import ServerState
 
-Corner = dict[str, tuple[slice, ...]]  # by tensor, the entries of a part
+Corner = dict[str, Any]  # by tensor, the index of a part's entries
 
 TRIED_CLIENTS = 100  # whose widths are checked before the first round
 
@@ -44,7 +45,7 @@ class Parts:
         if architecture == self._spec.architecture:
             return model
         corner = self._corner(architecture)
-        return model.like({name: own[(*corner[name], ...)] for name, own in model.arrays.items()})
+        return model.like({name: own[corner[name]] for name, own in model.arrays.items()})
 
     def padded(self, update: Update, model: ModelState, architecture: Architecture) -> Update:
         """With the model's own shapes. A narrow network's running statistics say nothing of the whole one's."""
@@ -83,4 +84,4 @@ class Parts:
                 f"The method {self._config.method.name} needs the same layers with fewer channels, and the model "
                 f"{architecture.name} is not that at width {architecture.width:g}. Size its layers by its width."
             )
-        return {name: tuple(map(slice, shape)) for name, shape in shapes.items()}
+        return {name: (*map(slice, shape), ...) for name, shape in shapes.items()}

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,11 @@ from fedspike.common.data.split.partition import held_by
 from fedspike.common.errors import InputError, RunError, check_counts, some
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.model_file import latest_file, read_model
-from fedspike.common.scoring.early_exit import check_threshold
+from fedspike.common.scoring.early_exit import check_exit
 from fedspike.common.scoring.metrics import evaluate_exiting
-from fedspike.common.scoring.shift import OWN, Shifted, own_corruptions, under_shift
+from fedspike.common.scoring.shift import OWN, own_corruptions, under_shift
 from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.running.ensemble import Model, members_of
-from fedspike.common.snn.running.streaming import check_steppable
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.regimes import budget
 from fedspike.server.run.models import one_or_more, open_models, run_of
@@ -71,7 +70,7 @@ def score_saved(models: object, choice: Choice, observe: Observer, client: int |
     if files:
         sets = read_corrupted({name: files[name] for name in names}, severities, spec, choice.samples)
         sets = ((name, level, _of_own_classes(own, spec, model)) for name, level, own in sets)
-        shift = under_shift(model, _told(sets, observe), next(iter(files.values())).parent.name)
+        shift = under_shift(model, sets, next(iter(files.values())).parent.name, observe)
         found = shift["mean"] | {"samples": sum(row["samples"] for row in shift["results"]), "shift": shift}
     else:
         if run and not source:
@@ -85,7 +84,7 @@ def score_saved(models: object, choice: Choice, observe: Observer, client: int |
         samples = _of_own_classes(samples, spec, model).spread(choice.samples)
         found = evaluate_exiting(model, samples, choice.exit_above) | {"samples": len(samples)}
         if shifted:
-            found["shift"] = under_shift(model, _told(own_corruptions(samples, names, severities), observe), OWN)
+            found["shift"] = under_shift(model, own_corruptions(samples, names, severities), OWN, observe)
     if not math.isfinite(found["nll"]):
         raise RunError(f"The predictions of {path or 'the model'} are not finite.")
     passes = sum(member.spec.architecture.passes for member in members_of(model))
@@ -110,9 +109,8 @@ def _check(choice: Choice, model: Model, shifted: bool) -> None:
     reading_config(DataConfig(), choice.reading)
     if not set(choice.severities) <= set(SEVERITIES):
         raise InputError(f"severity is {some(choice.severities)}, but it must be from 1 to {max(SEVERITIES)}.")
-    check_threshold(choice.exit_above)
     if choice.exit_above is not None:
-        check_steppable(model)
+        check_exit(model, choice.exit_above)
     if shifted and model.spec.signal:
         raise InputError(f"The corruptions are those of images, and this model takes {model.spec.kind}.")
     if shifted and choice.exit_above is not None:
@@ -125,14 +123,6 @@ def _known(asked: Sequence[str], known: Iterable[str]) -> list[str]:
     if unknown := [name for name in names if name not in (*known, "all")]:
         raise InputError(f"--corrupt: there is no {unknown[0]!r}. It must be all, or any of: {', '.join(known)}.")
     return known if "all" in names or not names else list(dict.fromkeys(names))
-
-
-def _told(sets: Iterable[Shifted], observe: Observer) -> Iterator[Shifted]:
-    last = None
-    for shifted in sets:
-        if shifted[0] != last:
-            observe(Note(f"Scoring under {(last := shifted[0])}."))
-        yield shifted
 
 
 def _of_own_classes(samples: Samples, of_all: ModelSpec, model: Model) -> Samples:

@@ -37,7 +37,7 @@ def class_axes(spec: ModelSpec) -> dict[str, int]:
 
 def with_known_rows(fresh: Arrays, trained: Arrays, axes: dict[str, int], places: dict[int, int]) -> Arrays:
     """The fresh tensors of `axes`, with the trained row of each class in `places`."""
-    found = {name: np.copy(fresh[name]) for name in axes}
+    found = {name: np.array(fresh[name], order="C") for name in axes}
     for name, axis in axes.items():
         found[name].swapaxes(0, axis)[list(places)] = trained[name].swapaxes(0, axis)[list(places.values())]
     return found
