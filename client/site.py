@@ -16,20 +16,25 @@ from fedspike.common.wire.update import Parcel, Update
 
 
 class Site(Protocol):
+    """The bodies are a simulation's. A device inherits none of them, so it must answer each question itself."""
+
     hardware: Hardware
     seeded: bool  # whether its update noise follows from the seed
 
     def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
         """Its answer to the server's handshake. `noise_by` is set in a private run."""
+        return {}
 
     def expect(self, method: str) -> None:
         """The run's method says whether the site's classes must be among the server's."""
 
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         """Of the labels in the data that it gave last."""
+        return spec.classes
 
     def permit(self, request: Request) -> bool:
         """Raise StoppedError unless it may answer. Returns whether it must hide even that its data does not fit."""
+        return False
 
     def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples: ...
 
@@ -37,9 +42,11 @@ class Site(Protocol):
 
     def recall(self, client: int, parcel: Parcel) -> Parcel:
         """With the client's memory in it."""
+        return parcel
 
     def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
         """See to it that the update's memory is kept. Returns what is to be sent."""
+        return update
 
     def keep(self, model: SavedModel) -> None:
         """The run has ended with this model."""
@@ -49,8 +56,8 @@ class Site(Protocol):
 
 
 @dataclass
-class SimulatedSite:
-    """Serves any client's shard. The simulation's server has the test set, and keeps the model."""
+class SimulatedSite(Site):
+    """Serves any client's shard. The simulation's server has the test set, and keeps the model and the memories."""
 
     shard_of: Callable[[int], Samples]
     hardware: Hardware
@@ -61,33 +68,17 @@ class SimulatedSite:
         plugins.run(self.code)
         return self
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
-        return {}
-
-    def expect(self, method: str) -> None:
-        """A simulation's classes are all the server's."""
-
-    def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
-        return spec.classes
-
-    def permit(self, request: Request) -> bool:
-        return False
-
     def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
         return self.shard_of(client)
 
     def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
         return self.shard_of(held_by(client))
 
-    def recall(self, client: int, parcel: Parcel) -> Parcel:
-        return parcel
-
-    def remember(self, task: Task, parcel: Parcel, update: Update) -> Update:
-        """The run folder keeps it, since any worker may play this client next."""
-        return update
-
     def keep(self, model: SavedModel) -> None:
         raise StoppedError("a simulated client keeps no model")
+
+    def expect(self, method: str) -> None:
+        """A simulation's classes are all the server's."""
 
     def check(self) -> None:
         """A simulation waits for every client."""
