@@ -46,9 +46,14 @@ def read_config(source: Source | Config, overrides: Iterable[str]) -> Config:
     return config
 
 
-def read_layers(source: str, folder: Path) -> Layers:
+def read_layers(source: str, folder: Path, children: tuple[Path, ...] = ()) -> Layers:
     """A preset's or a file's, with all that it extends."""
-    return _layers(_locate(source, folder))
+    path = _locate(source, folder)
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself, directly or through another file. Remove one `extends:`.")
+    if len(children) >= MAX_EXTENDS:
+        raise InputError(f"{children[0]} extends through more than {MAX_EXTENDS} files.")
+    return _extended(parse_file(path), str(path), path.parent, (*children, path.resolve()))
 
 
 def read_overrides(overrides: Iterable[str]) -> Settings:
@@ -91,20 +96,12 @@ def _locate(name: str, folder: Path) -> Path:
     return path
 
 
-def _layers(path: Path, children: tuple[Path, ...] = ()) -> Layers:
-    if path.resolve() in children:
-        raise InputError(f"{path} extends itself, directly or through another file. Remove one `extends:`.")
-    if len(children) >= MAX_EXTENDS:
-        raise InputError(f"{children[0]} extends through more than {MAX_EXTENDS} files.")
-    return _extended(parse_file(path), str(path), path.parent, (*children, path.resolve()))
-
-
 def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Path, ...]) -> Layers:
     defaults = defaults_of(settings.pop("version", CONFIG_VERSION), origin)
     parent = settings.pop("extends", DEFAULT_PRESET)
     if isinstance(parent, list):
         raise InputError(f"extends in {origin} must name one preset or file.")
-    inherited = _layers(_locate(parent, folder), children) if parent else Layers()
+    inherited = read_layers(parent, folder, children) if parent else Layers()
     inherited = Layers(defaults | inherited.settings, inherited.given)
     own = anchor_paths(known_only(settings, f"in {origin}"), folder)
     if Path(origin) in PRESETS.values():

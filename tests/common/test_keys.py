@@ -96,7 +96,7 @@ IDLE = {
     "": """privacy.noise_by privacy.clip aggregation.bound federation.max_staleness train.adam_share data.window
         data.bands fleet.fit network.deadline data.root data.columns loss.prior_mean train.jitter""",
     f"{SIGNAL} data.source=series.npz data.kind=series": "data.columns train.flip data.frames model.timesteps",
-    f"{SERIES} partition.follow_owners=true partition.scheme=dirichlet": "partition.alpha data.value_range data.channels model.init_filters",
+    f"{SERIES} partition.follow_owners=true partition.scheme=dirichlet": "partition.alpha data.channels",
     f"{SIGNAL} data.source=finished.npz": "data.window",
     "train.steps=2 train.optimiser=adam partition.scheme=iid noise.strength=0": "train.epochs train.momentum",
     "model.shift=false loss.name=aot train.weight_decay=0 train.schedule=constant": "loss.beta model.init_shift",
@@ -109,7 +109,7 @@ IDLE = {
     "model.init=first aggregation.momentum=0 aggregation.optimiser=nesterov": "model.init_gain aggregation.optimiser",
     f"{ASYNC} federation.concurrency=2 federation.buffer=2 train.drop_after=[]": "federation.per_round",
     f"{PICTURES} partition.scheme=owner federation.clients=3 method.name=fedper": "partition.min_samples",
-    f"{AUDIO} train.optimiser=muon": "data.channels data.sensor data.image_size",
+    f"{AUDIO} train.optimiser=muon": "data.channels data.sensor data.image_size data.value_range model.init_filters",
     PRIVATE: "noise.strength evaluation.settle_samples",
     "plugins=own.py model.name=plain loss.name=mine": "model.leak loss.label_noise",
 }
