@@ -16,7 +16,7 @@ from fedspike.common.stages.stage import Record
 from fedspike.common.tensors import Arrays, ModelState, byte_count, not_finite
 from fedspike.common.wire.download import narrowed
 from fedspike.common.wire.requests import Task
-from fedspike.common.wire.update import Reply, Update
+from fedspike.common.wire.update import Update
 from fedspike.server import report
 from fedspike.server.aggregation.checks import check_tensors
 from fedspike.server.aggregation.method import Declared, ServerSide, left_by
@@ -85,7 +85,7 @@ class Server:
         self.planned.download_bytes += sum(map(byte_count, sent))
         return task, own
 
-    def absorb(self, replies: Iterable[Reply], terms: Terms = Terms()) -> None:
+    def absorb(self, replies: Iterable[Update], terms: Terms = Terms()) -> None:
         """Aggregate the replies that pass the checks, and advance the state by one round; or raise RoundError.
 
         They are summed in the order in which they come, and none is kept after it has been added.

@@ -24,7 +24,7 @@ from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.wire.download import narrowed
 from fedspike.common.wire.protocol import EXTRAS, MODEL
 from fedspike.common.wire.requests import Score, Survey
-from fedspike.common.wire.update import Parcel, Reply
+from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.aggregation.checks import METRICS
 from fedspike.server.fleet.messaging import asking, from_record, to_record, to_reply, to_wire
 from fedspike.server.fleet.simulated import Fleet, SimulatedFleet
@@ -155,7 +155,7 @@ class SDFILStrategy(Strategy):
                     raise
                 observe(Note(f"{error.args[0]} Trying the round again."))
 
-    def _ask(self, grid: Grid, clients: list[int], request: Survey | Score, model: ModelState) -> Iterator[Reply]:
+    def _ask(self, grid: Grid, clients: list[int], request: Survey | Score, model: ModelState) -> Iterator[Update]:
         """A survey or a score is no round, so it passes none of the hooks."""
         available = self._fleet.available(grid, self._server.state.round)
         present = [client for client in clients if client in available]
@@ -168,7 +168,7 @@ class SDFILStrategy(Strategy):
 
         return self._decoded(self._fleet.replies(grid, map(message, present), lambda count: None))
 
-    def _decoded(self, replies: Iterable[Message]) -> Iterator[Reply]:
+    def _decoded(self, replies: Iterable[Message]) -> Iterator[Update]:
         """A node that plays several clients answers for them in turn."""
         waiting: dict[int, deque[int]] = defaultdict(deque)
         for client, node in self._node_of.items():

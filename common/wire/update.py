@@ -1,11 +1,7 @@
 """The arrays that cross beside a request: a Parcel down, and an Update back."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NoReturn, Self
 
-from fedspike.common.errors import RejectedError
 from fedspike.common.tensors import Arrays, byte_count
 
 RATE = "spike_rate."  # how the name of a metric begins that holds a layer's rate
@@ -31,6 +27,7 @@ class Update:
     metrics: dict[str, float]
     extras: Arrays = field(default_factory=dict)  # the method's
     memory: Arrays = field(default_factory=dict)  # for the client's next round. It never leaves a real device
+    problem: str | None = None  # why the server has no more of this reply
 
     @property
     def nbytes(self) -> int:
@@ -38,33 +35,13 @@ class Update:
 
     def bare(self) -> "Update":
         """Without its arrays."""
-        return Update(self.client, {}, {}, self.samples, self.metrics)
-
-    def read(self) -> Self:
-        return self
+        return Update(self.client, {}, {}, self.samples, self.metrics, problem=self.problem)
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """A reply that could not be decoded into an Update."""
-
-    client: int
-    reason: str
-    samples = nbytes = 0
-
-    def read(self) -> NoReturn:
-        raise RejectedError(self.reason)
+def unreadable(client: int, reason: str) -> Update:
+    return Update(client, {}, {}, 0, {}, problem=reason)
 
 
-Reply = Update | Unreadable
-
-
-def largest_first(reply: Reply) -> tuple[float, int]:
+def largest_first(update: Update) -> tuple[float, int]:
     """The order in which updates are summed, whatever order they arrive in. A simulation also trains in it."""
-    return -reply.samples, reply.client
-
-
-def readable(replies: Iterable[Reply]) -> Iterator[Update]:
-    for reply in replies:
-        with suppress(RejectedError):
-            yield reply.read()
+    return -update.samples, update.client

@@ -19,14 +19,14 @@ from fedspike.common.moments import Moments, pooled
 from fedspike.common.stages.attacks import Attack
 from fedspike.common.tensors import BatchNorm, ModelState, mismatch
 from fedspike.common.wire.requests import Score, Survey
-from fedspike.common.wire.update import Reply, Update, readable
+from fedspike.common.wire.update import Update
 from fedspike.server.aggregation.checks import MAX_SAMPLES
 from fedspike.server.aggregation.optimiser import MIN_VARIANCE
 from fedspike.server.state import ServerState
 
 MOST_CLIENTS = 20
 
-Ask = Callable[[list[int], Survey | Score, ModelState], Iterable[Reply]]  # it may leave out those that are away
+Ask = Callable[[list[int], Survey | Score, ModelState], Iterable[Update]]  # it may leave out those that are away
 
 
 def objection(config: Config) -> str | None:
@@ -50,7 +50,7 @@ def settled(state: ServerState, ask: Ask, observe: Observer, max_samples: int = 
     each, batch = max(2, math.ceil(wanted / len(clients))), config.train.batch_size
     for norm in norms_in_order(state):
         asked = Survey(spec=state.spec, method=config.method, seed=config.seed, norm=norm, samples=each, batch=batch)
-        updates = readable(ask(clients, asked, model))
+        updates = ask(clients, asked, model)
         answers = {update.client: update for update in updates if _is_usable(update, model, norm)}
         if not (clients := sorted(answers)):
             observe(Note(f"The running statistics stay as they were averaged: no client could measure {norm}."))

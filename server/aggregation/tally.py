@@ -8,7 +8,7 @@ from typing import Any
 
 from fedspike.common.errors import DivergedError, RejectedError, RoundError, some
 from fedspike.common.events import Note, Observer
-from fedspike.common.wire.update import Reply, Update
+from fedspike.common.wire.update import Update
 from fedspike.server.aggregation.checks import MAX_SAMPLES
 
 DIVERGED_AT = 1000  # times the cross-entropy of a blind guess
@@ -44,12 +44,14 @@ class Tally:
     dropped: dict[int, RejectedError] = field(default_factory=dict)
     upload_bytes: int = 0
 
-    def passing(self, replies: Iterable[Reply], checked: Callable[[Update], Update]) -> Iterator[Update]:
+    def passing(self, replies: Iterable[Update], checked: Callable[[Update], Update]) -> Iterator[Update]:
         """The updates that pass the check, one at a time. Once they are through, both lists are by client."""
         for reply in replies:
             self.upload_bytes += reply.nbytes
             try:
-                update = self._capped(checked(reply.read()))
+                if reply.problem is not None:
+                    raise RejectedError(reply.problem)
+                update = self._capped(checked(reply))
             except RejectedError as problem:
                 self.dropped[reply.client] = problem.with_traceback(None)  # which would hold the tensors
                 self.terms.on_drop(reply.client, str(problem))

@@ -15,7 +15,7 @@ from fedspike.common.errors import some
 from fedspike.common.events import Devices, Note
 from fedspike.common.wire.protocol import MODEL, OVER_BUDGET, TOO_LATE, UNREADABLE
 from fedspike.common.wire.requests import Finish, Task
-from fedspike.common.wire.update import Parcel, Reply
+from fedspike.common.wire.update import Parcel, Update
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.membership import Member, Membership
 from fedspike.server.fleet.messaging import asking, cause, to_wire
@@ -106,7 +106,7 @@ class DeviceFleet(Fleet):
         self._stopwatch.begin(self._waited)
         return self.replies(grid, messages, progress)
 
-    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
+    def in_order(self, replies: Iterable[Update], folder: Path) -> Iterable[Update]:
         return in_summing_order(replies, folder)
 
     def _send(self, messages: Iterable[Message]) -> Pending:

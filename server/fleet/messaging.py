@@ -9,7 +9,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
 from fedspike.common.tensors import Arrays, pack, unpack
 from fedspike.common.wire.protocol import MEMORY, PACKED
 from fedspike.common.wire.requests import Request
-from fedspike.common.wire.update import PARTS, Parcel, Reply, Unreadable, Update
+from fedspike.common.wire.update import PARTS, Parcel, Update, unreadable
 
 NO_EXPIRY = 10 * 365 * 86400.0  # Flower's default of 12 hours is shorter than a paper-size round can be
 
@@ -47,21 +47,21 @@ def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
 
 
-def to_reply(message: Message, client: int) -> Reply:
+def to_reply(message: Message, client: int) -> Update:
     if message.has_error():
-        return Unreadable(client, cause(message.error.reason or "").rstrip("."))
+        return unreadable(client, cause(message.error.reason or "").rstrip("."))
     try:
         parts, metrics = message.content.array_records, dict(message.content.metric_records["metrics"])
         samples = metrics.pop("num-examples")
         if not isinstance(samples, int):
-            return Unreadable(client, f"its weight (sample count) is {str(samples)[:40]}")
+            return unreadable(client, f"its weight (sample count) is {str(samples)[:40]}")
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
         arrays = {part: unpack(parts[part][PACKED].data) if part in parts else {} for part in PARTS}
         return Update(client, samples=samples, metrics=numbers, **arrays)
     except KeyError as error:
-        return Unreadable(client, f"its reply has no {error.args[0]}")
+        return unreadable(client, f"its reply has no {error.args[0]}")
     except Exception as error:  # no reply, however it is broken, may stop the server
-        return Unreadable(client, f"its reply cannot be decoded ({str(error)[:100]})")
+        return unreadable(client, f"its reply cannot be decoded ({str(error)[:100]})")
 
 
 def cause(reason: str) -> str:

@@ -12,7 +12,7 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedspike.common.errors import RunError
-from fedspike.common.wire.update import Reply
+from fedspike.common.wire.update import Update
 from fedspike.server.fleet.simulated import Progress, SimulatedFleet
 
 NODES_A_WORKER = 3
@@ -40,7 +40,7 @@ class PooledFleet(SimulatedFleet):
         """Each is made when its node is free, since it may carry a client's memory."""
         return messages
 
-    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
+    def in_order(self, replies: Iterable[Update], folder: Path) -> Iterable[Update]:
         return replies
 
     def round_replies(self, grid: Grid, messages: Iterable[Message], progress: Progress) -> Iterable[Message]:

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 
 from fedspike.common.errors import RunError
 from fedspike.common.wire.protocol import HELLO, disagreement, spoken
-from fedspike.common.wire.update import Reply, largest_first
+from fedspike.common.wire.update import Update, largest_first
 from fedspike.server.aggregation.tally import Terms
 from fedspike.server.fleet.messaging import cause, to_node
 
@@ -49,7 +49,7 @@ class Fleet(Protocol):
         """As the Strategy's hook hands them out."""
         return list(messages)
 
-    def in_order(self, replies: Iterable[Reply], folder: Path) -> Iterable[Reply]:
+    def in_order(self, replies: Iterable[Update], folder: Path) -> Iterable[Update]:
         """As they are to be summed."""
         return sorted(replies, key=largest_first)
 

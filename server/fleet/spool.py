@@ -7,47 +7,36 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from fedspike.common.formats.files import writing
 from fedspike.common.tensors import pack, unpack
-from fedspike.common.wire.update import PARTS, Reply, Update, largest_first
+from fedspike.common.wire.update import PARTS, Update, largest_first
 
 NONCE_BYTES = 12
 
 
-def in_summing_order(replies: Iterable[Reply], folder: Path) -> Iterator[Reply]:
-    """Takes all the replies in before it returns, and then reads them back one at a time."""
-    with writing(f"to {folder}"):
-        spool = _Spool(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115  # closed once it is read, or dropped
-        return spool.read([spool.put(reply) for reply in replies])
+def in_summing_order(updates: Iterable[Update], folder: Path) -> Iterator[Update]:
+    """Takes them all in before it returns, and then reads them back one at a time."""
+    cipher, places = ChaCha20Poly1305(ChaCha20Poly1305.generate_key()), {}
 
-
-class _Spool:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._cipher = file, ChaCha20Poly1305(ChaCha20Poly1305.generate_key())
-        self._places: dict[tuple[int, str], tuple[int, int]] = {}  # of each client's parts: the start and the size
-
-    def put(self, reply: Reply) -> Reply:
-        """Returns it without its arrays."""
-        if not isinstance(reply, Update):
-            return reply
+    def put(update: Update) -> Update:
         for part in PARTS:
-            start = self._file.tell()
-            sealed = self._cipher.encrypt(start.to_bytes(NONCE_BYTES), pack(getattr(reply, part)), None)
-            self._places[reply.client, part] = start, self._file.write(sealed)
-        self._file.flush()
-        return reply.bare()
+            sealed = cipher.encrypt((start := file.tell()).to_bytes(NONCE_BYTES), pack(getattr(update, part)), None)
+            places[update.client, part] = start, file.write(sealed)
+        file.flush()
+        return update.bare()
 
-    def read(self, bare: list[Reply]) -> Iterator[Reply]:
-        with self._file:
-            for reply in sorted(bare, key=largest_first):
-                parts = {part: self._part(reply.client, part) for part in PARTS if isinstance(reply, Update)}
-                yield replace(reply, **parts)
+    def got(start: int, size: int) -> Any:
+        file.seek(start)
+        return unpack(cipher.decrypt(start.to_bytes(NONCE_BYTES), file.read(size), None))
 
-    def _part(self, client: int, part: str) -> Any:
-        start, size = self._places[client, part]
-        self._file.seek(start)
-        return unpack(self._cipher.decrypt(start.to_bytes(NONCE_BYTES), self._file.read(size), None))
+    def read(bare: list[Update]) -> Iterator[Update]:
+        with file:
+            yield from (replace(own, **{part: got(*places[own.client, part]) for part in PARTS}) for own in bare)
+
+    with writing(f"to {folder}"):
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  # closed once it is read, or dropped
+        return read(sorted(map(put, updates), key=largest_first))

@@ -5,7 +5,6 @@ from typing import Any
 
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.wire.requests import Score
-from fedspike.common.wire.update import readable
 from fedspike.server.aggregation.settling import Ask
 from fedspike.server.state import ServerState
 
@@ -17,7 +16,7 @@ def personal_scores(state: ServerState, ask: Ask, max_samples: int) -> dict[str,
     clients = sorted({client for record in state.history for client in record["clients"]})
     asked = Score(spec=state.spec, method=state.config.method, label_shift=state.config.loss.label_shift)
     accuracies, weights = {}, {}
-    for update in readable(ask(clients, asked, state.model)):
+    for update in ask(clients, asked, state.model):
         if 0 <= update.metrics.get("accuracy", -1) <= 1 and update.samples >= 1:
             accuracies[update.client] = update.metrics["accuracy"]
             weights[update.client] = min(update.samples, max_samples)

@@ -19,7 +19,7 @@ from fedspike.common.seeds import SecretDraws
 from fedspike.common.stages import privacy
 from fedspike.common.stages.accounting import Accountant
 from fedspike.common.tensors import ModelState, norm
-from fedspike.common.wire.update import Unreadable, Update
+from fedspike.common.wire.update import Update, unreadable
 from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.server.fleet.stopwatch import Stopwatch
 from fedspike.server.regimes import budget
@@ -119,7 +119,7 @@ def test_the_clipping_and_noise_that_the_server_applies(start):
     change = np.linalg.norm(flat(one.statistics) - flat(noise.statistics))
     assert change == pytest.approx(mechanism.statistics_clip, rel=1e-3)
     assert joint_multiplier(noise, mechanism) == pytest.approx(state.spending.multiplier, rel=0.04)
-    np.testing.assert_equal(moved_by(Unreadable(0, "gone"), Update(1, {}, {}, 1, {})).arrays, noise.arrays)
+    np.testing.assert_equal(moved_by(unreadable(0, "gone"), Update(1, {}, {}, 1, {})).arrays, noise.arrays)
 
 
 @pytest.mark.parametrize("seeded", [True, False])
@@ -200,7 +200,7 @@ def test_a_real_server_draws_in_secret_and_stores_no_cohort(start):
             cohort, task = server.plan(range(100))
             assert not task.stages.privacy.simulated
             cohorts.append(tuple(cohort))
-            server.absorb([Unreadable(client, "gone") for client in cohort])
+            server.absorb([unreadable(client, "gone") for client in cohort])
 
         found = server.run(play_round, lambda *_: pytest.fail("a private run asked for a survey"))
         models.append(model_bytes(server.folder.path))

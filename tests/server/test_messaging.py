@@ -8,7 +8,6 @@ from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDic
 from flwr.supercore.task_identity import TaskIdentity
 
 from fedspike import RunError
-from fedspike.common.wire.update import Unreadable
 from fedspike.server.fleet.messaging import to_reply, to_wire
 from fedspike.server.fleet.pool import PooledFleet
 from fedspike.server.fleet.simulated import SimulatedFleet
@@ -52,8 +51,7 @@ def test_a_whole_reply(sent):
 )
 def test_a_broken_reply_is_named(sent, changes, reason):
     reply = to_reply(Message(content(**changes), reply_to=sent), client=4)
-    assert isinstance(reply, Unreadable)
-    assert reason in reply.reason
+    assert reason in reply.problem
 
 
 class Grid:

@@ -13,7 +13,7 @@ from fedspike.common.errors import DivergedError
 from fedspike.common.events import Note
 from fedspike.common.rules.weighted_mean import WeightedMean
 from fedspike.common.tensors import ModelState
-from fedspike.common.wire.update import Unreadable, Update
+from fedspike.common.wire.update import Update, unreadable
 from fedspike.server.aggregation.optimiser import step
 from fedspike.server.fleet.simulated import SimulatedFleet
 from fedspike.server.schedule.cohorts import sample_cohort
@@ -151,7 +151,7 @@ def test_a_round_without_a_usable_update_stops_the_run_and_changes_nothing(serve
     with pytest.raises(DivergedError, match="diverged in round 1"):
         server.absorb([honest(server, value=np.nan)])
     with pytest.raises(RunError, match="no usable update"):  # only the checks can tell a divergence
-        server.absorb([Unreadable(0, "cannot open NaN.png")])
+        server.absorb([unreadable(0, "cannot open NaN.png")])
     assert server.state is before
 
 

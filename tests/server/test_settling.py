@@ -20,7 +20,7 @@ from fedspike.common.hardware import Hardware
 from fedspike.common.moments import Moments, pooled
 from fedspike.common.scoring.metrics import evaluate
 from fedspike.common.wire.requests import Survey
-from fedspike.common.wire.update import Unreadable
+from fedspike.common.wire.update import unreadable
 from fedspike.server.aggregation.settling import norms_in_order, settled
 from fedspike.server.run.start_or_resume import first_state
 from fedspike.server.state import read_checkpoint
@@ -131,7 +131,7 @@ def test_a_users_norms_are_taken_in_the_order_of_use(train, tmp_path):
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda update: Unreadable(update.client, "it failed with ValidationError"),
+        lambda update: unreadable(update.client, "it failed with ValidationError"),
         lambda update: replace(update, samples=-5),
         lambda update: replace(update, statistics={}),
         lambda update: replace(update, statistics={k: v * np.nan for k, v in update.statistics.items()}),

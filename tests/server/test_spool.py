@@ -5,7 +5,7 @@ import tracemalloc
 
 import numpy as np
 
-from fedspike.common.wire.update import Unreadable, Update
+from fedspike.common.wire.update import Update, unreadable
 from fedspike.server.fleet.spool import in_summing_order
 
 SIZE = 2**20
@@ -17,7 +17,7 @@ def reply(client):
 
 
 def test_replies_come_back_whole_and_largest_first(tmp_path):
-    gone = Unreadable(9, "gone")
+    gone = unreadable(9, "gone")
     *found, last = in_summing_order([reply(1), gone, reply(3), reply(0), reply(2)], tmp_path)
     np.testing.assert_equal([vars(own) for own in found], [vars(reply(client)) for client in (2, 3, 0, 1)])
     assert last == gone
