@@ -22,7 +22,7 @@ RUN = (
     "train.max_shift=1",
     "evaluation.settle_samples=60",
 )
-PRIVATE = ("privacy.epsilon=100", "compression.name=int8", "faults.dropout=0.5", "model.dropout=0.1")
+PRIVATE = (*RUN[:-1], "privacy.epsilon=100", "compression.name=int8", "faults.dropout=0.5", "model.dropout=0.1")
 WORKER = "ray::ClientAppActor"
 
 
@@ -39,15 +39,15 @@ def under_way(launcher, command, tmp_path):
     return process
 
 
-def test_one_worker_in_the_users_home_and_a_long_tmpdir_give_the_inline_weights(launcher, command, train, tmp_path):
+def test_one_worker_in_the_users_home_and_a_long_tmpdir_give_the_inline_weights(launcher, small_npz, train, tmp_path):
     (tmp_path / "home.py").write_text(f"import os\nassert os.environ['HOME'] == {str(tmp_path)!r}")
     tmpdir = launcher.tmpdir / ("d" * (89 - len(str(launcher.tmpdir))))
     tmpdir.mkdir()
-    words = *command, *PRIVATE, "plugins=[home.py]", "--workers", "1"
+    words = "run", *settings(small_npz, *PRIVATE), "plugins=[home.py]", "--out", "run", "--workers", "1"
     status, _, err = launcher.run(*words, TMPDIR=str(tmpdir), HOME=str(tmp_path))
     assert (len(str(tmpdir)), status) == (90, 0), err
     assert "Flower on Ray: 1 worker on this machine" in err
-    assert model_bytes(tmp_path / "run") == model_bytes(train(*RUN, *PRIVATE))
+    assert model_bytes(tmp_path / "run") == model_bytes(train(*PRIVATE))
     assert launcher.alive() == []
 
 
