@@ -8,8 +8,8 @@ federation:
   rounds: 100
 model:
   width: 0.5
-  init_filters: structured
-  init_scale: 0.5
+  init_filters: structured  # random first filters all answer mostly to brightness
+  init_scale: 0.5  # with this shift, a neuron fires never, once or twice, each for a good share of its inputs
   init_shift: 0.6
 loss:
   prior: log-normal
@@ -17,11 +17,11 @@ loss:
 train:
   epochs: 2
   batch_size: 64
-  balance: 0.7
-  optimiser: muon
+  balance: 0.7  # a batch of mostly one class teaches little
+  optimiser: muon  # for the convolutions; on the wide linear layer it would take half as long again, for no gain
   lr: 0.05
-  momentum: 0.6
-  weight_decay: 0.04
+  momentum: 0.6  # a round is a few dozen steps, too few for a long memory
+  weight_decay: 0.04  # behind a batch norm only a filter's direction counts, and short filters turn faster
   flip: true
   max_shift: 1
 noise:

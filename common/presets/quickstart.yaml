@@ -14,22 +14,22 @@ model:
   width: 0.125
   timesteps: 2
   encoding: direct
-  surrogate_height: 1
+  surrogate_height: 1  # at 0.3 the gradient shrinks about threefold a layer, which starves the early ones
   init_gain: 1
-  shift: true
+  shift: true  # helps neurons reach the threshold in few steps
 loss:
   name: sdfil
-  label_shift: true
-  per_step: true
+  label_shift: true  # so the weights need not learn a client's skew
+  per_step: true  # every step must classify on its own
 train:
   epochs: 1
   batch_size: 64
   lr: 0.1
   momentum: 0.9
-  schedule: cosine
+  schedule: cosine  # small last rounds calm the swings between cohorts
 noise:
   strength: 1
 aggregation:
   momentum: 0.7
 evaluation:
-  settle_samples: 1000
+  settle_samples: 1000  # averaged statistics can put a flat background on the wrong side of the threshold
