@@ -79,13 +79,13 @@ def floor(config: Config, model: SavedModel, batch: Samples) -> Work:
     network, images = model.network().to(**kind), len(batch) * config.model.timesteps
     rand = functools.partial(torch.rand, **kind)
     layers = []
-    for number, conv in enumerate(network.hidden_layers()[:-1], start=1):
+    for number, conv in enumerate(network.hidden_records()[:-1], start=1):
         count = len(batch) if number == 1 and config.model.encoding == "direct" else images
         side = conv.takes[1]
         x, grad = (rand(count, side, side, size).permute(0, 3, 1, 2) for size in (conv.inputs, conv.outputs))
         synapse = getattr(network, f"conv{number}").to(memory_format=torch.channels_last)
         layers.append((synapse, x.requires_grad_(number > 1), grad))
-    flat = rand(images, network.hidden_layers()[-1].inputs, requires_grad=True)
+    flat = rand(images, network.hidden_records()[-1].inputs, requires_grad=True)
     layers.append((network.fc1, flat, rand(images, network.fc2.in_features)))
 
     def step() -> None:

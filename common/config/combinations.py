@@ -90,7 +90,7 @@ def _voided_guarantees(config: Config) -> Iterator[str]:
     if privacy.epsilon and scores_each_client(config):
         cause = "evaluation.personal" if config.evaluation.personal else named
         yield f"{cause} has each client report its accuracy, which the noise of privacy.epsilon does not cover."
-    if has_hook(method, "width") and (privacy.epsilon or rule != "weighted-mean"):
+    if has_hook(method, "client_width") and (privacy.epsilon or rule != "weighted-mean"):
         key = "privacy.epsilon" if privacy.epsilon else f"aggregation.rule={rule}"
         yield f"{named} averages each weight over the clients that trained it, and {key} needs whole updates."
     if rule in ROBUST_RULES and has_hook(method, "receive"):

@@ -66,7 +66,7 @@ class Head(Bottleneck):
                 "bottleneck. Set loss.name=ce, or put its hidden layers into a subclass of fedspike.nn.Network."
             )
         super().__init__(network.fc2.in_features, config)
-        layers = network.hidden_layers()[:-1] if config.layers == "all" else []
+        layers = network.hidden_records()[:-1] if config.layers == "all" else []
         self._names = [layer.name for layer in layers]
         self.earlier = nn.ModuleList(Bottleneck(layer.outputs, config) for layer in layers)
 

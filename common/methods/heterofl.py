@@ -27,5 +27,5 @@ class HeteroFL(plugin.Method):
                 raise ValueError("method.widths are shares of model.width and start with 1, such as [1, 0.5].")
             return widths
 
-    def width(self, client: int) -> float:
+    def client_width(self, client: int) -> float:
         return self.settings.widths[client % len(self.settings.widths)]

@@ -34,7 +34,7 @@ class Method:
         """The names in the model's state dict that each client keeps for itself."""
         return ()
 
-    def width(self, client: int) -> float:
+    def client_width(self, client: int) -> float:
         """On the server: the share of each layer's channels that this client trains, the same in every round."""
         return 1
 
@@ -78,8 +78,8 @@ def checked_class(kind: Any) -> type[Method]:
         raise InputError(f"{kind.__name__}.Settings must be a subclass of fedspike.plugin.Settings.")
     if kind.own_classes and kind.local is Method.local:
         raise InputError(f"{kind.__name__} has own_classes, so its `local` must name the readout's tensors.")
-    if kind.width is not Method.width and kind.local is not Method.local:
-        raise InputError(f"{kind.__name__} has both `width` and `local`, but a personal model must be a whole one.")
+    if kind.client_width is not Method.client_width and kind.local is not Method.local:
+        raise InputError(f"{kind.__name__} has `client_width` and `local`, but a personal model must be a whole one.")
     return kind
 
 
@@ -110,7 +110,7 @@ def local_names(config: MethodConfig, model: nn.Module) -> frozenset[str]:
 
 def width_of(config: MethodConfig, client: int) -> float:
     with plugins.blamed(f"The method {config.name}", InputError):
-        width = float(make_method(config).width(client)) if has_hook(config, "width") else 1
+        width = float(make_method(config).client_width(client)) if has_hook(config, "client_width") else 1
     if not 0 < width <= 1:
         raise InputError(f"The method {config.name} gives client {client} the width {width:g}, not a share up to 1.")
     return width

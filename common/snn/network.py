@@ -43,8 +43,8 @@ class Network(nn.Module):
     """
 
     fc2: Any
-    _readout: Layer
-    _surrogate = "triangle"
+    _readout_record: Layer
+    _usual_surrogate = "triangle"
     _under_way: Pass | None = None
 
     def __init__(self, spec: ModelSpec, engine: str = "auto", low_memory: bool = False) -> None:
@@ -53,15 +53,18 @@ class Network(nn.Module):
             raise InputError(f"engine is {engine!r}, but it must be one of: {', '.join(ENGINES)}.")
         self.spec, self.engine, self.low_memory, arch = spec, engine, low_memory, spec.architecture
         self.classes, self.image_shape, self.width = list(spec.classes), spec.image_shape, arch.width
-        name = chosen("surrogate", spec.surrogate) or self._surrogate
+        name = chosen("surrogate", spec.surrogate) or self._usual_surrogate
         surrogate = spec.surrogate if name == "own" else name
         self.neuron = Neuron(
             arch.leak, arch.reset == "zero", arch.surrogate_height, surrogate, arch.threshold, arch.burst
         )
-        self.settings = settings_of("model", arch)
         self.mixed_precision = False  # on a CPU. On a GPU it is torch's autocast
         self.watcher: Watcher | None = None
-        self._make_layers()
+        self._build_with_readout()
+
+    @functools.cached_property
+    def settings(self) -> Any:
+        return settings_of("model", self.spec.architecture)
 
     @functools.cached_property
     def timesteps(self) -> int:
@@ -86,9 +89,9 @@ class Network(nn.Module):
 
     @functools.cached_property
     def layer_records(self) -> Records:
-        return (*traced(self.features, self.spec.frame), self._readout)
+        return (*traced(self.features, self.spec.frame), self._readout_record)
 
-    def hidden_layers(self) -> list[Layer]:
+    def hidden_records(self) -> list[Layer]:
         """fedspike's own, but for the readout, in the order in which they were made. Opaque code's are among them."""
         return [module.record for module in self.modules() if isinstance(module, Block)]
 
@@ -147,7 +150,7 @@ class Network(nn.Module):
 
     def read_out_steps(self, z: Tensor, run: Pass, mean: bool = False) -> Tensor:
         """Each step's logits, [T, B, classes], or with `mean` their mean, [1, B, classes]."""
-        layer = self._readout
+        layer = self._readout_record
         arriving, scaled, synapse = thinned(z, self.fc2, run, self.training)
         if self.watcher:
             self.watcher(layer, arriving, z[..., :0])
@@ -194,13 +197,13 @@ class Network(nn.Module):
         out = run.after_layer(layer, out) if run.after_layer else out
         return max_pooled(out) if layer.pool == "max" else out
 
-    def _make_layers(self) -> None:
+    def _build_with_readout(self) -> None:
         features = self.build()
         self._check_names()
         for name, module in self.named_modules():
             if isinstance(module, Block):
                 module.take_name(name)
-        self._readout = replace(READOUT, outputs=len(self.classes), takes=(features,))
+        self._readout_record = replace(READOUT, outputs=len(self.classes), takes=(features,))
         self.fc2 = Dense(features, len(self.classes))
 
     def _check_names(self) -> None:

@@ -22,7 +22,7 @@ def _step(x: Tensor, v: Tensor, norm: nn.Module, neuron: Neuron, pool: bool) -> 
 class CompiledVGG9(nn.Module):
     def __init__(self, ours: Network, compile: bool = True) -> None:
         super().__init__()
-        self.steps, self.neuron, convs = ours.spec.architecture.steps, ours.neuron, ours.hidden_layers()[:-1]
+        self.steps, self.neuron, convs = ours.spec.architecture.steps, ours.neuron, ours.hidden_records()[:-1]
         self.pools = [bool(conv.pool) for conv in convs] + [False]
         names = [(f"conv{number}", f"bntt{number}") for number in range(1, len(convs) + 1)] + [("fc1", "bntt_fc")]
         self.synapses = nn.ModuleList(copy.deepcopy(getattr(ours, name)) for name, _ in names)

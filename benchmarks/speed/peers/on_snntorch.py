@@ -16,7 +16,7 @@ from fedspike.common.snn.network import Network
 class SnnTorchVGG9(nn.Module):
     def __init__(self, ours: Network) -> None:
         super().__init__()
-        arch, convs = ours.spec.architecture, ours.hidden_layers()[:-1]
+        arch, convs = ours.spec.architecture, ours.hidden_records()[:-1]
         self.steps, self.pools = arch.steps, [bool(conv.pool) for conv in convs] + [False]
         names = [(f"conv{number}", f"bntt{number}") for number in range(1, len(convs) + 1)] + [("fc1", "bntt_fc")]
         self.synapses = nn.ModuleList(copy.deepcopy(getattr(ours, name)) for name, _ in names)

@@ -61,7 +61,7 @@ class JellyVGG9(nn.Module):
             return theirs
 
         modules = []
-        for number, conv in enumerate(ours.hidden_layers()[:-1], start=1):
+        for number, conv in enumerate(ours.hidden_records()[:-1], start=1):
             synapse = layer.Conv2d(conv.inputs, conv.outputs, 3, padding=1, bias=False, step_mode=step_mode)
             norm = normaliser(layer.BatchNormThroughTime2d, f"bntt{number}")
             modules += [like(synapse, f"conv{number}")]
@@ -70,7 +70,7 @@ class JellyVGG9(nn.Module):
         self.layers = nn.Sequential(
             *modules,
             layer.Flatten(step_mode=step_mode),
-            like(layer.Linear(ours.hidden_layers()[-1].inputs, ours.fc2.in_features, bias=False), "fc1"),
+            like(layer.Linear(ours.hidden_records()[-1].inputs, ours.fc2.in_features, bias=False), "fc1"),
             normaliser(layer.BatchNormThroughTime1d, "bntt_fc", step_mode=step_mode),
             lif(),
             like(layer.Linear(ours.fc2.in_features, len(ours.classes), bias=False), "fc2"),

@@ -22,7 +22,7 @@ UNROLLED = 32  # steps in one compiled graph
 class Peer(nn.Module):
     def __init__(self, ours: Network, neurons: Callable[[Neuron], Neurons]) -> None:
         super().__init__()
-        layers: list[Any] = [ours.modules_of(layer) for layer in ours.hidden_layers()]
+        layers: list[Any] = [ours.modules_of(layer) for layer in ours.hidden_records()]
         self.signal, self.last = ours.spec.signal, copy.deepcopy(ours.fc2)
         self.synapses = nn.ModuleList(copy.deepcopy(layer.synapse) for layer in layers)
         self.norms = nn.ModuleList(nn.BatchNorm1d(len(layer.synapse.weight), EPS, MOMENTUM) for layer in layers)

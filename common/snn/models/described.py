@@ -15,23 +15,23 @@ from fedspike.common.snn.spec import ModelSpec
 
 class Described(Network):
     def __init__(self, description: type[Description], spec: ModelSpec, engine: str, low_memory: bool) -> None:
-        self._records, self._surrogate = records_of(description, spec), description.surrogate
+        self._records, self._usual_surrogate = records_of(description, spec), description.surrogate
         super().__init__(spec, engine, low_memory)
 
     @property
     def layer_records(self) -> Records:
         return self._records
 
-    def hidden_layers(self) -> list[Layer]:
+    def hidden_records(self) -> list[Layer]:
         return layers_in(self._records[:-1])
 
-    def _make_layers(self) -> None:
-        *hidden, self._readout = layers_in(self._records)
+    def _build_with_readout(self) -> None:
+        *hidden, self._readout_record = layers_in(self._records)
         for layer in hidden:
             for place, module in zip(layer.places, modules_for(layer, self.spec), strict=True):
                 self._put(place, module)
-        synapse, _, learned = modules_for(self._readout, self.spec)
-        self._put(self._readout.places[2], learned)  # noise is drawn in the order of the tensors
+        synapse, _, learned = modules_for(self._readout_record, self.spec)
+        self._put(self._readout_record.places[2], learned)  # noise is drawn in the order of the tensors
         self.fc2 = synapse
 
     def _put(self, place: str, module: nn.Module | None) -> None:

@@ -39,10 +39,10 @@ class Foreign(Network):
 
     @property
     def layer_records(self) -> Records:
-        return (Opaque(takes=self.spec.frame), self._readout)
+        return (Opaque(takes=self.spec.frame), self._readout_record)
 
-    def _make_layers(self) -> None:
-        self.fc2, self._readout = None, READOUT
+    def _build_with_readout(self) -> None:
+        self.fc2, self._readout_record = None, READOUT
 
     def features(self, x: Spikes) -> Tensor:
         images = dense(x)[0]

@@ -59,7 +59,7 @@ def spike_rates(network: Network) -> Iterator[dict[str, float]]:
     latest = [""]
 
     def own(layer: Layer, x: Spikes, out: Spikes) -> None:
-        if network.spec.architecture.has_spikes and layer is not network._readout:
+        if network.spec.architecture.has_spikes and layer is not network._readout_record:
             each.setdefault(layer.name, []).append(spike_rate(out) / network.neuron.burst)
 
     def other(name: str, spikes: Tensor) -> None:

@@ -56,7 +56,7 @@ def step(network: Network, x: Tensor, state: Sequence[Tensor] | None = None) -> 
 
 
 def takes_stretches(network: Network) -> bool:
-    return bool(network.spec.signal) and all(isinstance(layer, OverTime) for layer in network.hidden_layers())
+    return bool(network.spec.signal) and all(isinstance(layer, OverTime) for layer in network.hidden_records())
 
 
 @torch.no_grad()

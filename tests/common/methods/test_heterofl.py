@@ -10,6 +10,7 @@ import fedspike
 from fedspike import plugin
 from fedspike.common.events import ignore
 from fedspike.common.losses.learner import Learner
+from fedspike.common.plugins.method import width_of
 from fedspike.common.wire.update import Update
 
 HETEROFL = "method.name=heterofl"
@@ -95,6 +96,11 @@ def test_the_example_learns_and_counts_only_the_bytes_of_each_part(small_npz):
 @pytest.mark.parametrize("codec", ["int8", "top-k"])
 def test_a_codec_takes_each_part(train, codec):
     assert not any(line["dropped"] for line in records(train(HETEROFL, f"compression.name={codec}")))
+
+
+def test_a_methods_own_attribute_called_width_is_no_hook():
+    plugin.method("wide")(type("Wide", (plugin.Method,), {"width": 128}))
+    assert width_of(fedspike.load_config("quickstart", "method.name=wide").method, 0) == 1
 
 
 def test_with_whole_clients_alone_it_is_fedavg(train):

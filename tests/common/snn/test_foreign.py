@@ -152,6 +152,25 @@ def test_a_layer_with_a_name_that_is_taken_is_refused_by_that_name(name):
         Clashing(make_spec())
 
 
+def test_a_model_may_use_the_names_that_are_usual_in_torch():
+    class Usual(Network):
+        settings = (16, 8)
+
+        def build(self):
+            self.hidden_layers = self._make_layers(64, *self.settings)
+            self._readout, self._surrogate = torch.nn.Identity(), torch.nn.Identity()
+            return 8
+
+        def _make_layers(self, *sizes):
+            return torch.nn.Sequential(*map(self.linear, sizes, sizes[1:]))
+
+        def features(self, x):
+            return self._readout(self._surrogate(self.hidden_layers(x)))
+
+    network = Usual(make_spec()).eval()
+    assert list(fedspike.record(network, torch.ones(2, 1, 8, 8))) == ["hidden_layers.0", "hidden_layers.1"]
+
+
 def test_an_unknown_surrogate_is_refused():
     with pytest.raises(fedspike.InputError, match=r"'sigmoid'.*triangle"):
         Neuron(surrogate="sigmoid")

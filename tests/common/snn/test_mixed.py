@@ -57,7 +57,7 @@ def test_a_mixed_step_differs_a_little_from_a_float32_one(name, steps, burst, la
     found = []
     for halved in (False, True):
         network, x = lively(name, (1, 16, 16), None, timesteps=steps, burst=burst)
-        weights = [network.modules_of(layer).synapse.weight for layer in network.hidden_layers()]
+        weights = [network.modules_of(layer).synapse.weight for layer in network.hidden_records()]
         for weight in weights:
             weight.data.sign_()  # bfloat16 then holds the currents, and no spike flips
         network.mixed_precision = halved

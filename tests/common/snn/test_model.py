@@ -85,7 +85,7 @@ def test_poisson_rates(signed, rates):
 def test_the_ann_is_the_same_layout_with_relu_and_batch_norm():
     network, nn = make_network(name="vgg9-ann"), torch.nn
     plain = []
-    for number, conv in enumerate(network.hidden_layers()[:-1], start=1):
+    for number, conv in enumerate(network.hidden_records()[:-1], start=1):
         plain += [getattr(network, f"conv{number}"), nn.BatchNorm2d(conv.outputs, 1e-4), nn.ReLU()]
         plain += [nn.AvgPool2d(2)] * (number in (2, 4, 7))
     plain += [nn.Flatten(), network.fc1, nn.BatchNorm1d(64, 1e-4), nn.ReLU(), network.fc2]

@@ -53,7 +53,7 @@ def test_its_layers_are_recorded_billed_and_streamed(name, shape, kind):
     plugins.load([EXAMPLE])
     network, x = lively(name, shape, kind, parts={"neuron": {"name": "tired", "rise": 0.5}})
     layers = fedspike.record(network, x)
-    assert list(layers) == [layer.name for layer in network.hidden_layers()]
+    assert list(layers) == [layer.name for layer in network.hidden_records()]
     assert all(own.spikes.any() and torch.equal(own.spikes > 0, own.potentials > 1) for own in layers.values())
     with EnergyMeter(network).watching() as meter:
         network(x)

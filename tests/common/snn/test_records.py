@@ -27,7 +27,7 @@ each_network = pytest.mark.parametrize(("name", "shape", "kind"), [*CASES, ("sew
 def test_the_records_have_the_networks_own_sizes(name, shape, kind):
     network, x = lively(name, shape, kind, "reference")
     found = {name: own.spikes.shape[2:] for name, own in fedspike.record(network, x).items()}
-    assert found == {layer.name: layer.neurons for layer in network.hidden_layers()}
+    assert found == {layer.name: layer.neurons for layer in network.hidden_records()}
     weights = [own for module in network.modules() if isinstance(module, Weighted) for own in module.parameters()]
     assert Footprint.of(network.layer_records, 1).parameters == sum(own.numel() for own in weights)
 
