@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks import publish
 from benchmarks.accuracy import recipe
+from benchmarks.publish import tables as publish
 
 PAGES = [page for page in sorted(publish.DOCS.glob("*.md")) if publish.BLOCK.search(page.read_text())]
 

@@ -1,4 +1,4 @@
-# The built-in methods on strongly skewed shards, each with the settings that did best in methods-search.
+# The built-in methods on strongly skewed shards, each with the settings that did best on validation data.
 # All hold the same data back, as FedBN must, so that both the global and the personal accuracies compare.
 extends: quickstart
 seeds: [0, 1, 2, 3, 4]

@@ -1,4 +1,4 @@
-"""Makes the bundled sample of Speech Commands: python benchmarks/spoken_sample.py FOLDER
+"""Makes the bundled sample of Speech Commands: python -m benchmarks.publish.spoken_sample FOLDER
 
 FOLDER has train/WORD/ and test/WORD/, laid out as docs/signals.md says.
 """

@@ -1,4 +1,4 @@
-"""Write the docs' tables and plots from the results in benchmarks/results/.
+"""The docs' tables, from the results in benchmarks/results/.
 
 A table stands between `<!-- table NAME -->` and `<!-- end -->`. A sweep's results are its results.csv, copied here.
 The CIFAR runs' are those that recipe.py keeps.
@@ -6,23 +6,17 @@ The CIFAR runs' are those that recipe.py keeps.
 
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import matplotlib.style
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
-
-from benchmarks import reproduction
 from benchmarks.accuracy import recipe, signal_presets, unequal
 from benchmarks.network.crowd import crowd
 from benchmarks.network.device_memory import device_memory
-from benchmarks.stored import FORMS, Rows, Table, by, changes, paired, read, spread, values
-from fedspike.server.report.canvas import BLUE, GREY, ORANGE, STYLE
+from benchmarks.publish import reproduction
+from benchmarks.stored import FORMS, Table, by, changes, paired, read, spread, values
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PROCESSORS = {
     "AMD EPYC, family 25, model 17": "EPYC (Zen 4), 2.6 GHz",
@@ -56,14 +50,6 @@ def methods() -> Table:
         for key in ("accuracy", "personal_accuracy"):
             table[-1] += [spread(rows, key), "" if name == "fedavg" else paired(rows, cells["fedavg"], key)]
         table[-1].append(f"{statistics.mean(values(rows, 'upload_bytes')) / 1e6:.0f}")
-    return table
-
-
-def methods_search() -> Table:
-    rows = read("methods-search")
-    table = [["Method", *(f"Server momentum {value}" for value in by(rows, "aggregation.momentum"))]]
-    for name, own in by(rows, "method").items():
-        table.append([name, *(spread([row], "validation_accuracy") for row in own)])
     return table
 
 
@@ -143,7 +129,6 @@ TABLES: dict[str, Callable[[], Table]] = {
     **{table.__name__: table for table in (privacy, attacks, compression, wire, cifar, headline, priors, gpu)},
     **{table.__name__: table for table in reproduction.TABLES},
     "ablation": partial(changes, "ablation", {"NLL": "validation_nll", "ECE": "validation_ece", "µJ": "microjoules"}),
-    "open": partial(changes, "open", {}),
     "crowd": crowd,
     "precision": precision,
     "device-memory": device_memory,
@@ -153,7 +138,6 @@ TABLES: dict[str, Callable[[], Table]] = {
     **{f"unequal-{name}": partial(unequal.unequal, name) for name in ("quickstart", "cifar10")},
     "own-tasks": unequal.own_tasks,
     "methods": methods,
-    "methods-search": methods_search,
     "uncertainty": uncertainty,
     "uncertainty-shifted": lambda: uncertainty("shifted_"),
 }
@@ -165,57 +149,3 @@ def with_tables(page: str) -> str:
         return match[1] + head + "|---" * (head.count("|") - 1) + "|\n" + "".join(body) + match[3]
 
     return BLOCK.sub(filled, page)
-
-
-def _dots(axes: Any, places: Sequence[float], cells: Sequence[Rows], **look: Any) -> None:
-    """The mean of the seeds, with a bar from the worst to the best."""
-    means = [statistics.mean(values(cell)) for cell in cells]
-    reach = [[abs(end(values(cell)) - mean) for cell, mean in zip(cells, means, strict=True)] for end in (min, max)]
-    axes.errorbar(places, means, reach, **{"marker": "o", "markersize": 4, "linestyle": ""} | look)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylabel("test accuracy")
-    axes.grid(axis="y", alpha=0.3)
-
-
-def draw_privacy(axes: Any) -> None:
-    cells = by(read("privacy"), "budget")
-    for side, colour in (("server", BLUE), ("client", ORANGE)):
-        own = {float(name.split()[1]): rows for name, rows in cells.items() if name.startswith(side)}
-        _dots(axes, list(own), list(own.values()), color=colour, linestyle="-", label=f"noise added by the {side}")
-    axes.axhline(statistics.mean(values(cells["no privacy"])), color=GREY, linestyle=":", label="no privacy")
-    axes.set_xscale("log")
-    axes.set_xticks([1, 2, 4, 8], ["1", "2", "4", "8"])
-    axes.minorticks_off()
-    axes.set_xlabel("ε, at δ = 1e-5")
-
-
-def draw_attacks(axes: Any) -> None:
-    for index, (rule, rows) in enumerate(by(read("attacks"), "rule").items()):
-        cells = by(rows, "attack")
-        places = [place + 0.12 * (index - 2.5) for place in range(len(cells))]
-        _dots(axes, places, list(cells.values()), marker="osD^vP"[index], label=rule)
-        axes.set_xticks(range(len(cells)), list(cells))
-
-
-def draw_compression(axes: Any) -> None:
-    sent = {row["codec"]: int(row["sent"]) / 1000 for row in read("wire")}
-    for name, rows in by(read("compression"), "codec").items():
-        _dots(axes, [sent[name]], [rows], label=name)
-    axes.set_xlim(left=0)
-    axes.set_xlabel("kB that a node sends in a round")
-
-
-def main() -> None:
-    for page in DOCS.glob("*.md"):
-        page.write_text(with_tables(page.read_text()))
-    (DOCS / "figures").mkdir(exist_ok=True)
-    with matplotlib.style.context(["default", STYLE]):
-        for draw in (draw_privacy, draw_attacks, draw_compression, reproduction.draw_decay):
-            figure = Figure(figsize=(6.4, 3.2), layout="constrained")
-            draw(figure.add_subplot())
-            figure.legend(loc="outside upper center", ncols=4 if draw is draw_compression else 3)
-            figure.savefig(DOCS / "figures" / f"{draw.__name__.removeprefix('draw_')}.svg", metadata={"Date": None})
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""The README's picture, from a finished run of each kind: python benchmarks/picture.py IMAGES SPEECH SENSORS EVENTS"""
+"""The README's picture, from a finished run of each kind: python -m benchmarks.publish.picture IMAGES SPEECH SENSORS EVENTS"""
 
 import sys
 from pathlib import Path
@@ -49,4 +49,4 @@ if __name__ == "__main__":
         for above, below, run in zip(*rows, sys.argv[1:], strict=True):
             draw(above, below, run)
         rows[1, 0].set_ylabel("spikes")
-        figure.savefig(Path(__file__).parents[1] / "docs" / "figures" / "kinds.png", dpi=130)
+        figure.savefig(Path(__file__).parents[2] / "docs" / "figures" / "kinds.png", dpi=130)
