@@ -1,4 +1,7 @@
-"""The README's picture, from a finished run of each kind: python -m benchmarks.publish.picture IMAGES SPEECH SENSORS EVENTS"""
+"""The README's picture, from a finished run of each kind.
+
+python -m benchmarks.publish.picture IMAGES SPEECH SENSORS EVENTS
+"""
 
 import sys
 from pathlib import Path
