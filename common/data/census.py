@@ -101,7 +101,7 @@ def examples(samples: Samples, kind: Kind) -> Samples:
     places = [np.flatnonzero(samples.labels == label) for label in labels]
     spaced = [own[np.unique(np.arange(SHOWN_EACH) * len(own) // SHOWN_EACH)] for own in places]
     chosen = samples[np.concatenate(spaced)]
-    pictures = kind.pictures(np.asarray(chosen.values))
+    pictures = kind.reader.pictures(np.asarray(chosen.values))
     _, channels, height, width = pictures.shape
     size = min(height, SHOWN_SIDE), min(width, SHOWN_SIDE)
     return Samples(fit_images(pictures, channels, size), chosen.labels)

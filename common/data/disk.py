@@ -27,7 +27,6 @@ class OnDisk:
     dtype: np.dtype
     row_shape: tuple[int, ...]
     rows: np.ndarray
-    offset: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,7 +43,7 @@ class OnDisk:
         try:
             with open(self.path, "rb") as file:
                 for target, row in zip(found, self.rows.tolist(), strict=True):
-                    file.seek(self.offset + row * target.nbytes)
+                    file.seek(row * target.nbytes)
                     if file.readinto(target.data) < target.nbytes:
                         raise OSError(0, "it has been cut short")
         except OSError as error:

@@ -56,10 +56,10 @@ class Learner(nn.Module):
             load_state(self.head, state, HEAD)
 
     def forward(
-        self, images: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
+        self, samples: Tensor, labels: Tensor, generator: torch.Generator, logit_shift: Tensor | None = None
     ) -> Loss:
         config = self.config
-        run = Pass(self.network.spec, images, generator)
+        run = Pass(self.network.spec, samples, generator)
         spikes, z, kl = self._hidden(run, generator)
         logits = self.network.read_out_steps(z, run, mean=not (config.per_step or self.objective.each_step))
         own_logits, logits = logits, logits if logit_shift is None else logits + logit_shift

@@ -46,7 +46,7 @@ def read(names: Iterable[str | os.PathLike[str]], request: Request) -> Iterator[
         if not 0 < len(pieces) <= MOST_WINDOWS:
             raise InputError(" ".join([f"{path} must give from 1 to {MOST_WINDOWS:,} samples.", *reader.said()]))
         samples = np.stack([piece.sample for piece in pieces])
-        for doubt in kind.doubts(samples, request.model.signal, path):
+        for doubt in kind.reader.doubts(samples, request.model.signal, path):
             warnings.warn(doubt, InputWarning, stacklevel=1)
         yield path, normalise(samples)
     for remark in reader.said() if files else ():

@@ -1,6 +1,7 @@
 """The kinds of input. Each is a folder here, whose name stands in `schema.KindName`.
 
-Its `__init__.py` has a `Kind` called KIND, and loads quickly. Its `reader.py` has a `Reader` called READER.
+Its `__init__.py` has a `Kind` called KIND, which a config's checks load, so it does without NumPy. Its `reader.py` has
+a `Reader` called READER, and its `augment.py` a function `augmented`.
 """
 
 import importlib

@@ -1,13 +1,8 @@
 """Random changes to a training batch, of which each kind makes its augmentation."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from fedspike.common.snn.spec import Signal
+from fedspike.common.snn.spec import Signal
 
 
 def moved(images: np.ndarray, flip: bool, max_shift: int, rng: np.random.Generator) -> np.ndarray:

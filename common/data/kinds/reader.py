@@ -11,6 +11,7 @@ import numpy as np
 
 from fedspike.common.config.schema import MAX_STEPS
 from fedspike.common.data.dataset import Samples
+from fedspike.common.data.disk import Values
 from fedspike.common.data.names import name_of
 from fedspike.common.data.request import Request
 from fedspike.common.errors import DamagedFileError, InputError
@@ -123,6 +124,19 @@ class Reader:
         return samples
 
     @classmethod
+    def doubts(cls, samples: Values, signal: Signal | None, origin: object) -> list[str]:
+        """Sentences, if these samples do not look like a model's training data."""
+        return []
+
+    @classmethod
+    def pictures(cls, samples: np.ndarray) -> np.ndarray:
+        """uint8 [N, C, H, W]: channels against time."""
+        shown = (samples - samples.mean((0, 1))).transpose(0, 2, 1)[:, None, ::-1]
+        shown = shown / (shown.std((0, 1, 3), keepdims=True) + 1e-30) if samples.shape[2] < 16 else shown
+        shown = shown.repeat(max(1, shown.shape[3] // (2 * shown.shape[2])), 2)
+        return shades(shown, *np.quantile(shown, [0.01, 0.995]))
+
+    @classmethod
     def most_bytes(cls, file: Path) -> float:
         return MAX_BYTES
 
@@ -173,6 +187,10 @@ def as_ready(frames: np.ndarray, shape: tuple[int, ...], file: File) -> Piece:
     if frames.shape != shape:
         raise InputError(f"{file} has shape {frames.shape}, where frames of {shape} are needed.")
     return Piece(as_numbers(frames, file))
+
+
+def shades(values: np.ndarray, black: float, white: float) -> np.ndarray:
+    return (255 * ((values - black) / (white - black or 1)).clip(0, 1)).astype(np.uint8)
 
 
 def a_few(files: Sequence[File]) -> list[File]:

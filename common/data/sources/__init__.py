@@ -84,7 +84,7 @@ def _check_kind(source: Source, request: Request) -> None:
         theirs, ours = getattr(source.signal, key), getattr(model.signal, key)
         if theirs and ours and theirs != ours:
             raise InputError(f"{origin} was made with data.{key} {theirs}, but the model's data with {ours}.")
-    for remark in found.doubts(source.for_testing.values, model.signal, origin):
+    for remark in found.reader.doubts(source.for_testing.values, model.signal, origin):
         request.note(remark)
 
 

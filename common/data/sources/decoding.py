@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedspike.common.data.classes import report_skipped
+from fedspike.common.data.damage import stamp
 from fedspike.common.data.dataset import Samples, Source
 from fedspike.common.data.disk import OnDisk, Values
 from fedspike.common.data.kinds.reader import File, Held, Item, Listing, Reader
@@ -85,7 +86,7 @@ def _decoded(
     of_files = not isinstance(files[0], Held) or bool(files[0].digest)
     stamps = [reader_type.stamp(file, request) for file in files] if of_files else []
     if not of_files and isinstance(origin, Path):  # arrays in one file
-        stamps = [(origin.stat().st_size, origin.stat().st_mtime_ns, origin.stat().st_ctime_ns)]
+        stamps = [stamp(origin) or ()]
     listed = [(part, str(item.file), *item[1:]) for part, item in items]
     settings = config.model_dump(exclude={*NOT_DECODING, "skip_classes"})
     key = os.path.abspath(origin), settings, request.model and request.model.image_shape

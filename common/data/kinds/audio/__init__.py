@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from fedspike.common.config.schema import DataConfig, TrainConfig
-from fedspike.common.data.kinds.augmenting import retimed, scale_of, stretches
+from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.kinds.kind import Kind
 
 if TYPE_CHECKING:
-    from fedspike.common.snn.spec import ModelSpec, Signal
-
-DECIBELS = 30  # of loudness, at a jitter of 1
+    from fedspike.common.snn.spec import ModelSpec
 
 
 class Audio(Kind):
@@ -29,15 +24,6 @@ class Audio(Kind):
         from fedspike.common.data.kinds.audio.reader import front_end
 
         return super().preprocessing(spec) | front_end(spec)
-
-    def augmented(
-        self, batch: np.ndarray, train: TrainConfig, signal: Signal | None, rng: np.random.Generator
-    ) -> np.ndarray:
-        batch = retimed(batch, train.max_shift, train.jitter, rng)
-        count, steps, bands = batch.shape
-        hidden = stretches(count, steps, train.mask, rng)[:, :, None]
-        batch = batch + DECIBELS * train.jitter * rng.standard_normal((count, 1, 1), np.float32)
-        return np.where(hidden | stretches(count, bands, train.mask, rng)[:, None], scale_of(signal)[0], batch)
 
 
 KIND = Audio("audio")

@@ -18,6 +18,7 @@ from fedspike.common.data.kinds.reader import (
     Reader,
     a_few,
     as_ready,
+    shades,
     unreadable,
 )
 from fedspike.common.data.request import Request
@@ -40,6 +41,14 @@ class EventFrames(Reader):
     @classmethod
     def most_bytes(cls, file: Path) -> float:
         return math.inf if file.suffix.lower() in HDF5 else super().most_bytes(file)
+
+    @classmethod
+    def pictures(cls, samples: np.ndarray) -> np.ndarray:
+        """Of a camera, the first frames' events, with each polarity in its own colour."""
+        if samples.ndim != 5:
+            return super().pictures(samples)
+        shown = samples[:, : -(-samples.shape[1] // 3), [-1, 0, 0]].sum(1)
+        return shades(shown, 0, np.quantile(shown, 0.99))
 
     def plan(self, files: Sequence[File]) -> None:
         if model := self.request.model:

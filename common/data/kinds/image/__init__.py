@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from fedspike.common.config.schema import DataConfig, TrainConfig
-from fedspike.common.data.kinds.augmenting import cut_out, moved
+from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.kinds.kind import Kind
 
 if TYPE_CHECKING:
-    from fedspike.common.snn.spec import ModelSpec, Signal
+    from fedspike.common.snn.spec import ModelSpec
 
 ENDINGS = "avif bmp gif heic heif jfif jpeg jpg pgm png ppm tif tiff webp"
-GREY = 128
 SCALING = {"mean": 0.5, "std": 0.5}  # of pixels in [0, 1]; stored for other programs that read a model's file
 
 
@@ -24,21 +20,13 @@ class Image(Kind):
     formats = "PNG or JPEG"
     acting = "data.value_range data.background data.frame data.image_size data.channels"
     acting += " train.flip model.timesteps model.encoding"
-    axes, dtype = (3,), np.uint8
+    axes, dtype = (3,), "uint8"
 
     def settings_of(self, spec: ModelSpec, config: DataConfig) -> dict[str, Any]:
         return dict(config.rules.over(spec.pixels))
 
     def preprocessing(self, spec: ModelSpec) -> dict[str, Any]:
         return SCALING | {"resize": "bilinear"} | spec.pixels.model_dump()
-
-    def augmented(
-        self, batch: np.ndarray, train: TrainConfig, signal: Signal | None, rng: np.random.Generator
-    ) -> np.ndarray:
-        return cut_out(moved(batch, train.flip, train.max_shift, rng), train.mask, GREY, rng)
-
-    def pictures(self, samples: np.ndarray) -> np.ndarray:
-        return samples
 
 
 KIND = Image("image")

@@ -23,6 +23,10 @@ MAX_CHANNELS = 64
 class Images(Reader):
     advice = "Lower data.image_size."
 
+    @classmethod
+    def pictures(cls, samples: np.ndarray) -> np.ndarray:
+        return samples
+
     def plan(self, files: Sequence[File]) -> None:
         fit, rules = Fit.of(self.request), self.config.rules
         headers = [header(file, rules) for file in self.counting("Checked", files)]

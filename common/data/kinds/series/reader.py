@@ -11,6 +11,7 @@ import numpy as np
 
 from fedspike.common.config.schema import MAX_STEPS
 from fedspike.common.data.dataset import Samples
+from fedspike.common.data.disk import Values
 from fedspike.common.data.kinds.reader import MAX_CHANNELS, File, Item, Piece, Reader, a_few, array_in, as_numbers
 from fedspike.common.data.kinds.series import logs
 from fedspike.common.data.kinds.series.clock import MOST_ADDED, resampled
@@ -27,6 +28,7 @@ from fedspike.common.errors import InputError, some
 from fedspike.common.snn.spec import Signal
 
 WINDOW = 128
+FAR = 6  # times
 TABLES = ".csv", ".tsv"
 
 
@@ -68,6 +70,26 @@ class Windows(Reader):
         """Windows that come ready in an array may well follow each other, so they count as one recording."""
         origins, window = samples.origins or Origins(np.zeros(len(samples), np.int64)), samples.values.shape[1]
         return replace(samples, origins=replace(origins, overlap=(window - 1) // (request.config.stride or window)))
+
+    @classmethod
+    def doubts(cls, samples: Values, signal: Signal | None, origin: object) -> list[str]:
+        """If many windows are far larger than the model's training data, or far smaller and off its level."""
+        if not (signal and signal.mean and len(samples)):
+            return []
+        values, mean, std = np.asarray(samples[:: 1 + len(samples) // 200]).astype(float), signal.mean, signal.std
+        distances = np.sqrt(np.square((values - mean) / std).mean(1))
+        shrunk = (FAR * np.sqrt(np.square(values).mean(1)) < np.hypot(mean, std)) & (distances > 2)
+        far = (distances > FAR) | shrunk
+        if far.any(1).mean() < 0.25:
+            return []
+        channel = int(far.sum(0).argmax())
+        own = values[far[:, channel], :, channel]
+        name = signal.columns[channel] if signal.columns else channel + 1
+        return [
+            f"The readings of {origin} lie far outside the model's scale: channel {name} has "
+            f"{own.mean():.3g} ± {own.std():.3g}, and had {mean[channel]:.3g} ± {std[channel]:.3g} in training. "
+            "Are they in another unit?"
+        ]
 
     def plan(self, files: Sequence[File]) -> None:
         config = self.config
