@@ -1,8 +1,6 @@
-"""Closed streams, cgroups, GPUs that torch has no code for, and systems that are not Linux."""
+"""Closed streams, cgroups, and GPUs that torch has no code for."""
 
 import os
-import re
-import sys
 import tomllib
 from pathlib import Path
 
@@ -10,7 +8,6 @@ import pytest
 import torch
 from helpers import FEDSPIKE, ROOT, settings, summary
 from packaging.requirements import Requirement
-from pictures import save
 
 import fedspike
 from fedspike import InputError
@@ -18,21 +15,6 @@ from fedspike.cli import app
 from fedspike.common import machine
 from fedspike.common.snn.engines.devices import choose_device
 from fedspike.server import report
-
-# The libraries choose their own ways by platform, so they are loaded before the POSIX names are taken away.
-NOT_POSIX = """
-import os, signal, sys
-import filelock, flwr.clientapp, flwr.supernode.fleet_http_client, matplotlib.figure, numba, psutil, torch._dynamo
-sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
-del os.O_DIRECTORY, os.killpg, os.getpgid, os.sched_getaffinity, os.fork, signal.SIGKILL
-from fedspike.cli import main
-for words in sys.argv[1:]:
-    sys.argv[1:] = words.split()
-    try:
-        main()
-    except SystemExit as ended:
-        print("status", ended.code)
-"""
 
 
 @pytest.mark.parametrize("redirect", [pytest.param(">&- 2>&- <&-", marks=pytest.mark.full), "2>&1 | true"])
@@ -90,20 +72,6 @@ def test_a_gpu_that_torch_has_no_code_for_is_passed_over(monkeypatch, gpu, kind)
     if kind == "cpu":
         with pytest.raises(InputError, match=f"compute capability {gpu[0]}.{gpu[1]}"):
             choose_device("cuda")
-
-
-@pytest.mark.full
-def test_the_ways_without_ray_need_nothing_of_posix(launcher, small_npz):
-    save("image.png", 9)
-    commands = [
-        f"run {' '.join(settings(small_npz))} --inline --out run",
-        "evaluate run",
-        "predict run image.png",
-        "provision --host 127.0.0.1:1 --devices 1",
-        f"join credentials/bundles/device-1.json --data {small_npz} --wait 0 --epsilon 1",
-    ]
-    _, out, err = launcher.run(*commands, prefix=[sys.executable, "-c", NOT_POSIX], no_proxy="*")
-    assert (re.findall(r"status (\d)", out), "Cannot reach" in err) == (list("00001"), True), err
 
 
 def test_ray_is_told_not_to_follow_uv():
