@@ -8,13 +8,7 @@ from typing import Any
 from fedspike.sim.sweep.intervals import mean_and_margin
 
 RESULTS = Path(__file__).parent / "results"
-FORMS = {"accuracy": (100, ".1f"), "nll": (1, ".3f"), "brier": (1, ".4f"), "ece": (1, ".3f")}
-OTHER_FORMS = {
-    "slow_accuracy": (100, ".1f"),
-    "spike_rate": (100, ".1f"),
-    "gamma": (1, ".2f"),
-    "microjoules": (1, ".1f"),
-}
+FORMS = {"accuracy": (100, ".1f"), "ece": (1, ".3f"), "microjoules": (1, ".1f")}
 
 Rows = list[dict[str, Any]]
 Table = list[list[str]]
@@ -42,7 +36,7 @@ def values(rows: Rows, key: str = "accuracy") -> list[float]:
 
 
 def _form(key: str) -> tuple[int, str]:
-    return (FORMS | OTHER_FORMS)[key.removeprefix("shifted_").removeprefix("validation_").removeprefix("personal_")]
+    return FORMS[key.removeprefix("shifted_").removeprefix("validation_").removeprefix("personal_")]
 
 
 def spread(rows: Rows, key: str = "accuracy") -> str:
@@ -59,13 +53,3 @@ def paired(rows: Rows, baseline: Rows, key: str = "accuracy") -> str:
     differences = [scale * (float(row[key]) - others[row["seed"]]) for row in rows if row["seed"] in others]
     mean, margin = mean_and_margin(differences)
     return f"{mean:+z{form}}" + ("" if margin is None else f" ± {margin:{form}}")
-
-
-def changes(name: str, others: dict[str, str]) -> Table:
-    """A sweep that changes one thing at a time, on validation data. `others` has further headings and their keys."""
-    cells, key = by(read(name), "change"), "validation_accuracy"
-    table = [["Change", "Accuracy (%)", "Difference", *others]]
-    for change, rows in cells.items():
-        difference = "" if change == "none" else paired(rows, cells["none"], key)
-        table.append([change, spread(rows, key), difference, *(spread(rows, other) for other in others.values())])
-    return table

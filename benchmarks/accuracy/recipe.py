@@ -52,7 +52,7 @@ SETTINGS = {
     "one": Row("100/1, α 0.5", "5", ONE, (0, 1, 2)),
     "one-ce": Row("100/1, α 0.5, plain CE", "5", (*ONE, "loss.name=ce"), (0, 1, 2)),
 }
-ROWS = SETTINGS | {f"{name}-short": row._replace(preset="short-cifar10") for name, row in SETTINGS.items()}
+ROWS = SETTINGS | {"headline-short": SETTINGS["headline"]._replace(preset="short-cifar10")}
 ROWS |= {f"{name}-best": SETTINGS[name]._replace(preset="best-cifar10") for name in ("headline", "cifar100")}
 ROWS["headline-minute"] = ROWS["headline"]._replace(preset="minute-cifar10")
 ROWS["float32-minute"] = ROWS["headline-minute"]._replace(settings=("runtime.precision=float32",))

@@ -19,7 +19,6 @@ from benchmarks.stored import Table, append, by, read, spread, values
 
 PRESETS = {"speech-commands": "keywords", "spoken-digits": "keywords", "hapt": "sensors", "n-mnist": "events"}
 TITLES = {"speech-commands": "Speech Commands", "spoken-digits": "Spoken digits", "hapt": "HAPT", "n-mnist": "N-MNIST"}
-PEERS = "snnTorch", "SpikingJelly", "torch.compile"
 
 
 def table() -> Table:
@@ -28,22 +27,6 @@ def table() -> Table:
         seconds = f"{statistics.mean(values(rows, 'seconds')):.0f}"
         found.append([TITLES[name], f"`{PRESETS[name]}`", rows[0]["clients"], spread(rows), seconds])
     return found
-
-
-def sequences() -> Table:
-    found = [["Preset", "Steps", "Precision", "fedspike", *PEERS, "Against the fastest"]]
-    rows = read("sequences")
-    for row in rows:
-        alike = [own for own in rows if (own["preset"], own["steps"]) == (row["preset"], row["steps"])]
-        ratio = min(float(own[peer]) for own in alike for peer in PEERS) / float(row["fedspike"])
-        times = (f"{float(row[name]):.1f}" for name in ("fedspike", *PEERS))
-        found.append([f"`{row['preset']}`", row["steps"], row["precision"], *times, f"{ratio:.1f}×"])
-    return found
-
-
-def early_exit() -> Table:
-    found = [["Model", "T", "Exit above", "Mean steps", "Accuracy (%)", "With all steps (%)", "Time saved (%)"]]
-    return found + [list(row.values()) for row in read("early-exit")]
 
 
 def measure(name: str, path: str, seed: str) -> dict[str, object]:

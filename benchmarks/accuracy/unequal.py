@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.stored import RESULTS, Rows, Table, by, paired, read, spread
+from benchmarks.stored import RESULTS, Rows, Table, by, read, spread
 from fedspike.server.run.results import Run
 from fedspike.server.schedule.speeds import slowness
 from fedspike.sim.sweep.grid import Grid
@@ -28,29 +28,15 @@ def row_of(run: Run, sync: Run) -> dict[str, object]:
     }
 
 
-def sooner(rows: Rows, syncs: Rows) -> tuple[str, str]:
-    """By seed, and their mean."""
-    gains = [float(sync["reached"]) / float(row["reached"] or "inf") for row, sync in zip(rows, syncs, strict=True)]
-    each = ", ".join(f"{gain:.1f}×" if gain else "never" for gain in gains)
-    return each, f"{statistics.geometric_mean(gains):.2f}×" if all(gains) else ""
-
-
-def unequal(name: str) -> Table:
+def table(name: str) -> Table:
     cells = by(read(f"unequal-{name}"), "way")
-    table = [["Way", "Accuracy (%)", "On the slowest third's classes (%)", "Whole run (s)", "Sooner, by seed", "Mean"]]
+    found = [["Way", "Accuracy (%)", "Simulated seconds", "Sooner"]]
     for way, rows in cells.items():
-        clock = f"{statistics.mean(float(row['clock']) for row in rows):.0f}"
-        table.append([way, spread(rows), spread(rows, "slow_accuracy"), clock, *sooner(rows, cells["sync"])])
-    return table
-
-
-def own_tasks() -> Table:
-    cells = by(read("own-tasks"), "method")
-    table = [["Method", "Personal accuracy (%)", "Against training alone"]]
-    for name, rows in cells.items():
-        gain = "" if name == "alone" else paired(rows, cells["alone"], "personal_accuracy")
-        table.append([f"`{name}`", spread(rows, "personal_accuracy"), gain])
-    return table
+        pairs = zip(rows, cells["sync"], strict=True)
+        gains = [float(sync["reached"]) / float(row["reached"] or "inf") for row, sync in pairs]
+        sooner = f"{statistics.geometric_mean(gains):.2f}×" if all(gains) else "not on every seed"
+        found.append([way, spread(rows), f"{statistics.mean(float(row['clock']) for row in rows):.0f}", sooner])
+    return found
 
 
 if __name__ == "__main__":

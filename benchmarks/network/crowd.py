@@ -19,7 +19,7 @@ import psutil
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from benchmarks.network.lab import Lab, Process, wait_until
-from benchmarks.stored import RESULTS, Table, read
+from benchmarks.stored import RESULTS, read
 from fedspike.client.app import _content
 from fedspike.client.device import Device
 from fedspike.client.flower.connection import Connection
@@ -130,7 +130,7 @@ def run_crowd(folder: Path, overrides: Sequence[str] = (), size: Size = Size()) 
 
 
 def _mean_weight(records: list[dict[str, Any]]) -> float:
-    """Of a step: 1 if it is synchronous, and otherwise by the formulas of docs/unequal.md."""
+    """Of a step: 1 if it is synchronous, and otherwise by the formulas of docs/runs.md."""
     counts, steps = Counter[int](), []
     for record in records:
         weights = np.ones(1)
@@ -175,13 +175,3 @@ def keep(row: dict[str, Any]) -> None:
         writer = csv.DictWriter(file, list(row), lineterminator="\n")
         writer.writeheader()
         writer.writerows([*others, row])
-
-
-def crowd() -> Table:
-    table = [["Settings", "Steps recorded", "Steps in the model", "Updates", "Dropped", "Returns", "Most connections"]]
-    table[0] += ["A step (s)", "Server's MiB, by quarter"]
-    for row in read(NAME):
-        counts = (f"{float(row[key]):,g}" for key in ("steps", "steps_in_model", "updates", "dropped", "returns"))
-        settings = f"`{row['settings']}`" if row["settings"] else "The defaults"
-        table.append([settings, *counts, row["sockets"], row["step_seconds"], ", ".join(row["memory"].split())])
-    return table

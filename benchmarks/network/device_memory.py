@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.network.lab import Lab
-from benchmarks.stored import RESULTS, Table, read
+from benchmarks.stored import RESULTS, read
 from fedspike.common.data.catalogue import SAMPLE_FILE
 
 NAME = "device-memory"
@@ -52,13 +52,6 @@ def measure(folder: Path) -> list[dict[str, object]]:
     cases = {"`edge`, first start": [], "`edge`": [], "Paper size": paper}
     about = {"torch": torch.__version__, "alone": alone}
     return [about | {"case": case} | device(folder, settings, prelude) for case, settings in cases.items()]
-
-
-def device_memory() -> Table:
-    table = [["torch", "Device", "torch alone", "Peak", "Idle"]]
-    for row in read(NAME):
-        table.append([row["torch"], row["case"], *(f"{int(row[key]):,}" for key in ("alone", "peak", "idle"))])
-    return table
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Makes the bundled sample of Speech Commands: python -m benchmarks.publish.spoken_sample FOLDER
 
-FOLDER has train/WORD/ and test/WORD/, laid out as docs/signals.md says.
+FOLDER has train/WORD/ and test/WORD/, laid out as docs/data.md says.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Clipping and Gaussian noise, the same on whichever side adds it. docs/privacy.md has the argument.
+"""Clipping and Gaussian noise, the same on whichever side adds it. docs/security.md has the argument.
 
 An update is two vectors: the weights' Δ, and the change of the running statistics. Each has its own bound, and they
 split the budget so that together they are one Gaussian mechanism: 1/z² = 1/z_weights² + 1/z_statistics².

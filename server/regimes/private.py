@@ -1,4 +1,4 @@
-"""Differential privacy, with the noise added by each client or by the server. docs/privacy.md has the argument."""
+"""Differential privacy, with the noise added by each client or by the server. docs/security.md has the argument."""
 
 import secrets
 from collections.abc import Sequence

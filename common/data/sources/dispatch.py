@@ -31,7 +31,7 @@ def read(request: Request) -> Source:
     if name is None:
         raise InputError("data.source is empty. Only `fedspike serve` can do without data.")
     if name == YOUR_OWN:
-        raise InputError("This preset brings no data. Name yours with data.source=PATH: see docs/signals.md.")
+        raise InputError("This preset brings no data. Name yours with data.source=PATH: see docs/data.md.")
     if name != SAMPLE and name in CATALOGUE:
         return arrays.from_arrays(arrays_of(request.config, request.observe), name, request.of_kind(USUAL))
     if name.startswith(plugins.DATA_PREFIX) or request.given is not None:
