@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from fedspike.common.config.checking import build_without_plugins, flatten
 from fedspike.common.config.idle_rules import RULES, Facts, Rule
+from fedspike.common.config.layers import ON_THE_COMMAND_LINE
 from fedspike.common.config.parts import PARTS, name_in
 from fedspike.common.config.schema import Config
 from fedspike.common.config.wording import suggestion
@@ -26,7 +27,13 @@ def refuse_unknown(configs: Sequence[Config]) -> None:
 
 
 def refuse_idle(config: Config, facts: Facts = Facts()) -> None:
-    refuse_idle_in_all([(config, facts)])
+    """One file may serve `run`, `partition` and `serve`, so it can hold the keys of all three."""
+    judged = {
+        key: layer
+        for key, layer in config.given.items()
+        if layer.where == ON_THE_COMMAND_LINE or not all(rule.acts_elsewhere for rule in idle_by(key, config, facts))
+    }
+    refuse_idle_in_all([(config.with_given(judged), facts)])
 
 
 def refuse_idle_in_all(runs: Iterable[tuple[Config, Facts]]) -> None:

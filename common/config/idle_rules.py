@@ -54,6 +54,7 @@ class Rule(NamedTuple):
     why: str  # {c} is the config, and {f} the facts
     way: str = ""  # to make them act
     anyway: dict[str, Any] = {}  # noqa: RUF012  # values that say what the run does without them
+    acts_elsewhere: bool = False  # under another command, which may be given the same file
 
 
 def _only_with(keys: str, other: str, *values: object, anyway: dict[str, Any] = {}) -> Rule:  # noqa: B006
@@ -166,7 +167,7 @@ RULES = (
          "a centralised run has no clients and no server", "set federation.centralised=false",
          {"aggregation.rule": "weighted-mean", "aggregation.lr": 1, "aggregation.optimiser": "sgd"}),
     Rule(f"{SPLIT} partition.follow_owners", lambda c, f: f.served,
-         "real devices bring their own data", "give it to `fedspike partition`"),
+         "real devices bring their own data", "give it to `fedspike partition`", acts_elsewhere=True),
     Rule(f"{SPLIT} federation.clients", lambda c, f: f.has_owners and c.partition.follow_owners,
          "each of the data's owners is one client", "set partition.follow_owners=false", {"partition.scheme": "owner"}),
     Rule("federation.per_round",  # it must stay free to follow federation.clients down
@@ -178,9 +179,11 @@ RULES = (
          lambda c, f: c.fleet.fit == "timesteps" and f.is_timeless and c.model.timesteps == 1,
          "the network has only one time step to cut", "set fleet.fit=epochs"),
     Rule("network.wait_for network.quorum network.deadline network.silence network.linger network.max_samples",
-         lambda c, f: f.simulated, "a simulation has no network", "use `fedspike serve` or `fedspike testbed`"),
+         lambda c, f: f.simulated, "a simulation has no network", "use `fedspike serve` or `fedspike testbed`",
+         acts_elsewhere=True),
     Rule("runtime.threads runtime.low_memory runtime.precision", lambda c, f: f.served,
-         "the server does not train, and each device chooses for itself", "use the options of `fedspike join`"),
+         "the server does not train, and each device chooses for itself", "use the options of `fedspike join`",
+         acts_elsewhere=True),
 
     Rule(f"{NEURON} model.shift model.init_scale model.init_shift neuron.name surrogate.name runtime.low_memory",
          lambda c, f: not c.model.has_spikes, "this network has no spikes", anyway={"model.burst": 1}),
