@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fedspike.common.config.checking import flatten
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.errors import InputError
@@ -22,6 +23,11 @@ def defaults_of(version: object, origin: str) -> Settings:
             f"{origin} has config version {version}, and this fedspike reads {CONFIG_VERSION}. Upgrade fedspike."
         )
     return dict(FIRST_DEFAULTS) if str(version) == "1" else {}
+
+
+def settings_to_go_on(config: Config) -> Settings:
+    """From a command that is given again. Where it names no value, the run keeps the default of its own version."""
+    return {key: value for key, value in flatten(config).items() if key not in FIRST_DEFAULTS or key in config.given}
 
 
 def stored_config(tree: dict[str, Any]) -> Config:

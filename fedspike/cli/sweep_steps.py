@@ -54,7 +54,7 @@ class Sweeper:
         count = f"{total:,} runs" if total > 1 else f"{total} run"
         self.outline = f"{count}, {len(runs):,} still to do, {self._sharing.jobs} at a time"
         if outdated := sum(cell.is_outdated(config, folder) for cell in cells for config in cell.configs):
-            why = "their data, their first model or their code has changed. Their earlier folders stay"
+            why = "their data, its test set, their first model or their code has changed. Their earlier folders stay"
             observe(Note(f"{outdated:,} of the runs are to do again, since {why}."))
 
     def seconds(self) -> float:

@@ -9,9 +9,9 @@ from typing import Any
 from flwr.app import Context, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 
-from fedspike.common.config.checking import flatten
 from fedspike.common.config.combinations import scores_each_client
 from fedspike.common.config.schema import Config
+from fedspike.common.config.versions import settings_to_go_on
 from fedspike.common.errors import InputError
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.credentials import Address
@@ -50,7 +50,7 @@ def serve(
         observe(Note(warning))
     with listen(address) as listener, exporting(metrics) if metrics else nullcontext() as exporter:
         if holds_run(out):
-            run, _ = resume_run(out, flatten(config), observe, served=True)
+            run, _ = resume_run(out, settings_to_go_on(config), observe, served=True)
         else:
             run, _ = start_run(config, out, observe, served=True)
         published = Address(roster.hosts[0], roster.port)

@@ -19,6 +19,7 @@ from fedspike.common.config.layers import ON_THE_COMMAND_LINE, Layers
 from fedspike.common.config.loading import DEFAULT_PRESET, Source, anchor_paths, read_layers
 from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import Config
+from fedspike.common.config.versions import FIRST_DEFAULTS
 from fedspike.common.data.catalogue import CATALOGUE
 from fedspike.common.errors import InputError, some
 from fedspike.sim.sweep import published
@@ -44,8 +45,9 @@ class Cell:
         """Known by its plug-ins' text, its settings and its inputs. The labels are for the reader."""
         digest, mark = self._digest(config), self.inputs.mark
         stored = _stored_names(out).setdefault(digest, {})
-        if mark not in stored and "" in stored and self.inputs.may_have_made(stored[""]):
-            stored[mark] = stored[""]
+        unmarked = _stored_names(out).get(self._digest(config, *FIRST_DEFAULTS.items()), {}).get("")  # from before 0.3
+        if mark not in stored and unmarked and self.inputs.may_have_made(unmarked):
+            stored[mark] = unmarked
         words = (re.sub(r"[^A-Za-z0-9.]+", "-", label).strip("-.")[-20:] for label in self.labels.values())
         name = f"{'_'.join(words)[:100]}_seed{config.seed}_{digest}{mark}".lstrip("_-")
         return stored.setdefault(mark, out / "runs" / name)
@@ -55,8 +57,9 @@ class Cell:
         own, others = self.folder(config, out), _stored_names(out)[self._digest(config)].values()
         return not own.exists() and any(map(Path.exists, others))
 
-    def _digest(self, config: Config) -> str:
+    def _digest(self, config: Config, *unsaid: tuple[str, Any]) -> str:
         changed = {key: own for key, own in flatten(config).items() if key not in DEFAULTS or own != DEFAULTS[key]}
+        changed = {key: own for key, own in changed.items() if (key, own) not in unsaid}
         return hashlib.sha256(json.dumps(changed, sort_keys=True).encode() + self.code).hexdigest()[:DIGEST]
 
 

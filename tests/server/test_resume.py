@@ -9,8 +9,11 @@ import pytest
 from helpers import DATA, model_bytes, records, settings, small_arrays, summary, untimed, wait_for_rounds
 
 import fedspike
+from benchmarks.network.lab import free_port
 from fedspike.common.data.dataset import normalise
 from fedspike.common.events import ignore
+from fedspike.server.credentials.provisioning import provision
+from fedspike.server.flower import serving
 from fedspike.server.run import folder as run_folder
 from fedspike.server.run.start_or_resume import resume_run, start_run
 
@@ -125,6 +128,20 @@ def test_moved_data_is_accepted_and_changed_data_is_not(cli, train, array):
     shutil.copytree(train(), "run")
     status, _, err = cli("resume", "run", "data.source=moved.npz", "federation.rounds=4", "--inline")
     assert (status, "has changed" in err) == ((2, True) if array else (0, False))
+
+
+def test_the_command_that_served_a_run_of_version_1_goes_on_with_it(small_npz, tmp_path, monkeypatch):
+    def served(*words):
+        config = fedspike.load_config("edge", *settings(small_npz, *words))
+        return serving.serve(config, tmp_path / "credentials", tmp_path / "run", address, ignore)
+
+    first = fedspike.load_config({"version": 1, "extends": "edge"}, *settings(small_npz))
+    start_run(first, tmp_path / "run", ignore, served=True)[0].folder.close()
+    provision(tmp_path / "credentials", [address := f"127.0.0.1:{free_port()}"], 1)
+    monkeypatch.setattr(serving, "run_server", lambda run, *_, **__: run.folder.close() or run.state.config)
+    assert served() == first
+    with pytest.raises(fedspike.InputError, match=r"data\.hold_out cannot change"):
+        served("data.hold_out=groups")
 
 
 def test_a_served_run_may_take_in_more_devices(small_npz, tmp_path):

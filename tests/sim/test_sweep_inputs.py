@@ -77,6 +77,7 @@ def test_a_stored_run_whose_validation_split_cut_through_owners_is_played_again(
         new = folder_of(*words)
         old = shutil.copytree(train(), new.with_name(new.name.rpartition("-")[0]))
         assert (folder_of(*words) == old) == kept
+        assert folder_of(*words, "data.hold_out=samples") == old  # as a file that extends its config.yaml also says
 
 
 @pytest.mark.parametrize(
