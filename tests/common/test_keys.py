@@ -279,10 +279,10 @@ def test_a_server_refuses_what_its_devices_decide():
 def test_one_file_may_hold_the_keys_of_a_simulation_and_of_a_server(tmp_path, facts):
     file = tmp_path / "both.yaml"
     file.write_text("extends: edge\npartition.alpha: 0.1\nnetwork.deadline: 30\nruntime.threads: 2\n")
-    refuse_idle(read_config(file), facts)
+    refuse_idle(read_config(file, []), facts)
     file.write_text(file.read_text() + "partition.scheme: iid\n")
     with pytest.raises(InputError, match=r"partition\.alpha .* would change nothing"):
-        refuse_idle(read_config(file), facts)
+        refuse_idle(read_config(file, []), facts)
 
 
 @pytest.mark.parametrize(
