@@ -20,7 +20,8 @@ NONCE_BYTES = 12
 
 def in_summing_order(updates: Iterable[Update], folder: Path) -> Iterator[Update]:
     """Takes them all in before it returns, and then reads them back one at a time."""
-    cipher, places = ChaCha20Poly1305(ChaCha20Poly1305.generate_key()), {}
+    cipher = ChaCha20Poly1305(ChaCha20Poly1305.generate_key())
+    places: dict[tuple[int, str], tuple[int, int]] = {}  # of each client's parts: the start and the size
 
     def put(update: Update) -> Update:
         for part in PARTS:
