@@ -96,8 +96,8 @@ class Network(nn.Module):
         return [module.record for module in self.modules() if isinstance(module, Block)]
 
     def modules_of(self, layer: Layer) -> Modules:
-        found = (functools.reduce(_child, place.split("."), self) for place in layer.places)  # type: ignore[arg-type]
-        return Modules(*found)  # type: ignore[arg-type]
+        synapse, norm, learned = layer.places
+        return Modules(_within(self, synapse), _within(self, norm), _within(self, learned))
 
     def sample_activations(self) -> int:
         """Neurons times steps: the values that one sample leaves in the network."""
@@ -234,8 +234,10 @@ class Network(nn.Module):
         return self._through(layer, modules, x, self._under_way or Pass(self.spec, dense(x), drops=False))
 
 
-def _child(module: nn.Module | None, name: str) -> nn.Module | None:
-    return None if module is None else module._modules.get(name)
+def _within(module: Any, place: str) -> Any:
+    for name in place.split("."):
+        module = module._modules.get(name)
+    return module
 
 
 def device_of(module: nn.Module) -> torch.device:

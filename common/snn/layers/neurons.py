@@ -14,7 +14,7 @@ LEAKS, DECAYS, FIRST_GAIN = (0.1, 0.8), (0.98, 0.8), 0.1  # at the start, from a
 
 
 class LIF(Cell):
-    @cached_property
+    @property
     def constants(self) -> Neuron:
         return self.usual
 

@@ -37,7 +37,7 @@ class BatchNorm(nn.Module):
 
     def view(self, steps: int, scaled: Callable[[Tensor], Tensor] = lambda table: table) -> "NormView":
         weight, bias = scaled(self.weight), None if self.bias is None else scaled(self.bias).expand(steps, -1)
-        mean, var = self.running_mean.view(-1, weight.shape[-1]), self.running_var.view(-1, weight.shape[-1])
+        mean, var = (own if own.dim() == 2 else own[None] for own in (self.running_mean, self.running_var))
         statistics = mean, var, self.num_batches_tracked
         return NormView(weight.expand(steps, -1), bias, *statistics, self.training, self.momentum, self.shared)
 
