@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from fedspike.common import plugins
 from fedspike.common.config.schema import Architecture, Config, NeuronConfig, SurrogateConfig
 from fedspike.common.snn.layers.records import Layer, Linear, Record, Records, layers_in
-from fedspike.common.snn.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from fedspike.common.snn.spec import ModelSpec  # checking a config must not load NumPy
 
 READOUT = Linear(0, name="fc2", norm=None, neuron=None, prefixes=("fc2", "", "readout"))
 
@@ -42,7 +44,7 @@ def usual_neuron(config: Config) -> str | None:
     return chosen("neuron", config.neuron) or next(usual, None)
 
 
-def records_of(description: type[Description], spec: ModelSpec) -> Records:
+def records_of(description: type[Description], spec: "ModelSpec") -> Records:
     """Pools round down, and stop once a side is a single pixel."""
     found: list[Record] = []
     for record in description.layers:
@@ -62,7 +64,7 @@ def chosen(kind: str, section: NeuronConfig | SurrogateConfig) -> str | None:
     return section.name if is_built_in or section.name is None else "own"
 
 
-def as_set(layer: Layer, spec: ModelSpec) -> Layer:
+def as_set(layer: Layer, spec: "ModelSpec") -> Layer:
     """With the norm and the neurons that the settings ask for."""
     arch = spec.architecture
     norm = arch.norm if arch.has_spikes or spec.signal else "shared"

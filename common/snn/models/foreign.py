@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from fedspike.common.config.parts import bound
 from fedspike.common.errors import InputError
-from fedspike.common.snn.layers.records import Opaque, Records
 from fedspike.common.snn.layers.spikes import Spikes, dense
 from fedspike.common.snn.models.description import READOUT
 from fedspike.common.snn.network import Network
@@ -36,10 +35,6 @@ class Foreign(Network):
             raise InputError(f"{self._who} has no parameter to train.")
         if spec.architecture.dropout:
             raise InputError(f"{self._who} has no layer of fedspike's for model.dropout to act on. Set it to 0.")
-
-    @property
-    def layer_records(self) -> Records:
-        return (Opaque(takes=self.spec.frame), self._readout_record)
 
     def _build_with_readout(self) -> None:
         self.fc2, self._readout_record = None, READOUT
