@@ -89,8 +89,8 @@ def test_each_norm_gets_the_statistics_that_it_meets_in_the_settled_model(train,
     for norm, calls in met.items():
         for x, *step in calls:
             channels = (x if step else x.flatten(0, 1)).transpose(0, 1).flatten(1)
-            torch.testing.assert_close(norm.running_mean[*step], channels.mean(1), atol=0.01, rtol=0.01)
-            torch.testing.assert_close(norm.running_var[*step], channels.var(1), atol=1e-3, rtol=0.06)
+            torch.testing.assert_close(norm.running_mean[*step].flatten(), channels.mean(1), atol=0.01, rtol=0.01)
+            torch.testing.assert_close(norm.running_var[*step].flatten(), channels.var(1), atol=1e-3, rtol=0.06)
 
 
 @pytest.mark.slow
