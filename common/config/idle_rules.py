@@ -120,6 +120,8 @@ RULES = (
     _only_with("partition.alpha partition.self_balancing", "partition.scheme", "dirichlet"),
     _only_with("partition.classes_per_client", "partition.scheme", "classes"),
     _only_with("partition.min_samples", "partition.scheme", "dirichlet", "iid", "classes"),
+    _only_with("federation.cohort_steps", "federation.centralised"),
+    _only_with("federation.cohort_steps", "train.steps"),
     _only_with("federation.max_staleness", "federation.mode", "async"),
     _only_with("fleet.period", "fleet.away"),
     _only_with("fleet.keep_up_with", "fleet.fit", "timesteps", "epochs"),

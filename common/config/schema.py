@@ -134,6 +134,7 @@ class FederationConfig(Part):
     rounds: Count = 100  # The number of rounds.
     sampler: Name = "uniform"  # How clients are drawn.
     centralised: bool = False  # Train on the pooled data instead.
+    cohort_steps: bool = True  # A centralised round takes `train.steps` P times. Older runs keep `false`.
     mode: Literal["sync", "async"] = "sync"  # With `async`, the server steps once enough updates are in.
     concurrency: Count | None = None  # How many train at once with `async`, or else P.
     buffer: Count | None = None  # The updates in an `async` round, or else P, but at most K/2.

@@ -7,7 +7,8 @@ from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import CONFIG_VERSION, Config
 from fedspike.common.errors import InputError
 
-FIRST_DEFAULTS = {"data.hold_out": "samples", "data.read_by": "headings"}  # of version 1, where today's differ
+# Those of version 1, where today's differ.
+FIRST_DEFAULTS = {"data.hold_out": "samples", "data.read_by": "headings", "federation.cohort_steps": False}
 FIRST_KEY_COUNT = 51  # of the earliest config.yaml; later ones have more
 
 

@@ -29,6 +29,8 @@ def _pooled(state: ServerState, task: Task) -> Task:
     task = task.model_copy(update={"stages": Stages()})
     if not train.steps:
         return task.model_copy(update={"share": federation.per_round / federation.clients})
+    if not federation.cohort_steps:
+        return task
     samples = federation.per_round * samples_shown(train, math.ceil(pooled / federation.clients))
     steps = math.ceil(samples / state.largest_batch)
     return task.model_copy(update={"train": train.model_copy(update={"steps": steps})})

@@ -56,7 +56,7 @@ class Health:
         samples_each = record["samples"] / len(record["clients"]) / shards
         steps = train.epochs * math.ceil(in_a_row * samples_each / train.batch_size)
         if train.steps:
-            steps = in_a_row * train.steps
+            steps = train.steps * (in_a_row if federation.cohort_steps else 1)
         if train.optimiser == "adam":  # it follows any decay at full pace, where the gradient is smaller
             return record["lr"] * steps * bool(train.weight_decay)
         pace = steps - train.momentum * (1 - train.momentum**steps) / (1 - train.momentum)  # the momentum starts at 0

@@ -72,7 +72,9 @@ class Costs:
     def inputs(self, config: Config) -> Inputs:
         load_plugins(config)
         own = self._data(config.data).inputs._replace(model=first_model_digest(config), code=code_digest(config))
-        return own if config.data.validation or scores_each_client(config) else own._replace(held_in_groups=False)
+        in_groups = own.unlike_version_1 and (config.data.validation or scores_each_client(config))
+        pooled = config.federation.centralised and config.train.steps and config.federation.cohort_steps
+        return own._replace(unlike_version_1=bool(in_groups or pooled))
 
     def facts(self, config: Config) -> Facts:
         return self._data(config.data).facts

@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
     owners: str = ""
     model: str = ""
     code: str = ""
-    held_in_groups: bool = False  # whether it holds whole groups out of its training data
+    unlike_version_1: bool = False  # it holds whole groups out of its training data, or pools a cohort's steps
 
     @property
     def mark(self) -> str:
@@ -47,7 +47,7 @@ class Inputs(NamedTuple):
                 fingerprint = json.loads(file.metadata()[METADATA_KEY])["fingerprint"]
         except (SafetensorError, OSError, ValueError, KeyError, TypeError):
             return False
-        return not (self.code or self.model or self.held_in_groups) and self.data in ("", fingerprint)
+        return not (self.code or self.model or self.unlike_version_1) and self.data in ("", fingerprint)
 
 
 def digest(value: Any) -> str:

@@ -14,9 +14,9 @@ from fedspike.common.events import ignore
 from fedspike.common.hardware import Hardware
 
 
-def played(small_npz, out, *words, rounds=1):
+def played(small_npz, out, *words, rounds=1, version=2):
     """The server after so many rounds, and the bytes of the model and the extras that its last client got."""
-    server, data = started(fedspike.load_config("quickstart", *settings(small_npz, *words)), out, ignore)
+    server, data = started(fedspike.load_config({"version": version}, *settings(small_npz, *words)), out, ignore)
     for _ in range(rounds):
         (cohort, task), state = server.plan(), server.state
         parcels = {client: replace(server.memories.parcel(client), extras=server.planned.extras) for client in cohort}
@@ -38,6 +38,9 @@ def test_with_fixed_steps_the_centralised_baseline_trains_as_much_as_a_cohort(sm
     seen.clear()
     played(small_npz, tmp_path / "centralised", *words, "federation.centralised=true")
     assert sum(seen) == federated == (180 if batch > 60 else 120)
+    seen.clear()
+    played(small_npz, tmp_path / "stored", *words, "federation.centralised=true", version=1)
+    assert sum(seen) == (90 if batch > 60 else 40)
 
 
 @pytest.mark.parametrize("method", ["fedavg", "scaffold", "fedbn"])

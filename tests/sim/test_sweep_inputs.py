@@ -80,6 +80,13 @@ def test_a_stored_run_whose_validation_split_cut_through_owners_is_played_again(
         assert folder_of(*words, "data.hold_out=samples") == old  # as a file that extends its config.yaml also says
 
 
+def test_a_stored_baseline_that_took_one_clients_steps_is_played_again(train):
+    words = "federation.centralised=true", "train.steps=2"
+    new = folder_of(*words)
+    old = shutil.copytree(train(), new.with_name(new.name.rpartition("-")[0]))
+    assert (folder_of(*words), folder_of(*words, "federation.cohort_steps=false")) == (new, old)
+
+
 @pytest.mark.parametrize(
     ("name", "stored"),
     [
