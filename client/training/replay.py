@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedspike.common import plugins
 from fedspike.common.losses.learner import Loss
-from fedspike.common.snn.layers.records import layers_in
+from fedspike.common.snn.layers.records import Layer
 from fedspike.common.snn.models.description import description_of, records_of
 from fedspike.common.wire.requests import Task
 
@@ -20,14 +20,17 @@ Step = Callable[[Tensor, Tensor], Loss]
 def is_replayable(task: Task) -> bool:
     """A user's code and a method's hooks may do anything, and a warming norm reads its counter.
 
-    A signal's mean comes from the CPU's memory at each step, which a graph cannot record.
+    A signal's mean comes from the CPU's memory at each step, which a graph cannot record. Only plain chains of
+    layers have been shown to replay with the same bits.
     """
     is_plain = task.method.name == "fedavg" and not task.train.proximal and not plugins.is_own("loss", task.loss.name)
     spec, description = task.spec, description_of(task.spec.architecture.name)
     if not (is_plain and description) or spec.signal or plugins.is_own("surrogate", spec.surrogate.name):
         return False
-    layers = layers_in(records_of(description, spec))
-    return all(layer.neuron in ("lif", "relu", None) and layer.norm != "warming" for layer in layers)
+    return all(
+        isinstance(record, Layer) and record.neuron in ("lif", "relu", None) and record.norm != "warming"
+        for record in records_of(description, spec)
+    )
 
 
 class Replay:

@@ -9,6 +9,8 @@ import torch
 
 from fedspike.common.snn.layers.records import MeanOverSpace, Opaque, Record, Shape, Sum
 
+STEPS, BATCH = object(), object()  # sizes that can be handed on, and not computed with
+
 
 @dataclass(frozen=True, eq=False)
 class Symbol:
@@ -25,6 +27,19 @@ class Symbol:
 
     def tensor(self) -> "Symbol":
         return self
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return STEPS, BATCH, *self.sizes
+
+    def size(self, axis: int) -> Any:
+        return self.shape[axis]
+
+    def reshape(self, *shape: Any) -> "Symbol":
+        flat = self.flatten(2)
+        return flat if shape in (flat.shape, (STEPS, BATCH, -1)) else NotImplemented
+
+    view = reshape
 
     def __add__(self, other: "Symbol") -> "Symbol":
         return self.through(Sum(), other) if other.sizes == self.sizes else NotImplemented

@@ -33,6 +33,7 @@ def test_a_run_on_the_gpu_learns_and_repeats(cli, small_npz, tmp_path, precision
         ["train.optimiser=muon", "train.lr=0.02", "loss.label_shift=true", "loss.prior=log-normal"],
         ["train.optimiser=adam", "train.lr=0.002", "model.dropout=0.2", "loss.label_noise=0.01"],
         ["model.name=vgg9-ann", "loss.name=ce"],
+        ["model.name=vgg6-bntt"],
     ],
 )
 def test_replayed_steps_give_the_bits_of_ordinary_ones(cli, small_npz, tmp_path, monkeypatch, words):

@@ -82,6 +82,27 @@ def test_a_users_features_are_traced_into_records():
     ]
 
 
+@pytest.mark.parametrize(
+    ("flattened", "first"),
+    [
+        (lambda x: x.flatten(2), Conv),
+        (lambda x: x.reshape(*x.shape[:2], -1), Conv),
+        (lambda x: x.view(x.size(0), x.size(1), 48), Conv),
+        (lambda x: x.reshape(x.size(1), x.size(0), -1), Opaque),
+    ],
+)
+def test_each_way_to_flatten_is_traced(flattened, first):
+    class Flat(Network):
+        def build(self):
+            self.only = self.conv(2, 4, pool=True)
+            return 48
+
+        def features(self, x):
+            return flattened(dense(self.only(x)))
+
+    assert [type(own) for own in Flat(make_spec(IMAGE[0])).layer_records] == [first, Linear]
+
+
 def test_what_cannot_be_traced_is_one_opaque_layer_whose_own_layers_still_drop_and_stream():
     @plugin.model("mine")
     class Doubled(Skipping):
