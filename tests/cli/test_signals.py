@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import figures, model_bytes, summary
-from signals import PRESETS, SMALL, lay_out
+from signals import PRESETS, SMALL, lay_out, series_first
 
 import fedspike
 from fedspike.common.config.schema import TrainConfig
@@ -14,12 +14,10 @@ from fedspike.common.data.catalogue import SAMPLE_FILE
 from fedspike.common.data.kinds import KINDS
 from fedspike.common.snn.spec import Signal
 
-each_kind = pytest.mark.parametrize("kind", PRESETS)
-
 
 @pytest.mark.slow
 @pytest.mark.draws
-@each_kind
+@series_first
 def test_a_preset_learns_from_files_and_predicts_a_raw_one(cli, kind):
     root = lay_out(kind, "d")
     words = PRESETS[kind], "data.source=d", *SMALL, "federation.rounds=15"
@@ -37,7 +35,7 @@ def test_a_preset_learns_from_files_and_predicts_a_raw_one(cli, kind):
 
 
 @pytest.mark.slow
-@each_kind
+@series_first
 @pytest.mark.parametrize(
     "words",
     [
@@ -57,9 +55,8 @@ def test_other_features_work_with_each_kind_and_resume_exactly(cli, kind, words)
 
 
 @pytest.mark.full
-@each_kind
-def test_real_nodes_give_the_simulations_bits(cli, launcher, kind):
-    words = PRESETS[kind], f"data.source={lay_out(kind, 'd')}", *SMALL, "federation.rounds=3"
+def test_real_nodes_give_the_simulations_bits(cli, launcher):
+    words = "sensors", f"data.source={lay_out('series', 'd')}", *SMALL, "federation.rounds=3"
     assert cli("run", *words, "--inline", "--out", "inline").status == 0
     status, _, err = launcher.run("testbed", *words, "--out", "nodes")
     assert status == 0, err

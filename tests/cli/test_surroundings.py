@@ -17,7 +17,8 @@ from fedspike.common.snn.engines.devices import choose_device
 from fedspike.server import report
 
 
-@pytest.mark.parametrize("redirect", [pytest.param(">&- 2>&- <&-", marks=pytest.mark.full), "2>&1 | true"])
+@pytest.mark.full
+@pytest.mark.parametrize("redirect", [">&- 2>&- <&-", "2>&1 | true"])
 def test_a_run_ends_well_with_nobody_reading(launcher, small_npz, tmp_path, redirect):
     prefix = ["bash", "-o", "pipefail", "-c", f'"$@" {redirect}', "bash", *FEDSPIKE]
     assert launcher.run("run", *settings(small_npz), "--inline", "--out", "run", prefix=prefix).status == 0

@@ -252,7 +252,7 @@ def test_no_path_of_a_table_or_a_plugin_reaches_the_server(tmp_path, source):
     assert ("secret" in device.problem, "secret" in f"{about} {later.value}") == (True, False)
 
 
-@pytest.mark.processes
+@pytest.mark.full
 def test_doctor(cli, link, small_npz):
     bundle = bundle_path(link.folder, "device-1")
     status, out, _ = cli(

@@ -20,6 +20,7 @@ from fedspike.server.run.start_or_resume import resume_run, start_run
 LONG = "federation.rounds=25"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_a_stopped_run_goes_on_to_the_same_weights(launcher, cli, small_npz, train, tmp_path, stop, status):
     folder = tmp_path / "my run"

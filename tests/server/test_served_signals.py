@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import pytest
 from helpers import records
 from links import hanging_up
-from signals import PRESETS, SMALL, lay_out
+from signals import PRESETS, SMALL, lay_out, series_first
 
 import fedspike
 from benchmarks.network.lab import free_port
@@ -36,9 +36,7 @@ def in_background(work, *arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind", ["series", *(pytest.param(own, marks=pytest.mark.full) for own in ("audio", "events"))]
-)
+@series_first
 def test_devices_learn_from_their_own_recordings_and_get_the_model(kind, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr("fedspike.client.low_memory.give_back", lambda: None)

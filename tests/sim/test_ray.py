@@ -51,6 +51,7 @@ def test_one_worker_in_the_users_home_and_a_long_tmpdir_give_the_inline_weights(
     assert launcher.alive() == []
 
 
+@pytest.mark.full
 def test_two_workers_give_the_inline_weights_though_one_is_killed(launcher, under_way, train, tmp_path):
     launcher.named(WORKER)[0].kill()
     status, _, err = launcher.finish(under_way)
@@ -108,6 +109,7 @@ def test_a_divergence_on_ray_is_reported(launcher, small_npz):
     assert (status, "Training diverged in round 1" in err, launcher.alive()) == (1, True, [])
 
 
+@pytest.mark.full
 def test_bad_input_found_by_the_child_is_still_status_2(launcher, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -116,6 +118,7 @@ def test_bad_input_found_by_the_child_is_still_status_2(launcher, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.full
 def test_without_ray_run_says_so_and_trains_inline(launcher, command, train, tmp_path):
     script = "import sys; sys.modules['ray'] = None; from fedspike.cli import main; main()"
     status, _, err = launcher.run(*command, prefix=[sys.executable, "-c", script])

@@ -199,7 +199,7 @@ def test_an_estimate_times_a_client_that_has_trained_before(small_npz, monkeypat
     assert remembered[:3] == [False, True, True]
 
 
-@pytest.mark.processes
+@pytest.mark.full
 @pytest.mark.draws
 def test_a_failed_run_stops_no_other_and_a_finished_one_is_not_repeated(cli, small_npz, train, tmp_path):
     (tmp_path / "sweep.yaml").write_text("grid: {aggregation.lr: [1e30, 1]}")
@@ -235,7 +235,7 @@ def test_each_other_shipped_sweep_has_distinct_runs_and_a_baseline(name, tmp_pat
     assert sweep.baseline
 
 
-@pytest.mark.processes
+@pytest.mark.full
 def test_runs_share_a_worker_but_no_plugin_and_one_that_dies_is_replaced(cli, small_npz, tmp_path):
     (tmp_path / "mine.py").write_text(SPY)
     (tmp_path / "sweep.yaml").write_text(SHARED)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import soundfile
 import torch
 
@@ -14,6 +15,10 @@ from fedspike.common.snn.spec import ModelSpec, Signal
 EVENT = np.dtype([("x", "i2"), ("y", "i2"), ("t", "i8"), ("p", "?")])
 PRESETS = {"audio": "keywords", "series": "sensors", "events": "events"}
 SMALL = "model.width=0.0625", "runtime.device=cpu", "federation.per_round=3"
+# For each kind, of which the quick tests take one.
+series_first = pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=() if kind == "series" else pytest.mark.full) for kind in PRESETS]
+)
 
 
 def read(source, **settings):

@@ -52,6 +52,7 @@ def test_the_graph_draws_what_the_model_draws(pixels):
         assert np.array_equal(own.swapaxes(0, 1), expected)
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_a_model_of_the_first_release_keeps_its_poisson_input(cli):
     status, out, err = cli("export", DATA / "format-1", "--format", "onnx", "--out", "new/model.onnx")
@@ -133,6 +134,7 @@ def test_a_stream_gives_each_steps_answer(cli, case):
             assert_alike(logits, fedspike.load_model(path, timesteps=index + 1), x)
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_a_stream_past_its_length_answers_for_the_latest_window():
     path = saved(((6, 3), SERIES[1]), name="conv1d")
@@ -147,6 +149,7 @@ def test_a_stream_past_its_length_answers_for_the_latest_window():
     assert np.median(np.abs(logits - own[-6:].mean(0).numpy())) < 1e-4 < np.median(np.abs(logits - own.mean(0).numpy()))
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_the_loop_reads_nothing_from_outside_itself():
     graph = onnx.load(fedspike.export(saved(timesteps=5, name="vgg6-bntt"), "model.onnx")).graph

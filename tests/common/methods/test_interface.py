@@ -64,6 +64,7 @@ def test_a_lost_or_damaged_memory_stops_a_resume(cli, train, tmp_path):
     assert (status, f"{files[0].name} is missing, and scaffold needs" in err) == (2, True)
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_settings_are_typed_stored_and_swept(small_npz, tmp_path):
     config = fedspike.load_config("quickstart", "method.name=moon", "method.mu=5e-1")
