@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from fedspike.common.errors import InputError
+from fedspike.common.snn.layers.records import Layer
+from fedspike.common.snn.layers.spikes import Spikes, dense
 from fedspike.common.snn.network import Network
 from fedspike.common.snn.running.hooks import watching
 from fedspike.common.snn.running.passes import Pass, Seen
@@ -26,10 +28,13 @@ def record(network: object, x: Tensor) -> dict[str, Activity]:
         has_time = spikes.dim() in (3, 5) and spikes.shape[1] == len(x)
         seen.setdefault(name, []).extend((step, None) for step in (spikes if has_time else [spikes]))
 
+    def keep_latest_call(layer: Layer, arriving: Spikes, out: Spikes) -> None:
+        del seen[layer.name][: -len(dense(out))]
+
     if isinstance(network, Network) and network.spec.architecture.has_spikes:
         if network.training:
             raise InputError("The model is in training mode. Call its eval() first.")
-        with watching(network, neurons=note):
+        with watching(network, keep_latest_call, neurons=note):
             network.hidden_in(Pass(network.spec, x, seen=seen))
     if not seen:
         raise InputError("Only a single model with spiking layers can be recorded.")

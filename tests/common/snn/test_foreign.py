@@ -171,6 +171,23 @@ def test_a_model_may_use_the_names_that_are_usual_in_torch():
     assert list(fedspike.record(network, torch.ones(2, 1, 8, 8))) == ["hidden_layers.0", "hidden_layers.1"]
 
 
+def test_a_model_sees_only_real_calls_and_a_layer_that_runs_twice_is_recorded_once():
+    @plugin.model("twice")
+    class Twice(Network):
+        def build(self):
+            self.layer, self.last, self.calls = self.conv(1, 1, pool=True), self.linear(4, 8), 0
+            return 8
+
+        def features(self, x):
+            self.calls += 1
+            return self.last(self.layer(self.layer(x)))
+
+    network = make_network(make_spec(name="twice")).eval()
+    assert [record.name for record in network.layer_records] == ["layer", "layer", "last", "fc2"]
+    assert fedspike.record(network, torch.ones(2, 1, 8, 8))["layer"].spikes.shape == (3, 2, 1, 4, 4)
+    assert network.calls == 1
+
+
 def test_an_unknown_surrogate_is_refused():
     with pytest.raises(fedspike.InputError, match=r"'sigmoid'.*triangle"):
         Neuron(surrogate="sigmoid")
