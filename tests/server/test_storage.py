@@ -1,10 +1,12 @@
 """Checksums, and what a round writes."""
 
+import json
+import math
 import shutil
 from pathlib import Path
 
 import pytest
-from helpers import DATA, model_bytes, records, settings, untimed
+from helpers import DATA, model_bytes, records, settings, summary, untimed
 
 import fedspike
 from fedspike import InputError
@@ -71,3 +73,26 @@ def test_an_unfinished_run_of_format_2_still_opens(cli, tmp_path):
     shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("metrics.jsonl"))
     assert cli("resume", "run", "--inline").status == 0
     assert records(tmp_path / "run")[:-1] == records(stored)
+
+
+@pytest.mark.slow
+def test_a_run_of_format_3_keeps_its_rate_its_hold_out_and_its_parts_settings(cli, tmp_path):
+    """The folder was written by release 0.3.0, and holds its own data and plug-in. It is never regenerated."""
+    stored = DATA / "format-3"
+    shutil.copytree(stored, "run")
+    shutil.copy(stored / "motion.csv", tmp_path)  # its checkpoint names the data by a relative path
+    config = fedspike.load_run("run").config
+    assert (config.data.hold_out, config.data.read_by) == ("groups", "values")
+    assert (config.neuron.keep, config.surrogate.width, config.compression.share) == (0.6, 1.5, 0.5)
+    found = json.loads(cli("evaluate", "run", "--plugin", "run/parts.py", "--json").out)
+    assert found["nll"] == pytest.approx(summary(stored)["nll"], abs=0.005)
+
+    phases = {time: 2 * math.pi * 8 * time for time in (row / 100 for row in range(128))}  # at half its rate, a walk
+    rows = [f"{time},{math.sin(phase):.2f},{math.cos(phase):.2f}" for time, phase in phases.items()]
+    Path("fast.csv").write_text("\n".join(["time,x,y", *rows]))
+    assert fedspike.predict(stored / "model.safetensors", "fast.csv")[0]["label"] == "run"
+
+    assert cli("resume", "run", "federation.rounds=14", "--inline").status == 0
+    *before, _, last = records(tmp_path / "run")
+    assert (before, last["clients"]) == (records(stored), [0, 1])
+    assert last["loss"] == pytest.approx(0.0961, abs=0.01)
