@@ -13,10 +13,12 @@ from fedspike import InputError, RunError
 
 def test_a_dict_means_what_the_same_file_means():
     Path("same.yaml").write_text(
-        "extends: aot-quickstart\ntrain: {lr: 1e-5, drop_after: [1, 2]}\nseed: 3\ndata.root: 'none'"
+        "extends: aot-quickstart\ntrain: {lr: 1e-5, drop_after: [1, 2], schedule: step}\nseed: 3\n"
+        "data: {root: 'none', source: mnist}"
     )
-    train = types.MappingProxyType({"lr": np.float64(1e-5), "drop_after": np.array([1, 2])})
+    train = types.MappingProxyType({"lr": np.float64(1e-5), "drop_after": np.array([1, 2]), "schedule": "step"})
     given = {"extends": "aot-quickstart", "train": train, "seed": np.int64(3), "data.root": Path("none")}
+    given["data.source"] = "mnist"
     assert fedspike.load_config(given) == fedspike.load_config("same.yaml")
     assert fedspike.load_config({}, "seed=1") == fedspike.load_config("quickstart", "seed=1")
     stored = fedspike.load_config("private")

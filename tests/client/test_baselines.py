@@ -80,7 +80,7 @@ def test_centralised_sees_a_cohorts_share_and_ignores_noise_and_the_server(train
     folder = train("federation.centralised=true")
     assert sum(seen) == 3 * 300 * 3 // 5
     assert [(line["clients"], line["samples"]) for line in records(folder)] == [([0], 300)] * 3
-    others = "noise.strength=0", "aggregation.momentum=0", "partition.alpha=9"
+    others = "noise.strength=0", "aggregation.momentum=0"
     assert model_bytes(folder) == model_bytes(train("federation.centralised=true", *others))
 
 

@@ -14,6 +14,7 @@ from fedspike.common.data.dataset import normalise
 from fedspike.common.events import ignore
 from fedspike.server.credentials.provisioning import provision
 from fedspike.server.flower import serving
+from fedspike.server.round import Server
 from fedspike.server.run import folder as run_folder
 from fedspike.server.run.start_or_resume import resume_run, start_run
 
@@ -148,9 +149,9 @@ def test_the_command_that_served_a_run_of_version_1_goes_on_with_it(small_npz, t
 def test_a_served_run_may_take_in_more_devices(small_npz, tmp_path):
     config = fedspike.load_config("edge", *settings(small_npz))
     start_run(config, tmp_path / "run", ignore, served=True)[0].folder.close()
-    server, _ = resume_run(tmp_path / "run", {"federation.clients": 9, "federation.per_round": 9}, ignore, served=True)
-    server.folder.close()
-    assert len(server.plan(list(range(9)))[0]) == 9
+    run, _ = resume_run(tmp_path / "run", {"federation.clients": 9, "federation.per_round": 9}, ignore, served=True)
+    run.folder.close()
+    assert len(Server(run).plan(list(range(9)))[0]) == 9
 
 
 def test_two_processes_cannot_share_a_run(cli, train, tmp_path, monkeypatch):

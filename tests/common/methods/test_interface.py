@@ -22,6 +22,7 @@ from fedspike.common.config.schema import MethodConfig
 from fedspike.common.data.split.partition import held_by
 from fedspike.common.errors import StoppedError
 from fedspike.common.events import ignore
+from fedspike.common.formats.model_file import read_model
 from fedspike.common.hardware import Hardware
 from fedspike.common.stages.noise import Noise
 from fedspike.common.stages.privacy import Privacy
@@ -249,7 +250,7 @@ def test_personal_accuracy_is_each_clients_own_model_on_what_it_held_out(train, 
     folder = train(words)
     owners, data, found = read_checkpoint(folder / "checkpoint.safetensors").owners, np.load(small_npz), {}
     for client in {client for line in records(folder) for client in line["clients"]}:
-        model, held = fedspike.load_model(folder), owners == held_by(client)
+        model, held = read_model(folder).network(), owners == held_by(client)
         for file in folder.glob(f"clients/{client}-*"):
             own = {name.removeprefix("local."): torch.tensor(array) for name, array in load_file(file).items()}
             del own["label_shift"]
