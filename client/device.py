@@ -6,7 +6,7 @@ import re
 import secrets
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from logging import INFO
 from pathlib import Path
@@ -33,6 +33,7 @@ from fedspike.common.data.sources import read_source
 from fedspike.common.data.split.hold_out import refuse_overlap, split_off_test, takes_of
 from fedspike.common.errors import InputError, RunError, StoppedError, some
 from fedspike.common.events import Event, Note, Observer, ignore
+from fedspike.common.formats.files import write_atomically
 from fedspike.common.formats.memories import FOLDER, Memories
 from fedspike.common.formats.model_file import MODEL_FILE, SavedModel, write_model
 from fedspike.common.hardware import Hardware
@@ -45,6 +46,7 @@ from fedspike.common.wire.requests import Request as ServersRequest
 from fedspike.common.wire.requests import Task
 from fedspike.common.wire.update import Parcel, Update
 
+TRAINED = "trained-on.log"
 UNREADABLE = "its data cannot be read; the device's log names the file"
 TOO_DAMAGED = "its data cannot be read: too many of its files are damaged; the device's log names one"
 OTHER_CLASSES = "its data cannot be read as the run's classes: half or more of it is of others, which its log names"
@@ -83,6 +85,8 @@ class Device:
 
     def __post_init__(self) -> None:
         self._watch = DataWatch(self.data)
+        with suppress(OSError):
+            self._trained.update((self.out / TRAINED).read_text(errors="replace").split())
 
     def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
         """`hold_out` is the run's data.hold_out, or empty if devices hold nothing out."""
@@ -142,8 +146,11 @@ class Device:
             train = self._dataset(spec, hold_out, private, changed or self.damage.has_changed).train
         if changed and before:
             self.observe(Note(f"The data has changed. It has {len(train):,} training samples, and had {before:,}."))
-        if hold_out and train.origins:
-            self._trained.update(takes_of(train))
+        if hold_out and train.origins and not self._trained.issuperset(takes := takes_of(train)):
+            self._trained.update(takes)
+            with suppress(OSError):  # a full disk is no reason to leave the round
+                self.out.mkdir(parents=True, exist_ok=True)
+                write_atomically(self.out / TRAINED, "\n".join(sorted(self._trained)).encode(), secret=True)
         self.brake.start()
         return train
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable, Set
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Kind(str):
         return importlib.import_module(f"{type(self).__module__}.augment").augmented
 
     def names_a_sample(self, name: str) -> bool:
-        return PurePath(name).suffix.lower() in self.suffixes
+        return os.path.splitext(name)[1].lower() in self.suffixes
 
     def settings_of(self, spec: ModelSpec, config: DataConfig) -> dict[str, Any]:
         """The keys of `data` with which files are read for this model."""

@@ -20,7 +20,7 @@ from fedspike.common.data.sources.cache import Entry
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import Signal
 
-CACHE_VERSION = 5  # of the decoding
+CACHE_VERSION = 6  # of the decoding
 CACHE_FROM = 200  # samples; fewer decode in a moment
 NOT_DECODING = {"source", "classes", "root", "download", "validation", "hold_out", "show", "mean", "std"}  # keys
 

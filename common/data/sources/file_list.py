@@ -15,7 +15,7 @@ from fedspike.common.data.names import ABOUT, PARTS, natural, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources.decoding import read_listing
 from fedspike.common.data.sources.file_search import Finder
-from fedspike.common.data.tables.columns import Columns, clean, find_columns, headless_columns
+from fedspike.common.data.tables.columns import MARKS, Columns, bare, clean, find_columns, headless_columns
 from fedspike.common.data.tables.rows import Row, read_rows
 from fedspike.common.errors import InputError
 
@@ -68,7 +68,8 @@ def parse_table(path: Path, rows: list[Row], request: Request, root: Path) -> Ta
     has_labels = bool(columns.one_hot) or any(cells[columns.places["label"]] for cells in cells_only)
     table = Table(path, has_labels=has_labels, guessed=columns.guessed)
     finder = Finder(path, cells_only[0][columns.places["file"]], root, request.kind)
-    fold = None if headless else next((place for place, name in enumerate(rows[0][1]) if FOLD.search(name)), None)
+    if not headless and request.config.hold_out == "groups":
+        columns = columns._replace(places=_groups_in(rows[0][1], columns) | columns.places)
     if not has_labels and part_in(path.stem):
         for number, cells in body:
             with suppress(InputError):  # only some of a published dataset may have been kept
@@ -82,14 +83,20 @@ def parse_table(path: Path, rows: list[Row], request: Request, root: Path) -> Ta
                 raise InputError(f"{path}, line {number} has more cells than the first. Put the label in quotes.")
             if numbers.setdefault(file, number) != number:
                 raise InputError(f"{path} names {file} twice, on lines {numbers[file]} and {number}. Keep one.")
-            table.lines[file] = (
-                line if fold is None else line._replace(item=line.item._replace(fold=clean(cells[fold])))
-            )
+            table.lines[file] = line
         except InputError as problem:
             table.problems.append(problem)
         if len(table.problems) >= MAX_PROBLEMS:
             break
     return table
+
+
+def _groups_in(headings: list[str], columns: Columns) -> dict[str, int]:
+    """The places of the owner and the fold. The clips of one recording are kept together as a fold is."""
+    taken = {*columns.places.values(), *columns.one_hot}
+    free = {bare(name): place for place, name in enumerate(headings) if place not in taken}
+    wanted = {"owner": MARKS["owner"], "fold": (*filter(FOLD.search, free), *MARKS["recording"])}
+    return {key: free[name] for key, names in wanted.items() for name in reversed(names) if name in free}
 
 
 def _line(cells: list[str], columns: Columns, finder: Finder, config: DataConfig, where: str) -> tuple[Path, Line]:
@@ -113,7 +120,8 @@ def _line(cells: list[str], columns: Columns, finder: Finder, config: DataConfig
     if "split" in row and part is None:
         raise InputError(f"{where}: the split is {row['split'][:80]!r}, but it must be train, val or test.")
     file = finder.file(row["file"], part, where)
-    return file, Line(Item(file, clean(row["label"]), clean(row.get("owner", "")) or None), part)
+    fold = clean(row.get("fold", file.parent.name if FOLD.match(file.parent.name) else "")) or None
+    return file, Line(Item(file, clean(row["label"]), clean(row.get("owner", "")) or None, fold), part)
 
 
 def _swallows_lines(cells: list[str], used: Iterable[str]) -> bool:

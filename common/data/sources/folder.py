@@ -94,20 +94,19 @@ def _split_by(tables: list[Table], listing: Listing, skipped: list[Path], reques
     """Where the folders give no splits, a table that is named for one does, or its columns of splits and folds."""
     if request.config.hold_out == "samples" or listing.keys() != {"train"}:
         return listing
-    said: dict[Path, tuple[str | None, str | None]] = {}
+    parts, items = dict[Path, str](), {item.file: item for item in listing["train"]}
     for table in tables:
         for file, line in (table.lines | table.unlabelled).items():
-            part, (before, fold) = line.part or part_in(table.path.stem), said.get(file, (None, None))
-            if part and before and part != before:
+            if (part := line.part or part_in(table.path.stem)) and (before := parts.setdefault(file, part)) != part:
                 raise InputError(f"{table.path} puts {file} into {part}, and another list into {before}. Keep one.")
-            said[file] = part or before, line.item.fold or fold
+            if item := items.get(file):
+                items[file] = item._replace(owner=item.owner or line.item.owner, fold=line.item.fold or item.fold)
         if part_in(table.path.stem) or any(line.part or line.item.fold for line in table.lines.values()):
             request.note(f"The splits are those of {table.path}.")
             skipped[:] = [path for path in skipped if path != table.path]
     found: Listing = {}
-    for item in listing["train"]:
-        part, fold = said.get(item.file, (None, None))
-        found.setdefault(part or "train", []).append(item._replace(fold=fold or item.fold))
+    for file, item in items.items():
+        found.setdefault(parts.get(file, "train"), []).append(item)
     return found
 
 

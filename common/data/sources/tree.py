@@ -26,10 +26,8 @@ def entries(folder: Path, kind: Kind, skipped: list[Path]) -> list[Path]:
     """Its samples and folders, by name."""
     kept: list[Path] = []
     for path in sorted(folder.iterdir(), key=name_of):
-        wanted = not is_hidden(path) and (
-            path.is_dir() or (kind.names_a_sample(path.name) and not _is_about(path, kind))
-        )
-        (kept if wanted else skipped).append(path)
+        wanted = (kind.names_a_sample(path.name) and not _is_about(path, kind)) or path.is_dir()
+        (kept if wanted and not is_hidden(path) else skipped).append(path)
     return kept
 
 

@@ -15,6 +15,11 @@ HEADINGS = {
     "label": ("label", "class", "classname", "category", "target", "classid", "labels", "labelid", "categoryid"),
     "split": ("split", "set", "subset"),
 }
+MARKS = {
+    "label": ("activity", "activityid", "gesture"),
+    "owner": ("subject", "subjectid", "user", "userid", "participant", "participantid", "speaker", "speakerid"),
+    "recording": ("recording", "recordingid", "session", "experiment", "trial", "seriesid"),
+}
 
 
 class Columns(NamedTuple):

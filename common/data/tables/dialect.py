@@ -61,7 +61,7 @@ def dialect_of(lines: Sequence[str], by_values: bool = True) -> Dialect:
     if top is None and (_numbers_columns(rows, first) if by_values and "number" in usual else "text" in usual):
         top = first
     if top is None:
-        start = next(place for place in rows if place == first or all(map(_is_number, rows[place])))
+        start = next(place for place in rows if place == first or kinds[place] == ("number",) * len(usual))
         headings = _commented(lines[:start], dialect, len(usual))
     else:  # a further line of words gives the units
         measured = (place for place in rows if place > top and (place >= first or any(map(_is_number, rows[place]))))

@@ -9,16 +9,11 @@ from pathlib import Path
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.kinds import kind_named
 from fedspike.common.data.names import words
-from fedspike.common.data.tables.columns import HEADINGS, bare, known_places
+from fedspike.common.data.tables.columns import HEADINGS, MARKS, bare, known_places
 from fedspike.common.data.tables.dialect import Dialect, dialect_of, number
 from fedspike.common.data.tables.rows import START_BYTES, as_csv
 from fedspike.common.errors import InputError
 
-MARKS = {
-    "label": ("activity", "activityid", "gesture"),
-    "owner": ("subject", "subjectid", "user", "userid", "participant", "participantid"),
-    "recording": ("recording", "recordingid", "session", "experiment", "trial", "seriesid"),
-}
 CLOCKS = {"t", "ts", "time", "timestamp", "timestamps", "datetime", "date", "seconds", "millis", "elapsed"}
 COUNTERS = {"", "id", "index", "row", "rowid", "sample", "step", "unnamed:0"}
 UNITS = {1.0: "s|secs?|seconds", 1e-3: "ms|msec|millis.*", 1e-6: "[uµμ]s|usec|micros.*", 1e-9: "ns|nsec|nanos.*"}
@@ -73,6 +68,11 @@ def _is_measured(dialect: Dialect, place: int) -> bool:
 
 def says_time(heading: str) -> bool:
     return bool(CLOCKS.intersection(words(heading))) and heading not in ("T", "Ts")  # which are temperatures
+
+
+def is_called_time(heading: str) -> bool:
+    """Apart from its unit. "time left" and "time step" are not, nor is a "t", which often counts the rows."""
+    return bool({"time", "timestamp"}.intersection(words(heading)[: -1 if unit_in(heading) else None][-1:]))
 
 
 def unit_in(heading: str) -> float | None:

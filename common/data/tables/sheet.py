@@ -25,7 +25,7 @@ from fedspike.common.data.tables.rows import START_BYTES, as_csv
 from fedspike.common.errors import DamagedFileError
 
 BLOCK_CELLS = 2**17
-TIME_OF_DAY = r"(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d\d):(?P<seconds>\d\d(?:[.,]\d{1,9})?)"
+TIME_OF_DAY = r"(?:(?P<hours>\d{1,2}):)?(?P<minutes>\d\d):(?P<seconds>\d\d(?:[.,:]\d{1,9})?)"
 
 
 @dataclass(eq=False)
@@ -115,6 +115,10 @@ def _tidied(line: str, further: Iterator[str], place: int, dialect: Dialect, she
     if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text"):  # a label may be "#"
         sheet.passed += 1
         return ""
+    if len(cells) < width and all(kind_of(cell) == "text" for cell in cells[stamps:]):  # "---", or a logger's message
+        sheet.pauses.append(place)
+        sheet.passed += 1
+        return ""
     if len(cells) < width or any(cells[width:]):
         raise DamagedFileError(f"{sheet.file}, line {place} does not have the {width} cells of the first line.")
     quoted = ('"' + cell.replace('"', '""').replace("\n", " ") + '"' for cell in cells[:width])
@@ -163,4 +167,8 @@ def _seconds(cells: pa.Array) -> np.ndarray:
         with suppress(pa.ArrowInvalid):
             return np.from_dlpack(cells.cast(pa.timestamp("ns", zone)).cast(pa.int64())).astype(np.int64) // 1000 / 1e6
     hours, minutes, seconds = map(pc.extract_regex(cells, TIME_OF_DAY).field, range(3))
-    return 3600 * _numbers(pc.utf8_lpad(hours, 1, "0")) + 60 * _numbers(minutes) + _numbers(seconds)
+    return (
+        3600 * _numbers(pc.utf8_lpad(hours, 1, "0"))
+        + 60 * _numbers(minutes)
+        + _numbers(pc.replace_substring(seconds, ":", "."))
+    )

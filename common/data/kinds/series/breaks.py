@@ -5,7 +5,7 @@ import numpy as np
 from fedspike.common.data.kinds.series.clock import epoch_unit
 from fedspike.common.data.names import words
 from fedspike.common.data.tables.columns import bare
-from fedspike.common.data.tables.headings import says_time
+from fedspike.common.data.tables.headings import is_called_time, says_time
 from fedspike.common.data.tables.sheet import Column, Sheet
 
 TURN = 16  # rows; owners that change sooner take turns
@@ -54,7 +54,7 @@ def _runs_on(clock: Column) -> bool:
 def _runs_back(clock: Column, changes: np.ndarray) -> bool:
     """The newest row comes first. Whatever else only falls, such as the time that is left, is no sign of that."""
     later, earlier = clock.values[1:], clock.values[:-1]
-    if not (clock.kind == "time" or epoch_unit(earlier[0]) or words(clock.name)[-1] in ("time", "timestamp")):
+    if not (clock.kind == "time" or epoch_unit(earlier[0]) or is_called_time(clock.name)):
         return False
     return not ((later > earlier) & ~changes).any() and 2 * ((later < earlier) & ~changes).sum() > max(8, len(changes))
 

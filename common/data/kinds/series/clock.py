@@ -10,6 +10,7 @@ GAP = 5  # usual intervals
 SAME_RATE = 0.05  # a rate that differs by less is left as it is
 MOST_ADDED = 20  # rows for each that was measured
 EPOCH = 5e8, 4e9  # seconds since 1970, from 1985 to 2096
+CYCLES = np.array([60, 3600, 86_400, *(2**bits for bits in range(8, 33)), *(1000**power for power in (1, 2, 3))])
 
 
 class Pace(NamedTuple):
@@ -35,6 +36,18 @@ def epoch_unit(time: float) -> float | None:
     return next((unit for unit in (1, 1e-3, 1e-6, 1e-9) if EPOCH[0] < time * unit < EPOCH[1]), None)
 
 
+def unwrapped(times: np.ndarray) -> np.ndarray:
+    """A clock that overflows, or passes midnight, runs on. One that falls to where it began has started again."""
+    steps = np.diff(times)
+    if len(falls := np.flatnonzero(steps < 0)):
+        usual, steps_on = usual_step(steps), steps[falls, None] + CYCLES
+        fits = (np.abs(steps_on - usual) < usual / 2) & (times[falls + 1, None] < times[0] - usual)
+        steps[:] = 0
+        steps[falls] = (fits * CYCLES).max(1)
+        return times + np.r_[0, steps.cumsum()]
+    return times
+
+
 def gaps_in(times: np.ndarray, unit: float | None) -> np.ndarray:
     """Where the time leaps ahead or starts again.
 
@@ -50,14 +63,14 @@ def gaps_in(times: np.ndarray, unit: float | None) -> np.ndarray:
     return (np.abs(steps) > GAP * usual) | ((steps < -usual / 2) & (times[1:] <= times[0]))
 
 
-def pace_of(times: np.ndarray, unit: float | None) -> Pace | None:
-    """Of an unbroken stretch, from the first rows of its bursts. A column that counts the rows has none."""
+def pace_of(times: np.ndarray, unit: float | None, is_time: bool = False) -> Pace | None:
+    """Of an unbroken stretch, from the first rows of its bursts. A column that may count the rows has none."""
     steps = np.diff(times)
     ticks = np.flatnonzero(steps > (times[-1] - times[0]) / len(times) / 2) + 1
     if len(ticks) < 2 or not times[ticks[-1]] > times[ticks[0]]:
         return None
     interval = float((times[ticks[-1]] - times[ticks[0]]) / (ticks[-1] - ticks[0]))
-    if not (unit or epoch_unit(times[0])) and usual_step(steps) == 1 and 1 <= interval < 2:
+    if not (is_time or unit or epoch_unit(times[0])) and usual_step(steps) == 1 and 1 <= interval < 2:
         return None
     scale = unit or _likely_unit(times[0], usual_step(steps), interval)
     return Pace(1 / (interval * scale), 0.5 / len(ticks), not unit)

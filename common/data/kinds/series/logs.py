@@ -10,13 +10,15 @@ import numpy as np
 from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.kinds.series import by_headings, roles
 from fedspike.common.data.kinds.series.breaks import arrange, changes_in
-from fedspike.common.data.kinds.series.clock import Pace, gaps_in, pace_of
+from fedspike.common.data.kinds.series.clock import Pace, gaps_in, pace_of, unwrapped
 from fedspike.common.data.kinds.series.order import check_order
 from fedspike.common.data.kinds.series.roles import Table
 from fedspike.common.data.names import PARTS
-from fedspike.common.data.tables.headings import says_time, unit_in
+from fedspike.common.data.tables.headings import is_called_time, says_time, unit_in
 from fedspike.common.data.tables.sheet import Column, Sheet, read_sheet
 from fedspike.common.errors import DamagedFileError, InputError
+
+CHECKED = 8  # tables; at rest, a sensor shows no order
 
 
 class Run(NamedTuple):
@@ -49,7 +51,8 @@ def channels_of(tables: Sequence[Table], config: DataConfig) -> tuple[list[Colum
     if config.read_by == "headings":
         return by_headings.channels_of(tables[0].sheet), []
     channels, left_out = roles.channels_of(tables)
-    check_order(tables[0], channels)
+    for table in tables[:: 1 + len(tables) // CHECKED]:
+        check_order(table, [own for channel in channels for own in table.called(channel.name)])
     return channels, left_out
 
 
@@ -70,13 +73,14 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
     unit = (1.0 if clock.kind == "time" else unit_in(clock.name)) if clock else None
     if clock:
         for rows in _between(changes):
+            clock.values[rows] = unwrapped(clock.values[rows])
             gaps[rows.start : rows.stop - 1] = gaps_in(clock.values[rows], unit)
     stretches = list(_between(changes | gaps))
     runs = [
         Run(
             rows,
             _marks(sheet, rows.start, number if stretches[1:2] else None),
-            pace_of(clock.values[rows], unit) if clock else None,
+            pace_of(clock.values[rows], unit, is_called_time(clock.name)) if clock else None,
         )
         for number, rows in enumerate(stretches)
     ]

@@ -1,5 +1,6 @@
 """What lies beside a table of readings: an app's notes, or the same recording from another sensor."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from fedspike.common.data.names import ABOUT, words
 from fedspike.common.errors import InputError
 
 START_BYTES, LEAST_ROWS, PROBED = 2**16, 5, 20
+SLACK = 0.05  # of a recording's rows, since its sensors start and stop one after the other
 NUMBER = re.compile(rb"[-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?")
 SENSOR = re.compile(r"acc(?:el\w*)?|gyr(?:o\w*)?|magn?(?:et\w*)?|gravity|orientation")
 
@@ -32,7 +34,8 @@ def refuse_sensors_apart(items: Sequence[Item]) -> None:
     """Read one after the other, they would pass for recordings of one sensor."""
     files = [item.file for item in items]
     nested = [item.file for item in items if item.file.parent.name != item.label]
-    for groups in filter(None, (_twins(files, -1), _twins(nested, -2))):
+    folders = [own for _, group in itertools.groupby(nested, lambda file: file.parent) if (own := list(group))[1:]]
+    for groups in filter(None, (_twins(files, -1), _twins(nested, -2), folders)):
         if _name_sensors(groups[0]) or (items[0].label and _recorded_together(groups[:PROBED], nested)):
             raise InputError(
                 f"{groups[0][0]} and {groups[0][1]} seem to be one recording, with a table for each sensor. Join them "
@@ -52,18 +55,20 @@ def _twins(files: Sequence[Path], place: int) -> list[list[Path]]:
 
 
 def _name_sensors(group: list[Path]) -> bool:
-    named = [{word[:3] for word in words("/".join(file.parts[-2:])) if SENSOR.fullmatch(word)} for file in group]
-    return len({frozenset(own) for own in named if own}) > 1
+    names = (words("/".join(file.parts[-2:])) for file in group)
+    return len({frozenset(word[:3] for word in own if SENSOR.fullmatch(word)) for own in names}) > 1
 
 
 def _recorded_together(groups: list[list[Path]], nested: Sequence[Path]) -> bool:
-    """They are equally long, and either other recordings are not, or each has a folder with the same names in it."""
-    lengths = [set(_lengths(own)) for own in groups]
-    if len(groups) < 3 or any(len(own) != 1 for own in lengths):
+    """They are about equally long, and other recordings are not, or each has a folder with the same words in it."""
+    lengths = [list(_lengths(own)) or [0] for own in groups]
+    if len(groups) < 3 or any(max(own) > (1 + SLACK) * min(own) for own in lengths):
         return False
     sizes, names = Counter(file.parent for file in nested), {tuple(file.name for file in own) for own in groups}
     in_folders = all(sizes[own[0].parent] == len(own) and own[0].parent == own[1].parent for own in groups)
-    return len(set.union(*lengths)) > len(groups) / 2 or (in_folders and len(names) == 1)
+    apart = 2 * max(max(own) - min(own) for own in lengths) + 1
+    differ = len({own[0] // apart for own in lengths}) > len(groups) / 2
+    return differ or (in_folders and len(names) == 1 and len(set(map(_words, groups[0]))) == len(groups[0]))
 
 
 def _lengths(files: list[Path]) -> Iterator[int]:

@@ -16,7 +16,7 @@ FEW = 12  # sources that take turns; a longer cycle is a counter that wraps arou
 
 
 def check_order(table: Table, channels: Sequence[Column]) -> None:
-    (sheet, changes), clock = table, clock_of(table, channels)
+    (sheet, changes), clock = table, clock_of(table, channels) if channels else None
     times = clock.values[:LOOKED_AT] if clock else np.arange(2)
     is_fast = (pace := pace_of(times, None)) and pace.rate > 10
     if (len(changes) >= 8 and changes.mean() > 0.3) or (not is_fast and _runs_across(channels, changes)):
@@ -35,9 +35,10 @@ def check_order(table: Table, channels: Sequence[Column]) -> None:
 
 def _takes_turns(column: Column, most: int) -> bool:
     values = column.values[:LOOKED_AT]
-    if not 1 < (turn := len(np.unique(values))) <= min(most, len(values) / 8) or (values % 1).any():
+    if not 1 < (turn := len(sources := np.unique(values))) <= min(most, len(values) / 8) or (values % 1).any():
         return False
-    return bool((values[turn:] == values[:-turn]).all() or (is_id(column) and np.mean(np.diff(values) != 0) > 0.3))
+    rounds = np.sort(values[: len(values) // turn * turn].reshape(-1, turn))
+    return bool((rounds == sources).all() or (is_id(column) and np.mean(np.diff(values) != 0) > 0.3))
 
 
 def _runs_across(channels: Sequence[Column], changes: np.ndarray) -> bool:
@@ -49,7 +50,7 @@ def _runs_across(channels: Sequence[Column], changes: np.ndarray) -> bool:
     motion = np.concatenate([own - own.mean(0) for own in stretches])
     down = max(_likeness(motion, 1), abs(_likeness(motion, 2)))
     across = max(_likeness(values.T - values.mean(1), 1), *(_likeness(motion.T, lag) for lag in range(1, 7)))
-    return down < 0.3 and across > down + 0.2
+    return down < 0.3 + len(values) ** -0.5 and across > down + 0.2
 
 
 def _likeness(values: np.ndarray, lag: int) -> float:

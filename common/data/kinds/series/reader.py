@@ -29,6 +29,7 @@ from fedspike.common.snn.spec import Signal
 
 WINDOW = 128
 FAR = 6  # times
+GRAVITY = {"g": 1, "m/s²": 9.81, "mg": 1000}
 TABLES = ".csv", ".tsv"
 
 
@@ -96,6 +97,7 @@ class Windows(Reader):
         self.columns, self.rate, window = config.columns, config.rate, config.window
         self.channels = len(self.columns) or config.channels or len(config.mean)
         self._tables, self._logs = dict[File, Table](), dict[File, Log]()
+        self._levels: dict[File, np.ndarray] = {}
         if files and not self.request.model:
             with _in_memory(files[0]):
                 self._choose_channels(a_few(files))
@@ -121,6 +123,7 @@ class Windows(Reader):
                 log.unread_clock
             )
             self.remarks["Passed over {} lines that are comments, or stand above the readings."] += log.passed
+            self._levels[file] = log.values[log.runs[0].rows].mean(0, dtype=float)
             for run in log.runs:
                 values = self._at_rate(log.values[run.rows], run, file)
                 if len(values) < window and len(log.runs) > 1:
@@ -131,6 +134,21 @@ class Windows(Reader):
                     values = np.pad(values, [(0, window - len(values)), (0, 0)], "symmetric")
                 for start in range(0, len(values) - window + 1, self.config.stride or window):
                     yield Piece(values[start : start + window], *run.marks)
+
+    def check_all(self) -> None:
+        """Gravity tells an accelerometer's unit, whichever way it is held."""
+        if self.request.model or self.config.columns or self.config.read_by != "values":
+            return
+        files, levels = list(self._levels), np.array(list(self._levels.values()))
+        for first in range(self.channels - 2):
+            pull = np.linalg.norm(levels[:, first : first + 3], axis=1)
+            fits = {unit: own for unit, size in GRAVITY.items() if (own := np.abs(pull / size - 1) < 0.2).any()}
+            if len(fits) > 1 and np.any(list(fits.values()), 0).mean() >= 0.9:
+                found = " and ".join(f"{files[own.argmax()]} in {unit}" for unit, own in fits.items())
+                raise InputError(
+                    f"To judge by gravity, the readings differ in their unit: {found}. Convert them to one, or if "
+                    "they are no accelerations, name the channels in data.columns."
+                )
 
     def _choose_channels(self, files: Sequence[File]) -> None:
         """A channel may happen to rise through one short recording, so several are looked at."""
@@ -144,9 +162,9 @@ class Windows(Reader):
             chosen, left_out = logs.channels_of(tables := list(self._tables.values()), self.config)
             self.columns = tuple(own.name for own in chosen if tables[0].sheet.has_headings)
             self.channels, names = len(chosen), some(left_out).replace("{", "{{").replace("}", "}}")
-            self.remarks[f"Left out {{}} columns that only rise or hold a word: {names}. See data.columns."] += len(
-                left_out
-            )
+            self.remarks[
+                f"Left out {{}} columns that only rise, or hold a word or a code: {names}. See data.columns."
+            ] += len(left_out)
 
     def _log(self, file: File, keep: bool = False) -> Log:
         if _is_table(file):

@@ -8,12 +8,14 @@ import pytest
 from signals import made
 
 from fedspike import InputError
+from fedspike.client.device import Device
 from fedspike.common.config.schema import Architecture, DataConfig
 from fedspike.common.data.kinds import KINDS
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources import load_dataset, load_test_set
 from fedspike.common.data.tables import sheet
 from fedspike.common.errors import InputWarning
+from fedspike.common.hardware import Hardware
 from fedspike.common.scoring import inputs
 from fedspike.common.snn.spec import ModelSpec, Signal
 
@@ -71,6 +73,11 @@ def prepared(file, spec):
         ("Tiempo (ms)", ROWS, 1000),
         ("Horodatage", [(NOON + timedelta(seconds=row / 50)).isoformat() + "+02:00" for row in ROWS], 50),
         ("timestamp", 1_700_000_000 + ROWS // 10, 10),
+        ("time", 5000 + ROWS, 1000),
+        ("ticks", (65_000 + 20 * ROWS) % 2**16, 50),
+        ("ms", (500 + 20 * ROWS) % 1000, 50),
+        ("Uhr", [f"{NOON + timedelta(hours=12, seconds=row / 50 - 0.5):%H:%M:%S:%f}" for row in ROWS], 50),
+        ("Empfang", 5000 + 20 * ROWS - 25 * (ROWS % 4 == 2), 50),
         ("n", ROWS, None),
         ("seq", (ROWS + 230) % 256, None),
         ("nibble", ROWS % 16, None),
@@ -100,6 +107,17 @@ def test_a_rising_column_is_a_channel_if_it_is_named_or_swings_in_another_file()
     assert cut(rising, other)[1].signal.columns == ("x", "y")
 
 
+@pytest.mark.parametrize("cells", [ROWS // 30, (7.3 * ROWS + 300 + X).round(1) % 360, 90 - ROWS // 9, 0 * ROWS + 21])
+def test_a_switch_an_angle_a_battery_and_a_steady_temperature_are_channels(cells):
+    files = [write(["x,y,z", *lines(X, Y, cells)], f"{name}.csv") for name in "abc"]
+    assert cut(*files)[1].signal.columns == ("x", "y", "z")
+
+
+def test_a_number_for_the_class_or_the_person_is_no_channel():
+    rows = (f"{person},{'ab'[label]},{line},{label}" for person, label in np.ndindex(3, 2) for line in BODY)
+    assert cut(write(["Proband,label,x,y,Klasse", *rows]))[1].signal.columns == ("x", "y")
+
+
 def test_a_second_label_is_no_channel():
     content = ["activity,activity_id,session,trial,x,y", *(f"sit,3,1,2,{line}" for line in BODY)]
     assert is_the_swing(cut(write(content))[0])
@@ -120,6 +138,8 @@ def test_a_second_label_is_no_channel():
         ["x,y", *(f"{line}," for line in BODY)],
         ["x,y\r\r", *(f"{line}\r\r" for line in BODY)],
         ["0,1", *BODY],
+        ["98", *BODY, "End of recording"],
+        ["time_ms,x,y", *lines(20 * ROWS, X, Y)[::-1]],
         [f"10:15:{row / 50:06.3f} -> {line}" for row, line in enumerate(BODY)],
         [f"[10:15:{row / 50:06.3f}] {line}" for row, line in enumerate(["x y", *lines(X, Y, delimiter=" ")])],
         lines([NOON + timedelta(seconds=row / 50) for row in ROWS], X, Y),
@@ -148,6 +168,7 @@ def test_a_late_letter_of_another_encoding_and_a_label_like_a_comment_are_read()
         ["x,y", *[*BODY, ""] * 3],
         ["x,y", *[*BODY, ",", " "] * 3],
         ["x,y", *BODY] * 3,
+        ["x,y", *[*BODY, "---"] * 3],
         ["Zeit,x,y", *lines(ROWS / 50, X, Y) * 3],
         ["n,x,y", *lines(ROWS, X, Y) * 3],
         ["id,x,y", *(f"{number},{line}" for number in (5, 3, 9) for line in BODY)],
@@ -193,6 +214,10 @@ WAVES = np.sin(np.arange(40) / 3 + np.random.default_rng(0).uniform(0, 6, (60, 1
         (["time,Proband,x,y", *lines(ROWS // 3, ROWS % 3, X, Y)], "take turns in the column Proband"),
         (["sensor,x,y", *lines(["acc", "gyro"] * 30, X, Y)], "the column sensor holds words"),
         (["time,x,y", *lines(1_700_000_000 + ROWS * 23 % 60, X, Y)], "out of order"),
+        (["time,x,y", *lines(ROWS * 23 % 60 / 50, X, Y)], "out of order"),
+        (["Zeit,x,y", *lines(ROWS / 50, X, Y)[::-1]], "out of order"),
+        (["node,x,y", *lines([1, 2, 3, 3, 1, 2, 2, 1, 3, 1, 3, 2] * 5, X, Y)], "take turns in the column node"),
+        (["1700000000,1700000000", "50,50", *BODY], "starts with a time"),
         (lines(["walk"] * 60, X, Y), "has no headings"),
         (["# a comment", "x,y", *BODY[:9], "", "0.5,oops", *BODY], "line 13: the column y has 'oops'"),
     ],
@@ -200,6 +225,11 @@ WAVES = np.sin(np.arange(40) / 3 + np.random.default_rng(0).uniform(0, 6, (60, 1
 def test_a_table_that_could_be_misread_is_refused(content, cause):
     with pytest.raises(InputError, match=cause):
         cut(write(content))
+
+
+def test_a_recording_in_each_row_is_seen_though_the_first_table_is_at_rest():
+    with pytest.raises(InputError, match="recording in each row"):
+        cut(write(lines(*np.random.default_rng(0).random((40, 60)))), write(lines(*WAVES.T), "b.csv"))
 
 
 def test_many_channels_are_no_recording_in_a_row():
@@ -241,6 +271,20 @@ def test_readings_in_another_unit_are_said(trained, given):
         prepared(write(["x,y", *lines(*(given * (swing() + 1)).T)], "d/b/1.csv"), spec)
     load_test_set(DataConfig(source="d"), spec, said.append)
     assert "far outside" in str(said)
+
+
+def test_a_device_resamples_its_recordings_to_the_models_rate():
+    at_rate(100, "d/a/1.csv")
+    (found,) = Device("d", Path("out"), Hardware("cpu")).training_data(0, model(), "").values
+    assert np.abs(found - swing())[5:-5].max() < 0.03
+
+
+def test_a_training_set_that_mixes_units_is_refused():
+    for number, unit in enumerate([1, 1, 9.81] * 4):
+        write(["x,y,z", *lines(unit * (X - 1), unit * (Y - 1), unit * X)], f"d/{number % 2}/{number}.csv")
+    with pytest.raises(InputError, match=r"0\.csv in g and .*2\.csv in m/s²"):
+        load_dataset(DataConfig(source="d"))
+    assert load_dataset(DataConfig(source="d", columns=("x", "y", "z"))).sample_shape == (60, 3)
 
 
 def test_a_stored_run_and_its_model_go_by_the_headings_alone():

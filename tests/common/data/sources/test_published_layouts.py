@@ -38,6 +38,14 @@ def test_a_table_for_each_sensor_is_not_read_as_two_recordings(pattern, names, u
     assert read("d", kind="series", labels="folders", window=12).sample_shape == (12, 1)
 
 
+@pytest.mark.parametrize(("names", "step"), [(("ankle", "wrist"), 0), (("imu1", "imu2"), 9)])
+def test_sensors_that_stop_a_row_apart_are_still_one_recording(names, step):
+    for late, name in enumerate(names):
+        tables("d/{label}/{n}/{name}.csv", [name], lambda number, late=late: 40 + step * number + late)
+    with pytest.raises(InputError, match="Join them"):
+        read("d", kind="series")
+
+
 @pytest.mark.parametrize("pattern", ["d/{label}/{name}_{n}.csv", "d/{label}/{name}/{n}.csv"])
 def test_peoples_names_are_not_taken_for_sensors(pattern):
     tables(pattern, ["ann", "maggie"])

@@ -95,6 +95,27 @@ def test_a_device_whose_folder_grows_never_tests_on_what_it_trained_on():
     assert 15 < len(tested) < 35
 
 
+def test_a_restarted_device_never_tests_on_the_few_recordings_that_it_trained_on():
+    trained = set()
+    for level in range(24):
+        save(f"d/{'ab'[level % 2]}/{level * 7919:x}.png", level)
+        if level > 2:
+            device, spec = device_and_spec("d")
+            trained |= set(device.training_data(0, spec, "groups").values[:, 0, 0, 0].tolist())
+            assert trained.isdisjoint(device.held_out_data(0, spec, "groups").values[:, 0, 0, 0].tolist())
+
+
+@pytest.mark.parametrize("heading", ["speaker", "subject_id", "recording", "other"])
+def test_a_table_of_files_keeps_its_speakers_recordings_and_folders_of_folds_together(heading):
+    rows = [f"file,label,{heading}"]
+    for label, group, clip in np.ndindex(2, 5, 3):
+        record(file := f"{'fold' if heading == 'other' else 'at'}{group}/{label}-{clip}-{group}.npy", group, 1)
+        rows.append(f"{file},{label},g{group}")
+    Path("list.csv").write_text("\n".join(rows))
+    data = series("list.csv")
+    assert (len(marks(data.test)), marks(data.test) & marks(data.train)) == (1, set())
+
+
 def test_a_device_leaves_out_a_stray_class_unless_that_is_half_of_its_data():
     for level, name in enumerate(["a", "a", "b", "yak"]):
         save(f"d/{name}/{level}.png", level)
