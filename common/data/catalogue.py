@@ -1,5 +1,6 @@
 """The datasets known by name. Light enough for the config reader to import."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,8 +30,5 @@ CATALOGUE = {
 
 def known_name(text: str) -> str | None:
     """Our spelling of a name such as CIFAR-10 or fashion_mnist, or None if it is not one."""
-
-    def bare(name: str) -> str:
-        return name.lower().replace("-", "").replace("_", "").replace(" ", "")
-
-    return next((name for name in (*CATALOGUE, SPOKEN_SAMPLE, YOUR_OWN) if bare(name) == bare(text)), None)
+    names = {name.replace("-", ""): name for name in (*CATALOGUE, SPOKEN_SAMPLE, YOUR_OWN)}
+    return names.get(re.sub("[-_ ]", "", text.lower()))

@@ -172,7 +172,7 @@ def test_cifar_10_c_in_its_published_layout(cli, train, published):
     [
         ("snow.npy", np.zeros((500, 14, 14, 3)), "must be bytes"),
         ("snow.npy", np.zeros((35, 14, 14, 3), np.uint8), "has 35 images"),
-        ("snow.npy", np.array([{}]), "snow.npy is not a whole .npy file"),
+        ("snow.npy", np.array([{}]), "snow.npy is not a readable array"),
         ("labels.npy", np.full(500, 99), "the model has 10 classes"),
     ],
 )

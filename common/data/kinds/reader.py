@@ -12,6 +12,7 @@ import numpy as np
 from fedspike.common.config.schema import MAX_STEPS
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.disk import Values
+from fedspike.common.data.kinds.image.pixels import as_bytes
 from fedspike.common.data.names import name_of
 from fedspike.common.data.request import Request
 from fedspike.common.errors import DamagedFileError, InputError
@@ -134,7 +135,8 @@ class Reader:
         shown = (samples - samples.mean((0, 1))).transpose(0, 2, 1)[:, None, ::-1]
         shown = shown / (shown.std((0, 1, 3), keepdims=True) + 1e-30) if samples.shape[2] < 16 else shown
         shown = shown.repeat(max(1, shown.shape[3] // (2 * shown.shape[2])), 2)
-        return shades(shown, *np.quantile(shown, [0.01, 0.995]))
+        black, white = np.quantile(shown, [0.01, 0.995])
+        return as_bytes(shown, (black, white if white > black else black + 1))
 
     @classmethod
     def most_bytes(cls, file: Path) -> float:
@@ -189,10 +191,6 @@ def as_ready(frames: np.ndarray, shape: tuple[int, ...], file: File) -> Piece:
     return Piece(as_numbers(frames, file))
 
 
-def shades(values: np.ndarray, black: float, white: float) -> np.ndarray:
-    return (255 * ((values - black) / (white - black or 1)).clip(0, 1)).astype(np.uint8)
-
-
 def a_few(files: Sequence[File]) -> list[File]:
     count = min(LOOKED_AT, len(files))
     return [files[index * len(files) // count] for index in range(count)]
@@ -207,7 +205,7 @@ def array_in(file: File) -> np.ndarray:
     try:
         return np.asarray(file.load() if isinstance(file, Held) else np.lib.format.open_memmap(file, "r"))
     except (OSError, ValueError, EOFError) as error:
-        raise unreadable(file, error) from None
+        raise unreadable(file, error, "array") from None
 
 
 def as_numbers(values: np.ndarray, file: object) -> np.ndarray:

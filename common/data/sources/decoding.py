@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,15 +24,7 @@ CACHE_VERSION = 6  # of the decoding
 CACHE_FROM = 200  # samples; fewer decode in a moment
 NOT_DECODING = {"source", "classes", "root", "download", "validation", "hold_out", "show", "mean", "std"}  # keys
 
-
-class Tag(NamedTuple):
-    """What is known of a sample. What is not known is empty."""
-
-    label: str
-    owner: str
-    part: str
-    recording: str
-    fold: str
+Tag = tuple[str, str, str, str, str]  # a sample's label, owner, part, recording and fold; empty if unknown
 
 
 def read_listing(origin: Path | str, listing: Listing, request: Request) -> Source:
@@ -118,7 +110,7 @@ def _samples(
                 reader.remarks["Skipped {} samples of data.skip_classes."] += 1
                 continue
             owner, recording = piece.owner or usual_owner or "", f"{name}/{piece.owner or ''}/{piece.recording or ''}"
-            tags.append(Tag(label, owner, piece.part or part, recording, piece.fold or item.fold or ""))
+            tags.append((label, owner, piece.part or part, recording, piece.fold or item.fold or ""))
             yield piece.sample
     if not tags:
         raise InputError(" ".join([f"{origin} gives no sample.", *reader.said()]))

@@ -30,13 +30,9 @@ STALL_SECONDS = 60
 Arrays = dict[str, np.ndarray]  # as in an .npz file
 
 
-def default_root() -> Path:
-    return cache_folder() / "data"
-
-
 def arrays_of(config: DataConfig, observe: Observer) -> Arrays:
     kind = _torchvision_class(str(config.source))
-    root = Path(config.root) if config.root else default_root()
+    root = Path(config.root) if config.root else cache_folder() / "data"
     places = [root] if config.root else [root, Path("data").absolute()]
     for place in places:
         if found := _read(kind, place):

@@ -11,11 +11,11 @@ from fedspike.common.config.schema import DataConfig
 from fedspike.common.data.dataset import Source
 from fedspike.common.data.kinds import kind_named
 from fedspike.common.data.kinds.reader import Item, Listing
-from fedspike.common.data.names import ABOUT, PARTS, natural, part_in
+from fedspike.common.data.names import ABOUT, natural, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources.decoding import read_listing
 from fedspike.common.data.sources.file_search import Finder
-from fedspike.common.data.tables.columns import MARKS, Columns, bare, clean, find_columns, headless_columns
+from fedspike.common.data.tables.columns import MARKS, Columns, bare, clean, find_columns, headless_columns, part_called
 from fedspike.common.data.tables.rows import Row, read_rows
 from fedspike.common.errors import InputError
 
@@ -116,9 +116,7 @@ def _line(cells: list[str], columns: Columns, finder: Finder, config: DataConfig
         )
     if empty := [name for name in ("file", "split") if row.get(name) == ""]:
         raise InputError(f"{where} has no {empty[0]}. Fill it in, or remove the line.")
-    part = PARTS.get(row.get("split", "").lower())
-    if "split" in row and part is None:
-        raise InputError(f"{where}: the split is {row['split'][:80]!r}, but it must be train, val or test.")
+    part = part_called(row.get("split"), where)
     file = finder.file(row["file"], part, where)
     fold = clean(row.get("fold", file.parent.name if FOLD.match(file.parent.name) else "")) or None
     return file, Line(Item(file, clean(row["label"]), clean(row.get("owner", "")) or None, fold), part)

@@ -125,13 +125,11 @@ def _tables(paths: list[Path], root: Path, request: Request) -> list[Table]:
     tables = []
     kinds = Counter(path.suffix.lower() for path in paths)
     for path in (own for own in paths if kinds[own.suffix.lower()] <= MAX_TABLES):
-        found: list[rows.Row] = []
         try:
-            table = parse_table(path, found := rows.read_rows(path), request, root)
+            table = parse_table(path, rows.read_rows(path), request, root)
         except InputError as problem:
             table = Table(path, problems=[problem])
-        lists_files = any(request.kind.names_a_sample(cell) for _, cells in found[:2] for cell in cells)
-        if table.lines or table.unlabelled or lists_files or path.suffix.lower() != ".txt":
+        if table.lines or table.unlabelled or path.suffix.lower() != ".txt" or rows.lists_files(path, request.kind):
             tables.append(table)
     return tables
 
@@ -212,9 +210,7 @@ def _check_folders(folder: Path, items: list[Item], skipped: list[Path], request
 
 def _no_classes(folder: Path, items: list[Item], skipped: list[Path], request: Request) -> InputError:
     others = [path for path in skipped if path.is_relative_to(folder) and not is_hidden(path)]
-    suffix, count = max(
-        Counter(path.suffix.lower() for path in others).items(), key=lambda own: own[1], default=("", 0)
-    )
+    suffix, count = next(iter(Counter(path.suffix.lower() for path in others).most_common()), ("", 0))
     if not items and count > 1 and suffix and suffix not in request.kind.suffixes:
         example = next(path for path in others if path.suffix.lower() == suffix)
         return InputError(f"{folder} holds {count:,} {suffix} files, such as {example}. {_way_out(example, request)}")

@@ -1,7 +1,6 @@
 """Parquet files, Hugging Face datasets and Flower Datasets, through the `datasets` library."""
 
 import hashlib
-import importlib.util
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,8 +13,8 @@ from fedspike.common.data.kinds.reader import Held, Item, Listing
 from fedspike.common.data.names import PART_NAMES, PARTS, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.data.sources.decoding import read_listing
-from fedspike.common.data.tables.columns import clean, known_places, no_label
-from fedspike.common.errors import DATA_EXTRA, InputError, some
+from fedspike.common.data.tables.columns import clean, known_places, no_label, part_called
+from fedspike.common.errors import InputError, needed, some
 
 SAVED = ("dataset_dict.json", "dataset_info.json")  # what `save_to_disk` writes
 
@@ -26,7 +25,7 @@ def is_stored(path: Path) -> bool:
         return path.suffix.lower() == ".parquet"
     if _was_saved(path) or any(path.glob("data/*.parquet")):
         return True
-    return bool(_parquet_files(path) and not any(map(_is_image_folder, path.iterdir())))
+    return bool(_parquet_files(path)) and all(any(own.glob("*.parquet")) for own in path.glob("[!.]*") if own.is_dir())
 
 
 def read_stored(path: Path, request: Request) -> Source:
@@ -88,10 +87,7 @@ def from_object(thing: Any, origin: str, request: Request) -> Source:
 
 @contextmanager
 def _library(origin: object) -> Iterator[Any]:
-    if not importlib.util.find_spec("datasets"):
-        raise InputError(f"{origin} is Parquet or a Hugging Face dataset, which needs `datasets`. {DATA_EXTRA}")
-    import datasets
-
+    datasets = needed("datasets", "data")
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # a call to a host that the user has not named
     try:
         yield datasets
@@ -108,10 +104,6 @@ def _was_saved(path: Path) -> bool:
 
 def _parquet_files(folder: Path) -> list[Path]:
     return sorted([*folder.glob("[!.]*.parquet"), *folder.glob("[!.]*/[!.]*.parquet")])
-
-
-def _is_image_folder(path: Path) -> bool:
-    return path.is_dir() and not path.name.startswith(".") and not any(path.glob("*.parquet"))
 
 
 def _pieces(thing: Any) -> Iterator[tuple[str, str | None, Any]]:
@@ -145,9 +137,7 @@ def _lines(dataset: Any, origin: str, request: Request) -> Iterator[tuple[str | 
         if isinstance(value, list | dict) or (isinstance(value, float) and np.isfinite(value) and value % 1):
             raise InputError(f"{where} has {str(value)[:80]} as its {label}, but a sample must have one class.")
         text = "" if value is None else clean(str(names.get(value, value)).strip())
-        split = PARTS.get(str(row.get(columns.get("split"))).lower())
-        if "split" in columns and split is None:
-            raise InputError(f"{where}: the split is {row[columns['split']]!r:.80}, but it must be train, val or test.")
+        split = part_called(str(row[columns["split"]]) if "split" in columns else None, where)
         owner = row.get(columns.get("owner"))
         yield split, Item(_file(row.get(image), where), text, None if owner is None else clean(str(owner)))
 

@@ -28,12 +28,8 @@ def from_pairs(returned: Any, origin: str, request: Request) -> Source:
         for row in range(len(dataset)):
             label = np.asarray(dataset[row][1]).item()
             label = names[label] if isinstance(label, int) and 0 <= label < len(names) else label
-            load = functools.partial(_recording, dataset, row)
+            load = functools.partial(lambda pairs, row: pairs[row][0], dataset, row)
             items.append(Item(Held(f"{name}[{row}] of {origin}", load), clean(str(label))))
         if (size := getattr(dataset, "sensor_size", None)) and not request.config.sensor:  # tonic's: width first
             request = replace(request, config=request.config.model_copy(update={"sensor": (size[1], size[0])}))
     return replace(decode(origin, listing, request, request.kind.reader), declared=bool(names))
-
-
-def _recording(dataset: Any, row: int) -> Any:
-    return dataset[row][0]

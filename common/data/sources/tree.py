@@ -5,16 +5,7 @@ from pathlib import Path
 
 from fedspike.common.data.kinds.kind import Kind
 from fedspike.common.data.kinds.reader import Item
-from fedspike.common.data.names import (
-    PART_NAMES,
-    PARTS,
-    beside_part,
-    is_container,
-    is_hidden,
-    name_of,
-    natural,
-    part_in,
-)
+from fedspike.common.data.names import PARTS, beside_part, is_container, is_hidden, name_of, natural, part_in
 from fedspike.common.data.request import Request
 from fedspike.common.data.tables import rows
 from fedspike.common.errors import InputError, some
@@ -123,7 +114,7 @@ def _parts(folders: list[Path], request: Request) -> dict[str, Path]:
         several = len({part_in(path.name) for path in named}) > 1
         # One class may be called "train" too, as in a set of vehicles. It then holds files, not folders.
         if several or (not rest and (len(folders) == 1 or any(map(_subfolders, named)))):
-            parts = {part: own for part in PART_NAMES if (own := _one_for(part, named))}
+            parts = {part: own for part in PARTS.values() if (own := _one_for(part, named))}
             _check_others(parts, folders)
             return parts
     return {}

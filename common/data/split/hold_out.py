@@ -103,15 +103,10 @@ def _largest_groups(samples: Samples) -> Iterator[tuple[str, np.ndarray]]:
         yield "recordings", samples.origins.recordings
 
 
-def _groups(samples: Samples) -> Iterator[tuple[str, np.ndarray]]:
-    yield from _largest_groups(samples)
-    yield "recordings", codes_of(takes_of(samples))
-
-
 def _sides(samples: Samples, share: float, placing: Placing, spent: np.ndarray | None = None) -> Sides:
     sides, waiting = Sides.holding(np.zeros(len(samples), bool)), np.arange(len(samples))
     spent = np.zeros(len(samples), bool) if spent is None else spent
-    for unit, codes in _groups(samples):
+    for unit, codes in (*_largest_groups(samples), ("recordings", codes_of(takes_of(samples)))):
         stays = samples.owners[waiting] if samples.owners is not None and unit == "recordings" else None
         whole = _whole_groups(codes[waiting], samples.labels[waiting], stays, spent[waiting], share, placing)
         sides.hold(waiting[whole], f"whole {unit}")

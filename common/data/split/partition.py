@@ -83,20 +83,13 @@ def _held_before_dealing(samples: Samples, config: Config) -> np.ndarray:
 
 
 def _dealt(samples: Samples, config: Config) -> np.ndarray:
-    split = Split(
-        samples.labels, samples.owners, config.federation.clients, config, generator(config.seed, "partition")
-    )
-    scheme, count = config.partition.scheme, len(samples)
-    who = f"The partition {scheme}"
+    clients, count, who = config.federation.clients, len(samples), f"The partition {config.partition.scheme}"
+    split = Split(samples.labels, samples.owners, clients, config, generator(config.seed, "partition"))
     with plugins.blamed(who, InputError):
-        owners = np.asarray(parts.chosen("partition", split.config.partition)(split))
-    if (
-        owners.shape != (count,)
-        or owners.dtype.kind not in "iu"
-        or not 0 <= owners.min() <= owners.max() < split.clients
-    ):
-        raise InputError(f"{who} must return a client from 0 to {split.clients - 1} for each of {count:,} samples.")
-    if len(empty := np.setdiff1d(np.arange(split.clients), owners)):
+        owners = np.asarray(parts.chosen("partition", config.partition)(split))
+    if owners.shape != (count,) or owners.dtype.kind not in "iu" or not 0 <= owners.min() <= owners.max() < clients:
+        raise InputError(f"{who} must return a client from 0 to {clients - 1} for each of {count:,} samples.")
+    if len(empty := np.setdiff1d(np.arange(clients), owners)):
         raise InputError(f"{who} gives client {empty[0]} no sample. Each needs at least one.")
     return owners.astype(np.int32)
 

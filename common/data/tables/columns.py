@@ -83,6 +83,13 @@ def _split_column(rows: Sequence[Sequence[str]], width: int, taken: dict[str, in
     return {}
 
 
+def part_called(cell: str | None, where: str) -> str | None:
+    """`cell` is None where a table has no column for the split."""
+    if cell is not None and cell.lower() not in PARTS:
+        raise InputError(f"{where}: the split is {cell[:80]!r}, but it must be train, val or test.")
+    return cell and PARTS[cell.lower()]
+
+
 def no_headings(origin: object) -> InputError:
     return InputError(
         f"{origin} has no headings, so nothing says which column is what. Add a first line such as "

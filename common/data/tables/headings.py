@@ -27,10 +27,6 @@ def look_at(file: Path, by_values: bool = True) -> Dialect:
     return Dialect(",")
 
 
-def has_labels(file: Path, config: DataConfig) -> bool:
-    return "label" in marks_in(look_at(file, config.read_by == "values"), config, file).values()
-
-
 def holds_readings(file: Path) -> bool:
     """Whether it starts with measured numbers, and with no name of a file."""
     dialect = look_at(file)

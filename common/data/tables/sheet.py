@@ -45,7 +45,7 @@ class Sheet:
     columns: list[Column]
     passed: int  # lines that are no readings
     lines: np.ndarray = field(default_factory=lambda: np.empty(0))  # of each row
-    pauses: list[int] = field(default_factory=list)  # the lines that are blank, or repeat the headings
+    pauses: list[int] = field(default_factory=list)  # the lines that are blank, a message or the headings
 
 
 def read_sheet(file: Path, config: DataConfig) -> Sheet:
@@ -63,9 +63,8 @@ def _read(text: TextIO, file: Path, config: DataConfig) -> Sheet:
     marks, columns = marks_in(dialect, config, file), []
     for place, name in enumerate(dialect.headings or map(str, range(1, len(dialect.rows[0]) + 1))):
         kinds = [kind_of(row[place]) for row in dialect.rows if any(row[place : place + 1])]
-        columns.append(
-            Column(name, "text" if place in marks else statistics.mode(kinds or ["number"]), marks.get(place))
-        )
+        kind = "text" if place in marks else statistics.mode(kinds or ["number"])
+        columns.append(Column(name, kind, marks.get(place)))
     sheet = Sheet(file, bool(dialect.headings), columns, dialect.passed)
     blocks: list[list[np.ndarray]] = [[] for _ in columns]
     numbers = []
@@ -109,15 +108,13 @@ def _tidied(line: str, further: Iterator[str], place: int, dialect: Dialect, she
     """Empty if it is no reading, which is then noted in the sheet."""
     is_comment, stamps, width = COMMENT.match(line), bool(STAMP.match(line)), len(sheet.columns)
     cells = dialect.cells(line, () if is_comment else further)
-    if not any(cells) or cells[stamps:] == dialect.headings[stamps:]:
-        sheet.pauses.append(place)
+    if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text") and cells != dialect.headings:
+        sheet.passed += 1  # though a label may be "#", and a heading start with it
         return ""
-    if is_comment and not (len(cells) == width and sheet.columns[0].kind == "text"):  # a label may be "#"
-        sheet.passed += 1
-        return ""
-    if len(cells) < width and all(kind_of(cell) == "text" for cell in cells[stamps:]):  # "---", or a logger's message
+    is_message = any(cells) and len(cells) < width and all(kind_of(cell) == "text" for cell in cells[stamps:])
+    if is_message or not any(cells) or cells[stamps:] == dialect.headings[stamps:]:
         sheet.pauses.append(place)
-        sheet.passed += 1
+        sheet.passed += is_message
         return ""
     if len(cells) < width or any(cells[width:]):
         raise DamagedFileError(f"{sheet.file}, line {place} does not have the {width} cells of the first line.")

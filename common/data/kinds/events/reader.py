@@ -10,17 +10,8 @@ import numpy as np
 from fedspike.common.config.schema import MAX_STEPS
 from fedspike.common.data.kinds.events.files import HDF5, Events, recordings_in
 from fedspike.common.data.kinds.image.fitting import MAX_KEPT_SIDE
-from fedspike.common.data.kinds.reader import (
-    LOOKED_AT,
-    MAX_CHANNELS,
-    File,
-    Piece,
-    Reader,
-    a_few,
-    as_ready,
-    shades,
-    unreadable,
-)
+from fedspike.common.data.kinds.image.pixels import as_bytes
+from fedspike.common.data.kinds.reader import LOOKED_AT, MAX_CHANNELS, File, Piece, Reader, a_few, as_ready, unreadable
 from fedspike.common.data.request import Request
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import Signal
@@ -48,7 +39,7 @@ class EventFrames(Reader):
         if samples.ndim != 5:
             return super().pictures(samples)
         shown = samples[:, : -(-samples.shape[1] // 3), [-1, 0, 0]].sum(1)
-        return shades(shown, 0, np.quantile(shown, 0.99))
+        return as_bytes(shown, (0, np.quantile(shown, 0.99) or 1))
 
     def plan(self, files: Sequence[File]) -> None:
         if model := self.request.model:

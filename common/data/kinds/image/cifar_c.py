@@ -12,6 +12,7 @@ import numpy as np
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.kinds.image.corruptions import SEVERITIES
 from fedspike.common.data.kinds.image.fitting import fit_images
+from fedspike.common.data.kinds.reader import array_in
 from fedspike.common.errors import InputError
 from fedspike.common.snn.spec import ModelSpec
 
@@ -38,7 +39,7 @@ def read_corrupted(
     files: dict[str, Path], severities: Sequence[int], spec: ModelSpec, most: int | None
 ) -> Iterator[tuple[str, int, Samples]]:
     """Every file is checked before the first is read. One severity of one file is in memory at a time."""
-    arrays = {name: _mapped(path) for name, path in files.items()}
+    arrays = {name: array_in(path) for name, path in files.items()}
     labels = _labels(next(iter(files.values())).with_name(LABELS), spec)
     for name, x in arrays.items():
         are_images = x.dtype == np.uint8 and x.ndim == 4 and x.shape[3] in (1, 3)
@@ -58,7 +59,7 @@ def read_corrupted(
 
 def _labels(path: Path, spec: ModelSpec) -> np.ndarray:
     """They count CIFAR's classes in its own order, which is alphabetical."""
-    labels = _mapped(path)
+    labels = array_in(path)
     if labels.ndim != 1 or labels.dtype.kind not in "iu" or not labels.size or labels.min() < 0:
         raise InputError(f"{path} must be one list of whole numbers from 0.")
     if labels.max() >= len(spec.classes):
@@ -66,10 +67,3 @@ def _labels(path: Path, spec: ModelSpec) -> np.ndarray:
     names = [name.lower() for name in spec.classes]
     order = [names.index(name) for name in CIFAR10] if tuple(sorted(names)) == CIFAR10 else range(len(names))
     return np.array(order, np.int64)[labels]
-
-
-def _mapped(path: Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is not a whole .npy file of numbers ({error}).") from None

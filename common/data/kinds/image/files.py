@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageSequence
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 from fedspike.common.config.schema import PixelRules
 from fedspike.common.data.kinds.image.pixels import Extent, as_bytes, usual_range
@@ -22,15 +22,6 @@ NEEDS = {".heic": "HEIF", ".heif": "HEIF", ".avif": "AVIF"}  # formats that not 
 ONE_PHOTO = ("MPO", "HEIF")  # a camera's further frames are previews, depth maps and the like
 MAX_PIXELS = 64_000_000
 DARK = 48  # of 255
-UPRIGHT = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Header(NamedTuple):
@@ -55,13 +46,12 @@ def decode(file: File, rules: PixelRules) -> np.ndarray:
     """uint8 [1 or 3, H, W], upright and opaque."""
     with _opened(file, rules) as image:
         image.load()  # which turns a TIFF upright by itself
-        turn = UPRIGHT.get(_orientation(image))
-        upright = image if turn is None else image.transpose(turn)
+        with suppress(Exception):  # it turns the pixels before it rewrites the metadata, which may be damaged
+            ImageOps.exif_transpose(image, in_place=True)
         if _is_wide(image):
-            values = np.asarray(upright)
-            extent = Extent.of(values, file)
-            return as_bytes(values, rules.value_range or usual_range(extent, file))[None]
-        flat = _opaque(upright, file, rules.background) if image.has_transparency_data else upright
+            values = np.asarray(image)
+            return as_bytes(values, rules.value_range or usual_range(Extent.of(values, file), file))[None]
+        flat = _opaque(image, file, rules.background) if image.has_transparency_data else image
         if _is_grey(image):
             return np.asarray(flat.convert("L"))[None]
         return np.asarray(flat.convert("RGB")).transpose(2, 0, 1)

@@ -33,14 +33,6 @@ class Fit(NamedTuple):
         return self.size or (only if len(sizes) == 1 and max(only) <= MAX_KEPT_SIDE else DEFAULT_SIZE)
 
 
-def allocate(count: int, channels: int, size: tuple[int, int]) -> np.ndarray:
-    if count * channels * size[0] * size[1] > machine.total_memory():
-        raise InputError(
-            f"{count:,} images of {size[0]}×{size[1]} do not fit in this machine's memory. Lower data.image_size."
-        )
-    return np.empty((count, channels, *size), np.uint8)
-
-
 def fit_image(image: np.ndarray, channels: int, size: tuple[int, int]) -> np.ndarray:
     """One uint8 image [C, H, W]. Resizing stretches it, and crops nothing."""
     if (len(image), channels) == (3, 1):
@@ -56,7 +48,9 @@ def fit_image(image: np.ndarray, channels: int, size: tuple[int, int]) -> np.nda
 def fit_images(images: Values, channels: int, size: tuple[int, int]) -> np.ndarray:
     if images.shape[1:] == (channels, *size):
         return np.ascontiguousarray(images)
-    fitted = allocate(len(images), channels, size)
+    if len(images) * channels * size[0] * size[1] > machine.total_memory():
+        raise InputError(f"{len(images):,} images of {size[0]}×{size[1]} do not fit in memory. Lower data.image_size.")
+    fitted = np.empty((len(images), channels, *size), np.uint8)
     for index, image in enumerate(np.asarray(images)):
         fitted[index] = fit_image(image, channels, size)
     return fitted

@@ -39,13 +39,10 @@ def epoch_unit(time: float) -> float | None:
 def unwrapped(times: np.ndarray) -> np.ndarray:
     """A clock that overflows, or passes midnight, runs on. One that falls to where it began has started again."""
     steps = np.diff(times)
-    if len(falls := np.flatnonzero(steps < 0)):
-        usual, steps_on = usual_step(steps), steps[falls, None] + CYCLES
-        fits = (np.abs(steps_on - usual) < usual / 2) & (times[falls + 1, None] < times[0] - usual)
-        steps[:] = 0
-        steps[falls] = (fits * CYCLES).max(1)
-        return times + np.r_[0, steps.cumsum()]
-    return times
+    falls, usual, added = np.flatnonzero(steps < 0), usual_step(steps), np.zeros_like(times)
+    fits = (np.abs(steps[falls, None] + CYCLES - usual) < usual / 2) & (times[falls + 1, None] < times[0] - usual)
+    added[falls + 1] = (fits * CYCLES).max(1)
+    return times + added.cumsum() if fits.any() else times
 
 
 def gaps_in(times: np.ndarray, unit: float | None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A sensor's table as readings, in runs of rows without a break."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from fedspike.common.data.kinds.series.breaks import arrange, changes_in
 from fedspike.common.data.kinds.series.clock import Pace, gaps_in, pace_of, unwrapped
 from fedspike.common.data.kinds.series.order import check_order
 from fedspike.common.data.kinds.series.roles import Table
-from fedspike.common.data.names import PARTS
+from fedspike.common.data.tables.columns import part_called
 from fedspike.common.data.tables.headings import is_called_time, says_time, unit_in
 from fedspike.common.data.tables.sheet import Column, Sheet, read_sheet
 from fedspike.common.errors import DamagedFileError, InputError
@@ -30,9 +30,7 @@ class Run(NamedTuple):
 class Log(NamedTuple):
     values: np.ndarray
     runs: list[Run]
-    gaps: int = 0
-    passed: int = 0  # lines that are no readings
-    unread_clock: bool = False
+    remarks: Mapping[str, int] = {}  # as a reader counts them
 
 
 def read_table(file: Path, config: DataConfig) -> Table:
@@ -40,10 +38,6 @@ def read_table(file: Path, config: DataConfig) -> Table:
     if config.read_by == "headings":
         return Table(sheet, changes_in([own for own in sheet.columns if own.mark], len(sheet.lines)))
     return Table(sheet, arrange(sheet))
-
-
-def one_row(file: Path) -> InputError:
-    return DamagedFileError(f"{file} has only one row, but a series has a row for each reading. Reshape or remove it.")
 
 
 def channels_of(tables: Sequence[Table], config: DataConfig) -> tuple[list[Column], list[str]]:
@@ -63,11 +57,15 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
         channels = roles.named(sheet, wanted)
     else:
         channels = roles.by_position(table, count) if config.read_by == "values" else by_headings.channels_of(sheet)
-    values = np.stack([_readings(own, sheet.file) for own in channels] or [np.empty(0)], 1, dtype=np.float32)
-    if len(values) == 1 and config.read_by == "values":
-        raise one_row(sheet.file)
-    if len(channels) != count:
-        raise InputError(f"{sheet.file} has {len(channels)} channels, where {count} are needed.")
+    if not channels:
+        raise InputError(f"{sheet.file} has no channels, where {count} are needed.")
+    for name, (line, cell) in ((own.name, own.fault) for own in channels if own.fault):
+        found = f"{cell[:40]!r}, which is no reading" if cell else "a gap"
+        raise DamagedFileError(
+            f"{sheet.file}, line {line}: the column {name} has {found}. Fill it in, or name the channels to read in "
+            "data.columns."
+        )
+    values = np.stack([own.values for own in channels], 1, dtype=np.float32)
     clock = roles.clock_of(table, channels) if config.read_by == "values" else None
     gaps = by_headings.gaps_in(sheet, channels) & ~changes if config.read_by == "headings" else np.zeros_like(changes)
     unit = (1.0 if clock.kind == "time" else unit_in(clock.name)) if clock else None
@@ -76,39 +74,25 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
             clock.values[rows] = unwrapped(clock.values[rows])
             gaps[rows.start : rows.stop - 1] = gaps_in(clock.values[rows], unit)
     stretches = list(_between(changes | gaps))
-    runs = [
-        Run(
-            rows,
-            _marks(sheet, rows.start, number if stretches[1:2] else None),
-            pace_of(clock.values[rows], unit, is_called_time(clock.name)) if clock else None,
-        )
-        for number, rows in enumerate(stretches)
-    ]
+    paces = [clock and pace_of(clock.values[rows], unit, is_called_time(clock.name)) for rows in stretches]
+    runs = [Run(rows, _marks(sheet, rows, number), paces[number]) for number, rows in enumerate(stretches)]
     times = (own for own in sheet.columns if says_time(own.name) and own not in channels and not own.mark)
     unread = np.isnan(clock.values).any() if clock else any(own.kind == "text" for own in times)
-    return Log(values, runs, int(gaps.sum()), sheet.passed, bool(unread))
+    remarks = {
+        "{} gaps in the time column break the recordings. No window crosses one.": int(gaps.sum()),
+        "{} recordings have times that cannot be read, so a gap there is not seen.": int(unread),
+        "Passed over {} lines that are comments, or stand above the readings.": sheet.passed,
+    }
+    return Log(values, runs, remarks)
 
 
 def _between(ends: np.ndarray) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(ends) + 1]))
 
 
-def _readings(column: Column, file: Path) -> np.ndarray:
-    if not column.fault:
-        return column.values
-    line, cell = column.fault
-    found = f"{cell[:40]!r}, which is no reading" if cell else "a gap"
-    raise DamagedFileError(
-        f"{file}, line {line}: the column {column.name} has {found}. Fill it in, or name the channels to read in "
-        "data.columns."
-    )
-
-
-def _marks(sheet: Sheet, row: int, number: int | None) -> tuple[str | None, ...]:
+def _marks(sheet: Sheet, rows: slice, number: int) -> tuple[str | None, ...]:
     """Without a column for the recording, each of several stretches is one."""
-    said = {own.mark: own.words[own.values[row]] for own in sheet.columns if own.mark}
-    if (split := said.get("split")) is not None and split.lower() not in PARTS:
-        where = f"{sheet.file}, line {sheet.lines[row]}"
-        raise InputError(f"{where}: the split is {split[:80]!r}, but it must be train, val or test.")
-    recording = said.get("recording") or (None if number is None else str(number))
-    return said.get("label"), said.get("owner") or None, split and PARTS[split.lower()], recording, said.get("fold")
+    said = {own.mark: own.words[own.values[rows.start]] for own in sheet.columns if own.mark}
+    part = part_called(said.get("split"), f"{sheet.file}, line {sheet.lines[rows.start]}")
+    recording = said.get("recording") or (str(number) if rows != slice(0, len(sheet.lines)) else None)
+    return said.get("label"), said.get("owner") or None, part, recording, said.get("fold")

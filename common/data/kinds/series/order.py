@@ -16,7 +16,7 @@ FEW = 12  # sources that take turns; a longer cycle is a counter that wraps arou
 
 
 def check_order(table: Table, channels: Sequence[Column]) -> None:
-    (sheet, changes), clock = table, clock_of(table, channels) if channels else None
+    (sheet, changes), clock = table, clock_of(table, channels)
     times = clock.values[:LOOKED_AT] if clock else np.arange(2)
     is_fast = (pace := pace_of(times, None)) and pace.rate > 10
     if (len(changes) >= 8 and changes.mean() > 0.3) or (not is_fast and _runs_across(channels, changes)):

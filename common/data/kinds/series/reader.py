@@ -22,9 +22,9 @@ from fedspike.common.data.names import first_files
 from fedspike.common.data.origins import Origins
 from fedspike.common.data.request import Request
 from fedspike.common.data.tables.columns import no_label
-from fedspike.common.data.tables.headings import has_labels, holds_readings, look_at
+from fedspike.common.data.tables.headings import holds_readings, look_at, marks_in
 from fedspike.common.data.tables.rows import first_rows
-from fedspike.common.errors import InputError, some
+from fedspike.common.errors import DamagedFileError, InputError, some
 from fedspike.common.snn.spec import Signal
 
 WINDOW = 128
@@ -38,9 +38,12 @@ class Windows(Reader):
 
     @classmethod
     def holds_labels(cls, file: Path, request: Request) -> bool:
-        found = _is_table(file) and has_labels(file, request.config)
+        if not _is_table(file):
+            return False
+        dialect = look_at(file, request.config.read_by == "values")
+        found = "label" in marks_in(dialect, request.config, file).values()
         if not found and file == Path(str(request.config.source)) and holds_readings(file):
-            raise no_label(look_at(file).headings, file)
+            raise no_label(dialect.headings, file)
         return found
 
     @classmethod
@@ -118,11 +121,7 @@ class Windows(Reader):
     def pieces(self, file: File) -> Iterator[Piece]:
         with _in_memory(file):
             log, window = self._logs.pop(file, None) or self._log(file), self.shape[0]
-            self.remarks["{} gaps in the time column break the recordings. No window crosses one."] += log.gaps
-            self.remarks["{} recordings have times that cannot be read, so a gap there is not seen."] += (
-                log.unread_clock
-            )
-            self.remarks["Passed over {} lines that are comments, or stand above the readings."] += log.passed
+            self.remarks.update(log.remarks)
             self._levels[file] = log.values[log.runs[0].rows].mean(0, dtype=float)
             for run in log.runs:
                 values = self._at_rate(log.values[run.rows], run, file)
@@ -162,18 +161,19 @@ class Windows(Reader):
             chosen, left_out = logs.channels_of(tables := list(self._tables.values()), self.config)
             self.columns = tuple(own.name for own in chosen if tables[0].sheet.has_headings)
             self.channels, names = len(chosen), some(left_out).replace("{", "{{").replace("}", "}}")
-            self.remarks[
-                f"Left out {{}} columns that only rise, or hold a word or a code: {names}. See data.columns."
-            ] += len(left_out)
+            remark = f"Left out {{}} columns that only rise, or hold a word or a code: {names}. See data.columns."
+            self.remarks[remark] += len(left_out)
 
     def _log(self, file: File, keep: bool = False) -> Log:
         if _is_table(file):
             table = self._tables.pop(file, None) or logs.read_table(Path(str(file)), self.config)
             log = logs.log_of(table, self.columns, self.channels, self.config)
-        elif (values := self._array(file)).shape[1] == self.channels:
-            log = Log(values, [Run(slice(0, len(values)))])
         else:
-            raise InputError(f"{file} has {values.shape[1]} channels, where {self.channels} are needed.")
+            log = Log(values := self._array(file), [Run(slice(0, len(values)))])
+        if len(log.values) == 1 and isinstance(file, Path) and self.config.read_by == "values":
+            raise DamagedFileError(f"{file} has only one row, but a series has one for each reading. Reshape it.")
+        if log.values.shape[1] != self.channels:
+            raise InputError(f"{file} has {log.values.shape[1]} channels, where {self.channels} are needed.")
         if keep and len(log.values) * len(self._logs) < LOOKED_AT:
             self._logs[file] = log
         return log
@@ -182,8 +182,6 @@ class Windows(Reader):
         values = as_numbers(array_in(file), file)
         if values.ndim not in (1, 2):
             raise InputError(f"{file} has shape {values.shape}, but a series is [steps, channels].")
-        if len(values) == 1 and isinstance(file, Path) and self.config.read_by == "values":
-            raise logs.one_row(file)
         return values.reshape(len(values), -1)
 
     def _ratio(self, run: Run) -> float:

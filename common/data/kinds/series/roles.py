@@ -17,9 +17,9 @@ SPAN = 8  # rows, over which a clock's jitter evens out
 
 
 class Trend(NamedTuple):
-    rises: int = 0
-    swings: bool = False
-    unevenness: float = np.inf  # of its rises, as a share of the usual one; infinite unless most rows rise
+    rises: int
+    swings: bool
+    unevenness: float  # of its rises, as a share of the usual one; infinite unless most rows rise
 
 
 class Table(NamedTuple):
@@ -41,18 +41,16 @@ class Table(NamedTuple):
         is_even = unevenness <= (0.25 if leads or is_whole else 0.01)
         restarts = (is_named or is_even) and (4 if says_time(column.name) else 8) * falls.sum() <= rises
         restarts = restarts and 4 * (falls[1:] & falls[:-1]).sum() <= falls.sum()
-        jitters = (is_named or epoch_unit(start[0]) or (leads and is_whole)) and (spans > 0).sum() > 0.95 * len(
-            start
-        ) - SPAN > 0
+        may_jitter = len(spans) > SPAN and (is_named or epoch_unit(start[0]) or (leads and is_whole))
+        jitters = may_jitter and np.mean(spans > 0) > 0.95
         unevenness = min(unevenness, _unevenness(spans)) if 2 * rises > len(steps) else np.inf
         return Trend(rises, bool(falls.any() and not (restarts or jitters)), unevenness)
 
 
 def _unevenness(steps: np.ndarray) -> float:
-    rises = steps[steps > 0]
-    return (
-        float(np.median(np.abs(rises[:LOOKED_AT] / usual_step(rises) - 1))) if 2 * len(rises) > len(steps) else np.inf
-    )
+    if 2 * len(rises := steps[steps > 0]) <= len(steps):
+        return np.inf
+    return float(np.median(np.abs(rises[:LOOKED_AT] / usual_step(rises) - 1)))
 
 
 def _is_named(heading: str) -> bool:
@@ -112,15 +110,10 @@ def _check_swinging(column: Column, table: Table) -> None:
     values, where = column.values[:LOOKED_AT], f"{table.sheet.file}: the column {column.name}"
     was_clock = is_called_time(column.name) and _unevenness(np.diff(np.sort(values))) <= 0.01
     runs_back = table.starts_with(column) and len(values) > SPAN and (np.diff(values) < 0).all()
-    if (
-        was_clock
-        or (runs_back and _unevenness(-np.diff(values)) <= 0.1)
-        or (epoch_unit(values[0]) and says_time(column.name))
-    ):
-        raise InputError(
-            f"{where} has times that are out of order. Sort the rows, or name the channels in data.columns."
-        )
-    if epoch_unit(values[0]) and 1000 * np.abs(values[1:]).max(initial=0) < values[0]:
+    is_epoch = epoch_unit(values[0])
+    if was_clock or (runs_back and _unevenness(-np.diff(values)) <= 0.1) or (is_epoch and says_time(column.name)):
+        raise InputError(f"{where} has times out of order. Sort the rows, or name the channels in data.columns.")
+    if is_epoch and 1000 * np.abs(values[1:]).max(initial=0) < values[0]:
         raise InputError(f"{where} starts with a time, and goes on with readings. Remove the lines above the readings.")
 
 
@@ -161,10 +154,9 @@ def clock_of(table: Table, channels: Sequence[Column]) -> Column | None:
         if column in channels or column.kind == "text":
             continue
         trend = table.trend(column)
-        is_time = (
-            column.kind == "time" or says_time(column.name) or unit_in(column.name) or epoch_unit(column.values[0])
-        )
-        is_even = trend.unevenness <= (0.25 if place < columns.index(channels[0]) else 0.01)
+        has_unit = column.kind == "time" or unit_in(column.name) or epoch_unit(column.values[0])
+        is_time = has_unit or says_time(column.name)
+        is_even = trend.unevenness <= (0.25 if channels and place < columns.index(channels[0]) else 0.01)
         wraps = np.log2(max(column.values.max(), 2) + 1) % 1 == 0 and column.values.min() == 0
         if trend.rises and not trend.swings and (is_time or (is_even and not wraps)):
             ranks[column] = bool(is_time), np.median(np.diff(column.values[:100])) != 1, trend.rises

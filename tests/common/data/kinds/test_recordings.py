@@ -184,7 +184,7 @@ def test_every_event_lands_in_one_frame_and_a_stray_does_not_set_the_size():
         ("a.aedat", "events", b"#!AER-DAT4.0\r\n", "not a readable recording"),
         ("a.bin", "events", b"1234567", "five bytes"),
         ("a.bin", "events", b"", "holds no events"),
-        ("a.npy", "events", pickle.dumps([1]), "not a readable recording"),
+        ("a.npy", "events", pickle.dumps([1]), "not a readable array"),
         ("a.wav", "audio", b"RIFF", "not a readable recording"),
     ],
 )

@@ -1,7 +1,7 @@
 """Parquet, Hugging Face datasets and Flower Datasets, written by their own libraries."""
 
-import importlib.util
 import socket
+import sys
 from pathlib import Path
 
 import datasets
@@ -88,6 +88,6 @@ def test_the_partitions_of_a_federated_dataset_are_owners(pets, monkeypatch, tmp
 
 def test_without_the_extra_the_install_command_is_named(pets, monkeypatch):
     as_on_the_hub(pets)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "datasets", None)
     with pytest.raises(InputError, match=r"pip install '.\[data\]'"):
         load("d")
