@@ -18,7 +18,7 @@ from fedspike.common.config.schema import Config
 from fedspike.common.data.dataset import Samples
 from fedspike.common.data.sources import load_dataset
 from fedspike.common.data.split.partition import assign_owners, following_owners
-from fedspike.common.errors import InputError, StoppedError
+from fedspike.common.errors import StoppedError
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
 from fedspike.common.formats.personal_model import personal_model
 from fedspike.common.hardware import Hardware
@@ -55,7 +55,7 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         if "num-partitions" in context.node_config:  # a simulation says how many nodes it has
             about["nodes"] = int(context.node_config["num-partitions"])
         if "request" in asked:  # a simulation only asks which client it is
-            about |= _introduction(site_of(context), Hello.model_validate_json(asked["request"]))
+            about |= site_of(context).introduce(Hello.model_validate_json(asked["request"]))
         return Message(RecordDict({"hello": ConfigRecord(about)}), reply_to=message)  # type: ignore[arg-type]
 
     def work(kind: type[Task | Survey | Score], message: Message, context: Context) -> Message:
@@ -63,9 +63,8 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
         client = asked["client"] if isinstance(site, SimulatedSite) else _client(context)
         check, request = _checker(site, asked), kind.model_validate_json(asked["request"])
         model, parcel = _model(message, request.spec), site.recall(client, _parcel(message))
-        private = site.permit(request)
-        site.expect(request.method.name)
-        shard = site.training_data(client, request.spec, asked["hold-out"], private)
+        site.permit(request)
+        shard = site.training_data(client, request.spec, asked["hold-out"])
         held_out = functools.partial(site.held_out_data, client, request.spec, asked["hold-out"])
         spec = request.spec.model_copy(update={"classes": site.class_names(request.spec)})
         request = request.model_copy(update={"spec": spec})
@@ -81,11 +80,11 @@ def build_app(site_of: Callable[[Context], Site]) -> ClientApp:
     def evaluate(message: Message, context: Context) -> Message:
         site, asked = site_of(context), _config(message)
         check, request = _checker(site, asked), Evaluate.model_validate_json(asked["request"])
-        site.expect(method := request.method.name)
+        site.permit(request)
         samples = site.held_out_data(_client(context), request.spec, asked["hold-out"])
         if not (model := _own_model(site, request, message, context)):
-            raise StoppedError(f"it has not yet trained the tensors that {method} keeps local")
-        if has_own_classes(method):
+            raise StoppedError(f"it has not yet trained the tensors that {request.method.name} keeps local")
+        if has_own_classes(request.method.name):
             samples = OwnTask(model.spec, site.class_names(request.spec)).relabelled(samples)
         if not samples:
             raise StoppedError("it holds out no sample of the classes that it has trained")
@@ -112,17 +111,6 @@ def _declining(message: Message, context: Context, handle: Callable[[Message, Co
         return handle(message, context)
     except StoppedError as error:
         return Message(Error(error.code, str(error)), reply_to=message)
-
-
-def _introduction(site: Site, hello: Hello) -> dict[str, Any]:
-    try:
-        plugins.check("method", hello.method.name)
-        if hello.codec:
-            plugins.check("codec", hello.codec)
-    except InputError as error:
-        return {"problem": str(error)}
-    site.expect(hello.method.name)
-    return site.introduce(hello.spec, hello.batch_size, hello.hold_out, hello.noise_by)
 
 
 def _own_model(site: Site, request: Request, message: Message, context: Context) -> SavedModel | None:

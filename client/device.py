@@ -42,8 +42,8 @@ from fedspike.common.snn.engines.devices import choose_device
 from fedspike.common.snn.engines.loading import choose_engine
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.common.wire import protocol
+from fedspike.common.wire.requests import Hello, Task
 from fedspike.common.wire.requests import Request as ServersRequest
-from fedspike.common.wire.requests import Task
 from fedspike.common.wire.update import Parcel, Update
 
 TRAINED = "trained-on.log"
@@ -80,6 +80,7 @@ class Device:
     failing: bool = False  # its data has become unusable in a run, and has not been mended
     brake: Brake = field(default_factory=Brake)
     _own_classes: bool = False
+    _private: bool = False  # in the request in hand, it must hide even that its data does not fit
     _loaded: tuple[object, Dataset] | None = None
     _trained: set[str] = field(default_factory=set)  # the recordings that it has trained on, and so never holds out
 
@@ -88,62 +89,64 @@ class Device:
         with suppress(OSError):
             self._trained.update((self.out / TRAINED).read_text(errors="replace").split())
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
-        """`hold_out` is the run's data.hold_out, or empty if devices hold nothing out."""
-        self.problem = None
-        if self.ledger and noise_by != "client":
-            self.problem = (
-                f"it has a privacy budget of its own (in {self.ledger.path}), which only a run with privacy.epsilon "
-                "and privacy.noise_by=client can keep."
-            )
-            return {"problem": self.problem.replace(f" (in {self.ledger.path})", "")}
+    def introduce(self, hello: Hello) -> dict[str, Any]:
+        spec, self.problem = hello.spec, None
+        if self.ledger and hello.noise_by != "client":
+            rest = "which only a run with privacy.epsilon and privacy.noise_by=client can keep."
+            self.problem = f"it has a privacy budget of its own (in {self.ledger.path}), {rest}"
+            return {"problem": f"it has a privacy budget of its own, {rest}"}
+        parts = {"method": hello.method, "model": spec.architecture, "neuron": spec.neuron, "surrogate": spec.surrogate}
         try:
-            for kind, part in (("model", spec.architecture), ("neuron", spec.neuron), ("surrogate", spec.surrogate)):
-                if part.name:
-                    plugins.check(kind, part.name)
+            for kind, name in ({kind: own.name for kind, own in parts.items()} | {"codec": hello.codec}).items():
+                if name:
+                    plugins.check(kind, name)
+        except InputError as error:
+            return {"problem": str(error)}
+        self._begin(hello, private=bool(hello.noise_by))
+        try:
             with self._watch.look(at_once=True) as changed:
-                data = self._dataset(spec, hold_out, bool(noise_by), changed or self.damage.has_changed)
+                data = self._dataset(spec, hello.hold_out, changed or self.damage.has_changed)
             self.failing = False
             if choose_device(self.hardware.device).type == "cpu":
                 engine = choose_engine(self.hardware.engine, "cpu").name
-                largest = batch_size if noise_by else min(batch_size, len(data.train))
+                largest = hello.batch_size if self._private else min(hello.batch_size, len(data.train))
                 machine.check_fits(spec, largest, engine, self.hardware.low_memory)
         except InputError as error:
             self.problem = str(error)
-            if noise_by:
+            if self._private:
                 return {"problem": "it cannot train this model on its data; the device's log says why"}
             if isinstance(error, _OwnDataError):
                 return {"problem": error.for_the_server, "damaged": error.damaged}
             return {"problem": self.problem}
         classes = [data.classes[label] for label in sorted(set(data.train.labels.tolist()))]
-        held = f", and holding out {len(data.test):,} to evaluate on" if hold_out else ""
+        held = f", and holding out {len(data.test):,} to evaluate on" if hello.hold_out else ""
         self.observe(
             Note(f"Training on {len(data.train):,} {spec.kind.many} of {some(classes, 10) or 'no class'}{held}.")
         )
-        if noise_by:  # its size and its hash are withheld
+        if self._private:  # its size and its hash are withheld
             return {"samples": 1, "fingerprint": secrets.token_hex(32)}
         return {"samples": len(data.train), "fingerprint": data.fingerprint()}
-
-    def expect(self, method: str) -> None:
-        self._own_classes = has_own_classes(method)
-        self.brake.stop()  # a new message has come
 
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         return self._loaded[1].classes if self._loaded else spec.classes
 
-    def permit(self, request: ServersRequest) -> bool:
+    def permit(self, request: ServersRequest) -> None:
         privacy = request.stages.privacy if isinstance(request, Task) else None
+        self._begin(request, private=privacy is not None)
         if privacy and has_hook(request.method, "local"):
             raise StoppedError(f"it keeps no tensors local in a private run, as {request.method.name} would")
         if self.ledger:
             balance = self.ledger.charge(privacy.client_multiplier if privacy else None)
             self.observe(Note(f"This device's budget: {balance}."))
-        return privacy is not None
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
-        with self._discreetly(private), self._watch.look(at_once=False) as changed:
+    def _begin(self, request: ServersRequest, private: bool) -> None:
+        self._own_classes, self._private = has_own_classes(request.method.name), private
+        self.brake.stop()
+
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
+        with self._discreetly(), self._watch.look(at_once=False) as changed:
             before = self._loaded and len(self._loaded[1].train)
-            train = self._dataset(spec, hold_out, private, changed or self.damage.has_changed).train
+            train = self._dataset(spec, hold_out, changed or self.damage.has_changed).train
         if changed and before:
             self.observe(Note(f"The data has changed. It has {len(train):,} training samples, and had {before:,}."))
         if hold_out and train.origins and not self._trained.issuperset(takes := takes_of(train)):
@@ -155,8 +158,6 @@ class Device:
         return train
 
     def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
-        if self.ledger:
-            raise StoppedError("it has a privacy budget of its own, and reports no scores")
         with self._discreetly():
             return self._dataset(spec, hold_out).test
 
@@ -205,7 +206,7 @@ class Device:
             raise StoppedError("the server no longer waits for this")
 
     @contextmanager
-    def _discreetly(self, private: bool = False) -> Iterator[None]:
+    def _discreetly(self) -> Iterator[None]:
         """Flower's own SuperNode sends the text of any exception to the server."""
         try:
             yield
@@ -214,14 +215,14 @@ class Device:
             self.failing = True
             told = OTHER_CLASSES if isinstance(error, _OtherClassesError) else UNREADABLE
             told = error.for_the_server if isinstance(error, _OwnDataError) else told
-            raise StoppedError(UNREADABLE if private else told, protocol.UNREADABLE) from None
+            raise StoppedError(UNREADABLE if self._private else told, protocol.UNREADABLE) from None
 
-    def _dataset(self, spec: ModelSpec, hold_out: str, private: bool = False, anew: bool = False) -> Dataset:
+    def _dataset(self, spec: ModelSpec, hold_out: str, anew: bool = False) -> Dataset:
         """In the server's shape and class order."""
-        key = spec.image_shape, spec.classes, spec.pixels, spec.signal, hold_out, private, self._own_classes
+        key = spec.image_shape, spec.classes, spec.pixels, spec.signal, hold_out, self._private, self._own_classes
         if self._loaded is None or self._loaded[0] != key or anew:
             self._loaded = None  # never two copies in memory, and never an old one after a failure
-            self._loaded = key, self._what_fits(spec) if private else self._whole(spec, hold_out)
+            self._loaded = key, self._what_fits(spec) if self._private else self._whole(spec, hold_out)
             for line in self.damage.report():
                 self.observe(Note(line))
         return self._loaded[1]

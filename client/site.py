@@ -11,7 +11,7 @@ from fedspike.common.errors import StoppedError
 from fedspike.common.formats.model_file import SavedModel
 from fedspike.common.hardware import Hardware
 from fedspike.common.snn.spec import ModelSpec
-from fedspike.common.wire.requests import Request, Task
+from fedspike.common.wire.requests import Hello, Request, Task
 from fedspike.common.wire.update import Parcel, Update
 
 
@@ -21,22 +21,19 @@ class Site(Protocol):
     hardware: Hardware
     seeded: bool  # whether its update noise follows from the seed
 
-    def introduce(self, spec: ModelSpec, batch_size: int, hold_out: str, noise_by: str | None = None) -> dict[str, Any]:
-        """Its answer to the server's handshake. `noise_by` is set in a private run."""
+    def introduce(self, hello: Hello) -> dict[str, Any]:
+        """Its answer to the server's handshake."""
         return {}
-
-    def expect(self, method: str) -> None:
-        """The run's method says whether the site's classes must be among the server's."""
 
     def class_names(self, spec: ModelSpec) -> tuple[str, ...]:
         """Of the labels in the data that it gave last."""
         return spec.classes
 
-    def permit(self, request: Request) -> bool:
-        """Raise StoppedError unless it may answer. Returns whether it must hide even that its data does not fit."""
-        return False
+    def permit(self, request: Request) -> None:
+        """Before its data is touched. Raises StoppedError unless it may answer."""
+        return
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples: ...
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples: ...
 
     def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples: ...
 
@@ -53,6 +50,7 @@ class Site(Protocol):
 
     def check(self) -> None:
         """Raise StoppedError if the work in hand should stop."""
+        return
 
 
 @dataclass
@@ -68,7 +66,7 @@ class SimulatedSite(Site):
         plugins.run(self.code)
         return self
 
-    def training_data(self, client: int, spec: ModelSpec, hold_out: str, private: bool = False) -> Samples:
+    def training_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
         return self.shard_of(client)
 
     def held_out_data(self, client: int, spec: ModelSpec, hold_out: str) -> Samples:
@@ -76,9 +74,3 @@ class SimulatedSite(Site):
 
     def keep(self, model: SavedModel) -> None:
         raise StoppedError("a simulated client keeps no model")
-
-    def expect(self, method: str) -> None:
-        """A simulation's classes are all the server's."""
-
-    def check(self) -> None:
-        """A simulation waits for every client."""

@@ -191,6 +191,7 @@ def sweep(
     from fedspike.cli.terminal import tell
 
     parent, observe = os.fspath(base) if base else None, tell if progress else ignore
+    source = _with_init_as_file(source, "model.init")
     with _torch_as_found():
         sweeper = Sweeper(source, overrides, parent, Path(out) if out else None, jobs, inline, None, observe)
         sweeper.play()

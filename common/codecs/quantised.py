@@ -4,15 +4,12 @@ Each block of a tensor has a scale, its largest magnitude over the top level. A 
 it, with the chances that leave its mean unchanged. Then, in the order of the tensors' names, the payload is
 
     deflate( scales as float32 | levels, two to a byte for int4 )
-
-It states no size. All follow from the receiver's own model, so no payload can make it allocate more.
 """
-
-import zlib
 
 import numpy as np
 
 from fedspike import plugin
+from fedspike.common.wire.deflate import deflated, inflated
 
 BLOCK = 256
 
@@ -33,18 +30,12 @@ class Int8(plugin.Codec):
             level = np.clip(below + (client.rng.random(blocks.shape, np.float32) < exact - below), -top, top)
             scales.append(scale.astype("<f4").tobytes())
             levels.append((level + top).astype(np.uint8).ravel()[: array.size])
-        packer = zlib.compressobj(strategy=zlib.Z_RLE)  # levels hardly repeat, but the small ones are far more common
-        parts = b"".join(scales), self.packed(np.concatenate(levels)).tobytes()
-        content = b"".join(packer.compress(part) + packer.flush(zlib.Z_BLOCK) for part in parts) + packer.flush()
-        return {"deflated": np.frombuffer(content, np.uint8)}
+        return {"deflated": deflated(b"".join(scales), self.packed(np.concatenate(levels)).tobytes())}
 
     def decode(self, payload: dict[str, np.ndarray], like: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         blocks = sum(-(-array.size // BLOCK) for array in like.values())
         size = 4 * blocks + -(-4 * sum(array.size for array in like.values()) // self.ratio)
-        unpacker = zlib.decompressobj()
-        content = unpacker.decompress(payload["deflated"].tobytes(), size + 1)
-        if len(content) != size or not unpacker.eof or unpacker.unused_data:
-            raise ValueError(f"it does not unpack to the {size:,} bytes of this model")
+        content = inflated(payload["deflated"], size)
         scales = np.frombuffer(content, "<f4", blocks)
         codes = self.unpacked(np.frombuffer(content, np.uint8, offset=4 * blocks))
         if codes.max() > 2 * self.top:

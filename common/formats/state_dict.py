@@ -5,6 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -15,10 +16,16 @@ from fedspike.common.snn.network import Network
 from fedspike.common.snn.state import state_of
 from fedspike.common.tensors import Arrays
 
-SUFFIXES = ".pt", ".pth"
 WRAPPERS = "state_dict", "model_state_dict", "model", "net"
 WRAPPED = "module."  # how DataParallel's names begin, and those of a user's torch module here
 PASSING = "fedspike-init-"  # how the name of a folder begins that ends with its process
+
+
+def is_state_dict(path: str) -> bool:
+    """A fedspike model may have been given such a name too. Its JSON begins after eight bytes."""
+    with suppress(OSError), open(path, "rb") as file:
+        return path.lower().endswith((".pt", ".pth")) and file.read(9)[8:] != b"{"
+    return False
 
 
 def read_state_dict(path: Path) -> Arrays:

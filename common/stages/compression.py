@@ -1,5 +1,6 @@
-"""The run's codec as a stage. What it makes of Δ travels in its place, and the running statistics go as they are."""
+"""The run's codec as a stage. What it makes of Δ travels in its place, with the exact running statistics deflated."""
 
+import io
 from dataclasses import replace
 from typing import Self
 
@@ -11,10 +12,12 @@ from fedspike.common.config.schema import CompressionConfig, Config
 from fedspike.common.errors import InputError, RejectedError, RunError
 from fedspike.common.plugins.codec import Codec, Sender
 from fedspike.common.stages.stage import Stage, Turn
-from fedspike.common.tensors import Arrays, ModelState, mismatch, pack, part, prefixed, read_only, unpack
+from fedspike.common.tensors import Arrays, ModelState, byte_count, mismatch, pack, part, prefixed, read_only, unpack
+from fedspike.common.wire.deflate import deflated, inflated
 from fedspike.common.wire.update import Update
 
 STATE = "codec."  # how the names of its state begin in a client's memory
+STATISTICS = "fedspike.statistics"  # beside the codec's arrays, since a record of their own costs more requests
 
 
 class Compression(Stage):
@@ -30,37 +33,40 @@ class Compression(Stage):
 
     def seal(self, update: Update, turn: Turn) -> Update:
         state = {name: array.copy() for name, array in sorted(part(turn.memory, STATE).items())}
-        payload, state = self._encoded(update.delta, Sender(turn.client, turn.round, state, turn.draws("rounding")))
-        others = {name: array for name, array in update.memory.items() if not name.startswith(STATE)}
-        return replace(update, delta=payload, memory=others | prefixed(STATE, state))
+        return self._sealed(update, Sender(turn.client, turn.round, state, turn.draws("rounding")))
 
     def open(self, update: Update, like: ModelState) -> Update:
         """A device may send anything, so whatever goes wrong only drops its update."""
-        weights = read_only(dict(sorted(like.weights.items())))
+        weights, payload = read_only(dict(sorted(like.weights.items()))), read_only(update.delta)
         try:
             with plugins.blamed(f"the codec {self.chosen.name}"), np.errstate(all="ignore"):
-                found = self.codec.decode(read_only(update.delta), weights)
-                return replace(update, delta={name: np.asarray(array, np.float32) for name, array in found.items()})
+                content = io.BytesIO(inflated(payload.pop(STATISTICS), byte_count(like.statistics)))
+                delta = {name: np.asarray(own, np.float32) for name, own in self.codec.decode(payload, weights).items()}
         except (InputError, RunError) as error:
             raise RejectedError(f"its update cannot be decoded ({error})") from None
+        kinds = sorted(like.statistics.items())
+        statistics = {name: np.ndarray(own.shape, own.dtype, content.read(own.nbytes)) for name, own in kinds}
+        return replace(update, delta=delta, statistics=statistics)
 
-    def tried(self, model: ModelState) -> Arrays:
-        """The payload of a random Δ. Raises InputError unless that comes back with the model's shapes."""
+    def tried(self, weights: Arrays) -> Arrays:
+        """The payload of a random Δ. Raises InputError unless that comes back with the weights' shapes."""
         rng = np.random.default_rng(0)
-        delta = {name: np.asarray(rng.normal(0, 0.01, own.shape), np.float32) for name, own in model.weights.items()}
+        delta = {name: np.asarray(rng.normal(0, 0.01, own.shape), np.float32) for name, own in weights.items()}
         try:
-            payload = self._encoded(delta, Sender(0, 1, {}, rng))[0]
-            problem = mismatch(self.open(Update(0, payload, {}, 1, {}), model).delta, model.weights)
+            sent = self._sealed(Update(0, delta, {}, 1, {}), Sender(0, 1, {}, rng))
+            problem = mismatch(self.open(sent, ModelState(weights, {})).delta, weights)
         except (RejectedError, RunError) as error:
             problem = str(error)
         if problem:
             raise InputError(f"The codec {self.chosen.name} does not give a trial's Δ back: {problem}")
-        return payload
+        return sent.delta
 
-    def _encoded(self, delta: Arrays, client: Sender) -> tuple[Arrays, Arrays]:
-        """The payload and the client's new state, as a message and a file give them back."""
+    def _sealed(self, update: Update, client: Sender) -> Update:
         with plugins.blamed(who := f"The codec {self.chosen.name}"):
-            payload = self.codec.encode(dict(sorted(delta.items())), client)
+            payload = self.codec.encode(dict(sorted(update.delta.items())), client)
             if client.state and not self.codec.remembers:
                 raise RunError(f"{who} sets client.state, so its class must not have `remembers = False`.")
-            return unpack(pack(payload)), unpack(pack(client.state))
+            payload, state = unpack(pack(payload)), unpack(pack(client.state))  # as a message and a file give them back
+        payload[STATISTICS] = deflated(b"".join(own.tobytes() for _, own in sorted(update.statistics.items())))
+        others = {name: array for name, array in update.memory.items() if not name.startswith(STATE)}
+        return replace(update, delta=payload, statistics={}, memory=others | prefixed(STATE, state))

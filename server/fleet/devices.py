@@ -117,8 +117,8 @@ class DeviceFleet(Fleet):
             pending[self.membership.send(member, message)] = Sent(member, message, time.monotonic())
         return pending
 
-    def _collect(self, pending: Pending) -> Iterator[tuple[Message, Message]]:
-        """After a moment, those that were answered or given up, with their replies. They leave `pending`."""
+    def _collect(self, pending: Pending) -> Iterator[tuple[int, Message]]:
+        """After a moment, the clients that answered or were given up, with their replies. They leave `pending`."""
         self._show()
         time.sleep(POLL_SECONDS)
         self.check()
@@ -128,7 +128,7 @@ class DeviceFleet(Fleet):
             if (reply := self._outcome(sent_id, sent, now)) is not None:
                 del pending[sent_id]
                 self._account(sent.member, sent.message, reply, now - sent.began)
-                yield sent.message, reply
+                yield sent.member.client, reply
 
     def _outcome(self, sent_id: str, sent: Sent, now: float) -> Message | None:
         link, member = self.membership.grid, sent.member

@@ -1,6 +1,5 @@
 """Packing Flower messages, and unpacking their replies."""
 
-import json
 import secrets
 from typing import Any, cast
 
@@ -26,11 +25,6 @@ def asking(
     """`records` are those that several clients may share, packed once."""
     config = config | {"request": request.model_dump_json(), "run": parcel.run, "since": parcel.since}
     return to_node(node, request.kind, config, records | ({MEMORY: to_wire(parcel.memory)} if parcel.memory else {}))
-
-
-def round_of(message: Message) -> int:
-    """Of a task."""
-    return json.loads(str(message.content.config_records["config"]["request"]))["round"]
 
 
 def to_wire(arrays: Arrays) -> ArrayRecord:

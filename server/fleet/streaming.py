@@ -9,7 +9,6 @@ from flwr.serverapp import Grid
 from fedspike.common.wire.update import Parcel
 from fedspike.server.fleet.devices import DeviceFleet, Pending
 from fedspike.server.fleet.membership import Membership
-from fedspike.server.fleet.messaging import round_of
 from fedspike.server.fleet.simulated import Progress
 from fedspike.server.state import ServerState
 
@@ -50,8 +49,8 @@ class StreamingFleet(DeviceFleet):
             self._at_work |= self._send(itertools.islice(filter(self._is_idle, waiting), free))
             if not self._at_work:
                 break
-            for message, reply in self._collect(self._at_work):
-                is_fresh = self._round - round_of(message) <= self.federation.max_staleness
+            for client, reply in self._collect(self._at_work):
+                is_fresh = self._round - self.schedule.given[client].round <= self.federation.max_staleness
                 progress(usable := usable + (is_fresh and not reply.has_error()))
                 yield reply
 

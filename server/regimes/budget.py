@@ -70,7 +70,8 @@ def for_summary(state: ServerState) -> dict[str, Any]:
     if not state.spending:
         return {"privacy_note": NO_GUARANTEE}
     counter, noise_by = accountant(state.config), state.config.privacy.noise_by
-    return {
+    withheld = {} if state.served else {"confusion": None}  # a test set cut from the clients' data has their shares
+    return withheld | {
         "privacy": {
             "epsilon": spent(state),
             "delta": counter.delta,

@@ -10,7 +10,7 @@ from fedspike.common.events import Note, Observer
 from fedspike.common.formats.class_rows import class_axes, matched, with_known_rows
 from fedspike.common.formats.files import write_atomically, writing
 from fedspike.common.formats.model_file import MisfitError, SavedModel, fitted
-from fedspike.common.formats.state_dict import PASSING, SUFFIXES, WRAPPED, read_state_dict
+from fedspike.common.formats.state_dict import PASSING, WRAPPED, is_state_dict, read_state_dict
 from fedspike.common.losses.learner import HEAD, Learner
 from fedspike.common.seeds import derive_seed
 from fedspike.common.snn.models.first_weights import initialise
@@ -26,7 +26,7 @@ def first_model(config: Config, spec: ModelSpec, observe: Observer) -> ModelStat
     if config.model.init is None:
         return fresh
     origin = f"model.init: {config.model.init}"
-    if config.model.init.lower().endswith(SUFFIXES):
+    if is_state_dict(config.model.init):
         return _from_state_dict(read_state_dict(Path(config.model.init)), fresh, origin)
     saved = _read_init(config.model.init)
     _check_init(saved, spec, origin, observe)
@@ -84,7 +84,7 @@ def _read_init(path: str) -> SavedModel:
 
 def scaled_as_init(spec: ModelSpec, path: str) -> ModelSpec:
     """Its weights fit the scaling that it was trained with."""
-    saved = spec if path.lower().endswith(SUFFIXES) else _read_init(path).spec
+    saved = spec if is_state_dict(path) else _read_init(path).spec
     if not (saved.signal and spec.signal and saved.image_shape == spec.image_shape):
         return spec
     scaling = {"mean": saved.signal.mean, "std": saved.signal.std}

@@ -45,6 +45,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         data = tested if evaluator.test else f"all on the devices, {things}"
     clients = config.federation.clients
     federation = f"{clients:,} client{'s' * (clients > 1)}, {config.federation.per_round:,} a round"
+    is_mse = config.loss.name in PREDICTIONS and config.loss.error == "mse"
     return [
         f"Data: {data} of {'×'.join(map(str, spec.image_shape))}, {len(spec.classes)} classes",
         *remarks(census(dataset)),
@@ -55,7 +56,7 @@ def describe(state: ServerState, evaluator: Evaluator, dataset: Dataset) -> list
         *_timing(config),
         *_method(state),
         *_protections(state),
-        *([SMALL_GRADIENTS] if _mse_with_sgd(config) else []),
+        *([SMALL_GRADIENTS] if is_mse and config.train.optimiser == "sgd" else []),
     ]
 
 
@@ -77,10 +78,6 @@ def _method(state: ServerState) -> Iterator[str]:
         yield "Each client holds about a fifth of its data back, and scores its own model on it: the personal accuracy."
     if has_hook(method, "local"):
         yield "The global model lacks what clients learn in their local tensors, so its own accuracy may be poor."
-
-
-def _mse_with_sgd(config: Config) -> bool:
-    return config.loss.name in PREDICTIONS and config.loss.error == "mse" and config.train.optimiser == "sgd"
 
 
 def _protections(state: ServerState) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The model that a user means by a path: a file's, a run's latest, or that of one of a run's clients."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,7 +47,7 @@ def open_models(
 
 
 def one_or_more(given: object) -> list[object]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | nn.Module) else [given]
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping | nn.Module) else [given]
 
 
 def whole_model(path: Place, client: int | None = None) -> SavedModel:
@@ -64,7 +64,7 @@ def whole_model(path: Place, client: int | None = None) -> SavedModel:
     rounds = latest_rounds(run.history)
     if isinstance(client, bool) or client not in rounds:
         raise InputError(f"Client {client!r} has not trained in {path}, so it has no model. {_way_to_a_whole_one(run)}")
-    memory = Memories(file.parent / FOLDER).read(client, rounds[client])
+    memory = Memories(file.parent / FOLDER).read(int(client), rounds[client])
     return personal_model(replace(model, state=run.model), memory)
 
 

@@ -26,7 +26,7 @@ def rehearse(state: ServerState, data: Dataset, observe: Observer) -> None:
     if any(plugins.is_own(kind, getattr(config, kind).name) for kind in ("model", "neuron", "surrogate", "loss")):
         _model_and_loss(state, samples, observe)
     if (stage := Compression.of(config)) and plugins.is_own("codec", str(config.compression.name)):
-        stage.tried(state.model.without(declared.local))
+        stage.tried(state.model.without(declared.local).weights)
     if plugins.is_own("method", config.method.name):
         try:
             _method(state, declared, samples)

@@ -76,6 +76,7 @@ def holds_run(path: Path) -> bool:
 
 
 def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[str, ...] = ()) -> Dataset:
+    """`known` are the classes of a run that has begun, so that none of them is doubted again."""
     if served:
         refuse_simulated_keys(config)
     if served and config.data.validation:
@@ -96,11 +97,6 @@ def load_run_data(config: Config, served: bool, observe: Observer, known: tuple[
     if config.evaluation.shift_samples and not data.test:
         observe(Note("evaluation.shift_samples is left aside: this server has no test set to corrupt."))
     return data
-
-
-def stored_data(state: ServerState, config: Config, observe: Observer) -> Dataset:
-    """A run that has begun keeps its classes, so none of them is doubted again."""
-    return load_run_data(config, state.served, observe, state.spec.classes)
 
 
 def first_state(config: Config, data: Dataset, observe: Observer) -> ServerState:
@@ -141,7 +137,7 @@ def _stored_state(path: Path, changes: Settings, served: bool, observe: Observer
     if served and not state.served:
         raise InputError(f"{path} holds a simulation. Choose another --out, or go on with `fedspike resume`.")
     config = resumed_config(state.config, state.round, path / CONFIG_FILE, changes, served, observe)
-    data = stored_data(state, config, observe)
+    data = load_run_data(config, served, observe, state.spec.classes)
     if data.fingerprint() != state.fingerprint:
         raise InputError(
             f"The data at {config.data.source} has changed since this run began. Put it back, set data.source to "

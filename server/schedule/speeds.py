@@ -23,7 +23,9 @@ def _megabits(arrays: Arrays) -> float:
 class Speeds:
     def __init__(self, state: ServerState) -> None:
         config, sizes = state.config, state.shard_sizes
-        self.fleet, self._method = config.fleet, config.method
+        self.fleet = config.fleet
+        # A narrow network has this share of the weights and operations.
+        self._parts = [width_of(config.method, client) ** 2 for client in range(len(sizes))]
         self.pace = slowness(config.seed, len(sizes), self.fleet.spread or 1) / self.fleet.samples_per_second
         self._shown = [samples_shown(config.train, size) for size in sizes.tolist()]
         self._phase = generator(config.seed, "absence").random(len(sizes)) * self.fleet.period
@@ -34,7 +36,7 @@ class Speeds:
         self._up = _megabits(shared.arrays)
         if stage := Compression.of(config):
             ratio = stage.codec.ratio
-            self._up = self._up / ratio if ratio else _megabits(stage.tried(shared)) + _megabits(shared.statistics)
+            self._up = self._up / ratio if ratio else _megabits(stage.tried(shared.weights) | shared.statistics)
         self._up += _megabits(declared.extras)
         self.send({})
 
@@ -44,7 +46,7 @@ class Speeds:
         self._link = down / (self.fleet.download_mbps or np.inf) + self._up / (self.fleet.upload_mbps or np.inf)
 
     def paces(self) -> dict[int, float]:
-        return dict(enumerate(self.pace.tolist()))
+        return dict(enumerate((self.pace * self._parts).tolist()))
 
     def waits(self, now: float) -> np.ndarray:
         """For each client, how long until it is there."""
@@ -53,8 +55,7 @@ class Speeds:
 
     def end(self, client: int, start: float, share: float) -> float:
         """When its update arrives. Its work rests while it is away."""
-        seconds = self._link + float(self.pace[client] * self._shown[client]) * share
-        seconds *= width_of(self._method, client) ** 2  # a narrow network's share of the weights and operations
+        seconds = (self._link + float(self.pace[client] * self._shown[client]) * share) * self._parts[client]
         within = float(start + self._phase[client]) % self.fleet.period
         within = within if within < self._here else 0  # it has just come back, but for rounding
         return start + seconds + (within + seconds) // self._here * self.fleet.away * self.fleet.period

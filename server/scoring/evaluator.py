@@ -52,8 +52,6 @@ class Evaluator:
             extra |= over_time_steps(
                 self._network(state), self.test, self._details.get("energy"), state.config.data.show
             )
-        if state.spending and not state.served:  # a test set that is cut from the clients' data has their class shares
-            extra["confusion"] = None
         found = {key: value for key, value in record.items() if key.endswith(SCORES)}
         return state, {"energy": None, "confusion": None} | found | self._details | extra
 

@@ -30,7 +30,7 @@ from fedspike.common.snn.running.ensemble import Model, members_of
 from fedspike.common.snn.spec import ModelSpec
 from fedspike.server.regimes import budget
 from fedspike.server.run.models import one_or_more, open_models, run_of
-from fedspike.server.run.start_or_resume import stored_data
+from fedspike.server.run.start_or_resume import load_run_data
 from fedspike.server.state import ServerState
 
 
@@ -97,7 +97,9 @@ def _source_and_arrays(data: object) -> tuple[str | None, dict[str, Any] | None]
     if isinstance(data, tuple | list) and len(data) == 2:
         data = dict(zip(("x_test", "y_test"), data, strict=True))
     if isinstance(data, Mapping):
-        return "data", {name: own.numpy(force=True) if torch.is_tensor(own) else own for name, own in data.items()}
+        tensors = {name: own for name, own in data.items() if torch.is_tensor(own)}
+        widened = {name: own.float() if own.dtype == torch.bfloat16 else own for name, own in tensors.items()}
+        return "data", {**data} | {name: own.numpy(force=True) for name, own in widened.items()}
     named = read_overrides([f"data.source={os.fspath(data)}"]) if isinstance(data, str | os.PathLike) else {}
     if not isinstance(source := named.get("data.source"), str):
         raise InputError("--data must name a folder, a file or a known dataset. In Python it may also be (x, y).")
@@ -131,8 +133,7 @@ def _of_own_classes(samples: Samples, of_all: ModelSpec, model: Model) -> Sample
     if names == own:
         return samples
     rows = np.array([own.index(name) if name in own else -1 for name in names])[samples.labels]
-    found = replace(samples, labels=rows)[rows >= 0]
-    if not found:
+    if not (found := replace(samples, labels=rows)[rows >= 0]):
         raise InputError(f"The test set has none of this client's classes: {some(own, 10)}. Name another with --data.")
     return found
 
@@ -142,7 +143,7 @@ def _test_set_of(run: ServerState, client: int | None, reading: Settings, observ
     if run.config.data.source is None:
         raise InputError("This run's server had no test set. Name one with --data.")
     config = run.config.model_copy(update={"data": reading_config(run.config.data, reading)})
-    dataset = stored_data(run, config, observe)
+    dataset = load_run_data(config, run.served, observe, run.spec.classes)
     if dataset.fingerprint() != run.fingerprint:
         raise InputError(
             f"The data at {run.config.data.source} has changed since this run began. "

@@ -68,9 +68,15 @@ def test_what_cannot_be_scored_is_named(train):
         (model, {"data": (X, Y), "timesteps": 1}, "loaded already"),
         (nn.Linear(2, 2), {"data": (X, Y)}, "unlike a Linear"),
         (fedspike.load_model(train()).train(), {"data": (X, Y)}, "training mode"),
+        (fedspike.load_model(train()).state_dict(), {"data": (X, Y)}, "must be a path or come from"),
     ):
         with pytest.raises(InputError, match=cause):
             fedspike.evaluate(given, **options)
+
+
+def test_a_tensor_in_bfloat16_is_scored_as_its_values(train):
+    x = torch.linspace(-1, 1, 196).bfloat16().view(1, 1, 14, 14)
+    assert fedspike.evaluate(train(), data=(x, [3])) == fedspike.evaluate(train(), data=(x.float(), [3]))
 
 
 def test_a_run_from_a_state_dict_repeats_and_resumes_from_its_own_folder(train, small_npz, cli):
@@ -99,6 +105,18 @@ def test_a_torch_modules_own_names_will_do(small_npz):
     for init in (own, "own.pth"):
         run = started(init, small_npz, *STILL, "model.name=plain", "loss.name=ce")
         torch.testing.assert_close(fedspike.load_model(run.folder).state_dict()["module.1.weight"], own[1].weight)
+
+
+def test_a_sweep_starts_from_a_state_dict(train, small_npz):
+    given = fedspike.load_model(train()).state_dict()
+    source = {"model": {"init": given}, "grid": {"train.batch_size": [8]}, "seeds": [0]}
+    ((_, run),) = fedspike.sweep(source, *settings(small_npz, *STILL), inline=True, progress=False)
+    torch.testing.assert_close(fedspike.load_model(run.folder).fc2.weight, given["fc2.weight"])
+
+
+def test_a_fedspike_model_may_have_the_name_of_a_state_dict(train, small_npz):
+    found = fedspike.load_model(started(shutil.copy(train() / "model.safetensors", "m.pt"), small_npz, *STILL).folder)
+    torch.testing.assert_close(found.fc2.weight, fedspike.load_model(train()).fc2.weight)
 
 
 def test_a_state_dict_that_does_not_fit_is_refused(train, small_npz):

@@ -9,13 +9,15 @@ from safetensors.numpy import load_file
 import fedspike
 from fedspike import plugin
 from fedspike.common.errors import RejectedError
-from fedspike.common.stages.compression import Compression
+from fedspike.common.stages.compression import STATISTICS, Compression
 from fedspike.common.tensors import ModelState, byte_count
+from fedspike.common.wire.deflate import deflated
 from fedspike.common.wire.update import Update
 from fedspike.server.state import read_checkpoint
 
 SIGNS = f"plugins={ROOT / 'examples/own_codec.py'}", "compression.name=signs"
 MODEL = ModelState({"a": np.float32([[1, -5], [2, 0]]), "b": np.float32([4, -3])}, {})
+NO_STATISTICS = {STATISTICS: deflated()}
 
 
 class Half(plugin.Codec):
@@ -43,9 +45,10 @@ def test_a_run_counts_what_encode_returns_and_what_it_sends_down(run):
     plugin.codec("half")(Half)
     folder = run("compression.name=half", "compression.download=float16", "federation.rounds=2")
     model = model_of(folder)
-    each = byte_count(model.weights) // 2 + byte_count(model.statistics)
-    assert [(line["upload_bytes"], line["download_bytes"]) for line in records(folder)] == [(3 * each, 3 * each)] * 2
-    assert summary(folder)["download_bytes"] == 6 * each
+    half, statistics = byte_count(model.weights) // 2, byte_count(model.statistics)
+    for line in records(folder):
+        assert half + statistics / 2 < line["upload_bytes"] / 3 < half + statistics == line["download_bytes"] / 3
+    assert summary(folder)["download_bytes"] == 6 * (half + statistics)
 
 
 def test_a_methods_extras_count_on_their_way_down(train):
@@ -61,7 +64,7 @@ def test_the_example_keeps_its_error_between_rounds_and_across_a_resume(cli, run
     assert model_bytes(half) == model_bytes(whole) != model_bytes(run(*words, "compression.feedback=0"))
     model = model_of(whole)
     signs = sum(-(-own.size // 8) + 4 for own in model.weights.values())
-    assert records(whole)[0]["upload_bytes"] == 3 * (signs + byte_count(model.statistics))
+    assert 0.5 < (records(whole)[0]["upload_bytes"] / 3 - signs) / byte_count(model.statistics) < 1
 
 
 def test_top_k_sends_the_largest_and_the_rest_later():
@@ -69,7 +72,7 @@ def test_top_k_sends_the_largest_and_the_rest_later():
     for delta in (MODEL.weights, *[{name: 0 * own for name, own in MODEL.weights.items()}] * 2):
         sent = stage.seal(Update(0, delta, {}, 1, {}), turn(memory=memory))
         memory = sent.memory
-        assert sent.nbytes == 2 * 8
+        assert sent.nbytes - sent.delta[STATISTICS].nbytes == 2 * 8
         received.append(np.concatenate([own.ravel() for own in stage.open(sent, MODEL).delta.values()]).tolist())
     assert received == [[0, -5, 0, 0, 4, 0], [0, 0, 2, 0, 0, -3], [1, 0, 0, 0, 0, 0]]
 
@@ -90,14 +93,14 @@ def test_top_k_hides_no_nan():
 )
 def test_a_payload_that_cannot_be_decoded_drops_its_update(payload):
     with pytest.raises(RejectedError, match=r"cannot be decoded \(the codec top-k failed"):
-        top_k(0.5).open(Update(0, payload, {}, 1, {}), MODEL)
+        top_k(0.5).open(Update(0, payload | NO_STATISTICS, {}, 1, {}), MODEL)
 
 
 def test_a_codec_cannot_change_the_global_weights():
     plugin.codec("rude")(type("Rude", (Half,), {"decode": lambda self, payload, like: like["b"].fill(0)}))
     stage = Compression.of(fedspike.load_config("quickstart", "compression.name=rude"))
     with pytest.raises(RejectedError, match="read-only"):
-        stage.open(Update(0, {}, {}, 1, {}), MODEL)
+        stage.open(Update(0, NO_STATISTICS, {}, 1, {}), MODEL)
 
 
 def test_an_asynchronous_client_keeps_the_memory_of_the_round_that_gave_it_its_task(train):

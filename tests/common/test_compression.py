@@ -12,7 +12,7 @@ from rounds import turn
 from fedspike.common.codecs.quantised import BLOCK
 from fedspike.common.config.schema import CompressionConfig
 from fedspike.common.errors import RejectedError
-from fedspike.common.stages.compression import Compression
+from fedspike.common.stages.compression import STATISTICS, Compression
 from fedspike.common.tensors import ModelState, mismatch
 from fedspike.common.wire.download import narrowed, widened
 from fedspike.common.wire.update import Update
@@ -26,12 +26,17 @@ def stage(name):
     return Compression(chosen=CompressionConfig(name=name))
 
 
+def sealed(model, name):
+    return stage(name).seal(Update(0, model.weights, model.statistics, 1, {}), turn())
+
+
 def encode(model, name):
-    return stage(name).seal(Update(0, model.weights, {}, 1, {}), turn()).delta["deflated"].tobytes()
+    return sealed(model, name).delta["deflated"].tobytes()
 
 
 def decode(payload, name, model):
-    update = stage(name).open(Update(0, {"deflated": np.frombuffer(payload, np.uint8)}, model.statistics, 1, {}), model)
+    sent = sealed(model, name)
+    update = stage(name).open(replace(sent, delta=sent.delta | {"deflated": np.frombuffer(payload, np.uint8)}), model)
     check_tensors(update, model, {})
     return ModelState(update.delta, update.statistics)
 
@@ -87,12 +92,22 @@ def test_a_changed_payload_is_refused_or_has_the_models_shapes(name, at, cut, fi
     assert isinstance(found, str) or mismatch(found.arrays, MODEL.arrays) is None
 
 
-def test_a_bomb_is_refused_without_being_unpacked():
-    bomb = zlib.compress(bytes(2**25), 1)
+def test_running_statistics_travel_deflated_in_the_payloads_record_and_come_back_exact():
+    statistics = {"n.running_var": 1 + np.random.default_rng(0).random(4000, np.float32), "mask": np.array(True)}
+    model = ModelState(MODEL.weights, MODEL.statistics | statistics)
+    sent = sealed(model, "int4")
+    assert (sent.statistics, sent.delta[STATISTICS].nbytes < 0.93 * 16000) == ({}, True)
+    np.testing.assert_equal(stage("int4").open(sent, model).statistics, model.statistics)
+
+
+@pytest.mark.parametrize("part", ["deflated", STATISTICS])
+def test_a_bomb_is_refused_without_being_unpacked(part):
+    sent = sealed(MODEL, "int4")
+    bomb = replace(sent, delta=sent.delta | {part: np.frombuffer(zlib.compress(bytes(2**25), 1), np.uint8)})
     tracemalloc.start()
     try:
         with pytest.raises(RejectedError, match="does not unpack to"):
-            decode(bomb, "int4", MODEL)
+            stage("int4").open(bomb, MODEL)
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()

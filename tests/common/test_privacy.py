@@ -19,6 +19,7 @@ from fedspike.common.seeds import SecretDraws
 from fedspike.common.stages import privacy
 from fedspike.common.stages.accounting import Accountant
 from fedspike.common.tensors import ModelState, norm
+from fedspike.common.wire.requests import Evaluate, Hello
 from fedspike.common.wire.update import Update, unreadable
 from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.server.fleet.stopwatch import Stopwatch
@@ -254,12 +255,12 @@ def test_a_device_with_a_budget_tells_nothing_else(small_npz, tmp_path):
     spec = make_spec((1, 14, 14), 10)
     device = Device(str(small_npz), tmp_path, Hardware("cpu"), ledger=Ledger.open(tmp_path / "ledger.json", 4, None))
     for noise_by in (None, "server"):
-        answer = device.introduce(spec, 8, False, noise_by)
+        answer = device.introduce(Hello(spec=spec, batch_size=8, noise_by=noise_by))
         assert (list(answer), str(tmp_path) in answer["problem"]) == (["problem"], False)
-    first, second = (device.introduce(spec, 8, False, "client") for _ in range(2))
+    first, second = (device.introduce(Hello(spec=spec, batch_size=8, noise_by="client")) for _ in range(2))
     assert (first["samples"], first["fingerprint"] == second["fingerprint"]) == (1, False)
-    with pytest.raises(StoppedError, match="no scores"):
-        device.held_out_data(0, spec, "groups")
+    with pytest.raises(StoppedError, match="sends nothing"):
+        device.permit(Evaluate(spec=spec))
 
 
 @pytest.mark.parametrize(("shape", "classes", "left"), [((1, 14, 14), 4, range(50, 200)), ((1, 900, 900), 10, [0])])
@@ -271,8 +272,11 @@ def test_no_model_that_a_server_offers_draws_out_what_a_device_holds(
     batches, spec = [], make_spec(shape, classes)
     monkeypatch.setattr(machine, "check_fits", lambda spec, batch, *rest: batches.append(batch))
     monkeypatch.setattr(machine, "total_memory", lambda: 2**24)
-    assert (device.introduce(spec, 9999, "groups", "client").keys(), batches) == ({"samples", "fingerprint"}, [9999])
-    assert len(device.training_data(0, spec, "groups", private=True)) in left
+    assert (
+        device.introduce(Hello(spec=spec, batch_size=9999, hold_out="groups", noise_by="client")).keys(),
+        batches,
+    ) == ({"samples", "fingerprint"}, [9999])
+    assert len(device.training_data(0, spec, "groups")) in left
     assert norm(pipeline.answer(task, server.state.model, data.train[:0], 0, Hardware()).delta) > 100
 
 

@@ -27,7 +27,7 @@ from fedspike.common.errors import StoppedError
 from fedspike.common.formats.credentials import Address
 from fedspike.common.formats.files import locked
 from fedspike.common.hardware import Hardware
-from fedspike.common.wire.requests import Finish
+from fedspike.common.wire.requests import Finish, Hello
 from fedspike.common.wire.update import Parcel
 from fedspike.server.credentials import certificates, rotation
 from fedspike.server.credentials.provisioning import provision
@@ -74,7 +74,7 @@ def device_of(source):
 def test_a_few_damaged_files_are_skipped_and_named_on_the_device_alone(tmp_path, monkeypatch):
     cut(photos := draw(tmp_path / "photos", range(40)), [3, 4])
     device, said = device_of(photos)
-    about = device.introduce(SPEC, 4, "")
+    about = device.introduce(Hello(spec=SPEC, batch_size=4))
     assert (about["samples"], sorted(about)) == (38, ["fingerprint", "samples"])
     assert [line.split()[0] for line in said[-4:-1]] == ["Skipped", *(f"{photos}/dog/secret-{n}.png" for n in (3, 4))]
 
@@ -90,18 +90,18 @@ def test_a_table_is_read_again_when_a_file_that_it_lists_is_mended(tmp_path):
     cut(photos := draw(tmp_path / "photos", range(20)), [0])
     (photos / "list.csv").write_text("file,label\n" + "".join(f"dog/secret-{n}.png,dog\n" for n in range(20)))
     device, _ = device_of(photos / "list.csv")
-    assert device.introduce(SPEC, 4, "")["samples"] == 19
+    assert device.introduce(Hello(spec=SPEC, batch_size=4))["samples"] == 19
     draw(photos, [0])
     assert len(device.training_data(0, SPEC, "")) == 20
 
 
 def test_a_private_run_is_not_told_that_files_are_damaged(tmp_path):
     device, _ = device_of(photos := draw(tmp_path / "photos", range(10)))
-    assert device.introduce(SPEC, 4, "", "client")["samples"] == 1
+    assert device.introduce(Hello(spec=SPEC, batch_size=4, noise_by="client"))["samples"] == 1
     cut(photos, [0])
     with pytest.raises(StoppedError) as error:
-        device.training_data(0, SPEC, "", private=True)
-    assert "damaged" not in f"{error.value} {device.introduce(SPEC, 4, '', 'client')}"
+        device.training_data(0, SPEC, "")
+    assert "damaged" not in f"{error.value} {device.introduce(Hello(spec=SPEC, batch_size=4, noise_by='client'))}"
     assert "1 of 10 files are damaged" in device.problem
 
 

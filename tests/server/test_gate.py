@@ -28,6 +28,7 @@ from fedspike.common.errors import StoppedError
 from fedspike.common.formats.credentials import Address
 from fedspike.common.hardware import Hardware
 from fedspike.common.wire import shim
+from fedspike.common.wire.requests import Hello
 from fedspike.server.credentials.certificates import new_key
 from fedspike.server.credentials.provisioning import bundle_path, provision
 from fedspike.server.fleet.messaging import to_node, to_wire
@@ -228,7 +229,9 @@ def test_an_unknown_class_is_named_on_both_sides(link, tmp_path):
 
 def test_a_devices_class_names_are_not_matched_to_a_servers_numbers(tmp_path):
     np.savez("data.npz", x_train=np.zeros((2, 8, 8), np.uint8), y_train=np.array(["dog", "yak"]))
-    about = Device(str(tmp_path / "data.npz"), tmp_path, Hardware("cpu")).introduce(make_spec(classes=2), 4, False)
+    about = Device(str(tmp_path / "data.npz"), tmp_path, Hardware("cpu")).introduce(
+        Hello(spec=make_spec(classes=2), batch_size=4)
+    )
     assert "does not know: dog, yak" in about["problem"]
 
 
@@ -246,7 +249,7 @@ def test_no_path_of_a_table_or_a_plugin_reaches_the_server(tmp_path, source):
     (tmp_path / "secret.png").write_text("junk")
     plugins.register("dataset", "fails")(lambda: (tmp_path / "secret.npy").read_bytes())
     device = Device(source if ":" in source else str(tmp_path / source), tmp_path, Hardware("cpu"))
-    about = device.introduce(SPEC, 4, "")
+    about = device.introduce(Hello(spec=SPEC, batch_size=4))
     with pytest.raises(StoppedError) as later:
         device.training_data(0, SPEC, "")
     assert ("secret" in device.problem, "secret" in f"{about} {later.value}") == (True, False)

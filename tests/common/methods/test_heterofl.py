@@ -76,6 +76,12 @@ def test_a_narrow_client_takes_less_simulated_time(play):
     assert half == pytest.approx(whole / 4)
 
 
+def test_a_slow_client_that_keeps_up_by_being_narrow_loses_no_work(play):
+    words = "method.widths=[1,0.25]", "fleet.spread=4", "fleet.fit=epochs", "fleet.keep_up_with=0.3"
+    state = play(*words, available=[1, 3])[1]
+    assert state.history[0]["work_shares"] == [1, 1]
+
+
 @pytest.mark.slow
 def test_the_example_learns_and_counts_only_the_bytes_of_each_part(small_npz):
     words = settings(small_npz, "model.width=0.25", "federation.rounds=6", "evaluation.settle_samples=200")

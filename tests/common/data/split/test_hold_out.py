@@ -16,6 +16,7 @@ from fedspike.common.data.sources import load_dataset, load_server_data
 from fedspike.common.data.split.partition import VALIDATION, assign_owners, following_owners
 from fedspike.common.errors import StoppedError
 from fedspike.common.hardware import Hardware
+from fedspike.common.wire.requests import Hello
 
 WINDOW = 4
 
@@ -120,7 +121,7 @@ def test_a_device_leaves_out_a_stray_class_unless_that_is_half_of_its_data():
     for level, name in enumerate(["a", "a", "b", "yak"]):
         save(f"d/{name}/{level}.png", level)
     device, spec = device_and_spec("d")
-    assert device.introduce(spec, 4, "")["samples"] == 3
+    assert device.introduce(Hello(spec=spec, batch_size=4))["samples"] == 3
     save("d/yak/8.png", 0)
     save("d/yak/9.png", 0)
     with pytest.raises(StoppedError, match="as the run's classes"):
