@@ -22,7 +22,7 @@ def make_network(spec: ModelSpec, engine: str = "auto", low_memory: bool = False
         wrapper = Described if description_of(name) else Foreign if is_foreign(name) else None
         network = wrapper(kind, spec, engine, low_memory) if wrapper else kind(spec, engine, low_memory)
         if not wrapper:  # another is traced, since a user's `features` may count its calls or keep what it meets
-            network.layer_records = kind(spec, engine, low_memory).layer_records
+            vars(network).update(layer_records=kind(spec, engine, low_memory).layer_records)
     if any(map(torch.nn.parameter.is_lazy, (*network.parameters(), *network.buffers()))):
         raise InputError(f"The model {name} has a lazy layer. Give it its sizes, which follow from image_shape.")
     return network
