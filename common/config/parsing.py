@@ -37,22 +37,14 @@ def parse_file(path: Path) -> Settings:
         raise InputError(f"{path} is empty. Write the settings into it, or name a preset.")
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} must hold `key: value` lines, such as `seed: 1`, with a space after the colon.")
-    settings: Settings = {}
-    lines: dict[str, int] = {}
-    for key, line, node in _Walk(str(path)).entries(root):
-        if key in lines:
-            raise InputError(f"{path} sets {key} twice, on lines {lines[key]} and {line}. Keep one.")
-        lines[key] = line
-        if key == "extends" and node is None and _is_blank(root, key):
-            warnings.warn(
-                f"{path}, line {line}: extends is empty, so this starts from the defaults: the paper's full size, on "
-                "cifar10. Name a preset such as quickstart, or write `extends: null` if that is meant.",
-                InputWarning,
-                stacklevel=1,
-            )
-        if node is not _SECTION:
-            settings[key] = node
-    return settings
+    if blank := [name.start_mark.line + 1 for name, child in root.value if name.value == "extends" and not child.value]:
+        warnings.warn(
+            f"{path}, line {blank[0]}: extends is empty, so this starts from the defaults: the paper's full size, on "
+            "cifar10. Name a preset such as quickstart, or write `extends: null` if that is meant.",
+            InputWarning,
+            stacklevel=1,
+        )
+    return _flat(root, str(path))
 
 
 def parse_dict(given: Mapping[str, Any]) -> Settings:
@@ -67,13 +59,7 @@ def parse_dict(given: Mapping[str, Any]) -> Settings:
         text = json.dumps(given, default=plain, ensure_ascii=False)  # which is YAML too
     except (AttributeError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"A config may hold only text, numbers, paths, lists and dicts ({error}).") from None
-    settings: Settings = {}
-    for key, _, value in _Walk("The dict").entries(_compose(text, "The dict")):
-        if key in settings:
-            raise InputError(f"The dict sets {key} twice. Keep one.")
-        if value is not _SECTION:
-            settings[key] = value
-    return settings
+    return _flat(_compose(text, "The dict"), "The dict")
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:
@@ -91,8 +77,17 @@ def parse_overrides(arguments: Iterable[str]) -> Settings:
     return settings
 
 
-def _is_blank(root: yaml.MappingNode, key: str) -> bool:
-    return any(name.value == key and not child.value for name, child in root.value)
+def _flat(root: yaml.Node | None, origin: str) -> Settings:
+    settings: Settings = {}
+    lines: dict[str, int] = {}
+    for key, line, value in _Walk(origin).entries(root):
+        if key in lines:
+            where = f", on lines {lines[key]} and {line}" if line != lines[key] else ""
+            raise InputError(f"{origin} sets {key} twice{where}. Keep one.")
+        lines[key] = line
+        if value is not _SECTION:
+            settings[key] = value
+    return settings
 
 
 class _Loader(yaml.BaseLoader):

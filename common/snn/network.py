@@ -200,6 +200,9 @@ class Network(nn.Module):
     def _build_with_readout(self) -> None:
         features = self.build()
         self._check_names()
+        if not self.hidden_records() and (self.spec.neuron.name or not self.spec.architecture.spiking):
+            key = "neuron.name" if self.spec.neuron.name else "model.spiking"
+            raise InputError(f"The model {self.spec.architecture.name} has no layer of fedspike's for {key} to act on.")
         for name, module in self.named_modules():
             if isinstance(module, Block):
                 module.take_name(name)

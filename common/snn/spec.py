@@ -66,7 +66,7 @@ class ModelSpec(Section):
         return arch if arch.has_spikes or known.data.get("signal") else arch.model_copy(update={"timesteps": 1})
 
     @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
+    def _fits_together(self) -> Self:
         shape, signal = self.image_shape, self.signal
         if len(shape) not in self.kind.axes:
             raise ValueError(f"{shape} is no shape of the kind {self.kind}")
@@ -76,6 +76,8 @@ class ModelSpec(Section):
             raise ValueError("a signal brings its own time steps, and is not coded")
         if signal and {len(signal.mean), len(signal.std)} not in ({0}, {shape[-1]}):
             raise ValueError("a signal needs a mean and a deviation for each channel")
+        if self.label_shift and len(self.label_shift) != len(self.classes):
+            raise ValueError("label_shift needs a number for each class")
         return self
 
     @property
@@ -87,12 +89,6 @@ class ModelSpec(Section):
         """Channels, height and width of one step's input. A plain row of channels is a single pixel."""
         channels, height, width, *_ = *self.image_shape[bool(self.signal) :], 1, 1
         return channels, height, width
-
-    @model_validator(mode="after")
-    def _shifts_every_class(self) -> Self:
-        if self.label_shift and len(self.label_shift) != len(self.classes):
-            raise ValueError("label_shift needs a number for each class")
-        return self
 
     def shifted(self, label_shift: Iterable[SupportsFloat]) -> Self:
         return self.model_copy(update={"label_shift": tuple(map(float, label_shift))})

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import nn
 
 from fedspike.common import plugins
 from fedspike.common.config.parts import settings_of
 from fedspike.common.config.schema import FIRST_SHIFT
+from fedspike.common.errors import InputError
 from fedspike.common.snn.layers import records
 from fedspike.common.snn.layers.lif import Neuron
 from fedspike.common.snn.layers.neurons import BUILT_IN, Cell
@@ -30,17 +32,24 @@ class Learned(nn.Module):
 def modules_for(layer: records.Layer, spec: ModelSpec) -> Modules:
     learned = Learned()
     if layer.neuron:
-        for name, first in neurons_of(layer, spec, Neuron(), None).learned(layer.outputs).items():
-            learned.register_parameter(name, nn.Parameter(first))
+        with plugins.blamed(who := f"The neuron {spec.neuron.name or layer.neuron}", InputError):
+            cell = neurons_of(layer, spec, Neuron(), None)
+            if any(isinstance(own, nn.Parameter | nn.Module) for own in (vars(type(cell)) | vars(cell)).values()):
+                raise InputError(f"{who} holds a parameter or module that is never trained. Use its method `learned`.")
+            for name, first in cell.learned(layer.outputs).items():
+                learned.register_parameter(name, nn.Parameter(torch.as_tensor(first).float().clone()))
     return Modules(_synapse(layer), _norm(layer, spec), learned if learned._parameters else None)
 
 
 def neurons_of(layer: records.Layer, spec: ModelSpec, usual: Neuron, learned: Learned | None) -> Cell:
+    """In a convolution, a value for each channel is [channels, 1, 1], or it would be spread along the rows."""
     if layer.neuron == "own":
         cell = plugins.find("neuron", str(spec.neuron.name))(settings_of("neuron", spec.neuron), usual)
     else:
         cell = BUILT_IN[str(layer.neuron)](None, usual)
-    vars(cell).update(learned._parameters if learned else {})
+    for name, own in learned._parameters.items() if learned else ():
+        is_row = isinstance(layer, records.Conv) and layer.outputs > 1 and own.shape == (layer.outputs,)
+        vars(cell)[name] = own[:, None, None] if is_row else own
     return cell
 
 

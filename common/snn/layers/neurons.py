@@ -73,7 +73,7 @@ class Adaptive(LIF):
 
     def step(self, current: Tensor, state: Any) -> tuple[Tensor, Any]:
         v, a = state or (current.new_zeros(()),) * 2
-        leak, decay, gain = self.rates if current.dim() == 2 else (rate[:, None, None] for rate in self.rates)
+        leak, decay, gain = self.rates
         self.potential = leak * v + current
         spikes, v = fired(self.potential, self.usual, gain * a)
         return spikes, (v, decay * a + spikes)
@@ -95,11 +95,5 @@ class Rectifier(Cell):
         return current.relu(), ()
 
 
-BUILT_IN = {
-    "lif": LIF,
-    "plif": PLIF,
-    "adaptive": Adaptive,
-    "integrator": Integrator,
-    "relu": Rectifier,
-}
+BUILT_IN = {"lif": LIF, "plif": PLIF, "adaptive": Adaptive, "integrator": Integrator, "relu": Rectifier}
 STATE_SIZES = {LIF: 1, PLIF: 1, Adaptive: 2, Integrator: 1, Rectifier: 0}  # tensors like the current, zero at rest

@@ -8,25 +8,26 @@ from torch import Tensor, nn
 DAMPING = 0.3  # R over its stored weights. No norm follows R, so at the others' rate it would soon drown the input
 
 
-class Conv(nn.Conv2d):
-    """Padded, no bias."""
-
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
-        super().__init__(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+class _Blank:
+    weight: Any
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)  # torch's default would draw from the global generator
 
 
-class Dense(nn.Linear):
+class Conv(_Blank, nn.Conv2d):
+    """Padded, no bias."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, stride, padding=(kernel - 1) // 2, bias=False)
+
+
+class Dense(_Blank, nn.Linear):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
 
-    def reset_parameters(self) -> None:
-        nn.init.zeros_(self.weight)
 
-
-class Temporal(nn.Conv1d):
+class Temporal(_Blank, nn.Conv1d):
     """Over this step and earlier ones. `feedback` has the weights among a recurrent layer's own neurons."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int, recurrent: bool) -> None:
@@ -34,9 +35,6 @@ class Temporal(nn.Conv1d):
         self.reach = (kernel - 1) * dilation  # steps back
         if recurrent:
             self.feedback = nn.Parameter(torch.zeros(outputs, outputs))
-
-    def reset_parameters(self) -> None:
-        nn.init.zeros_(self.weight)
 
 
 class Thinned(nn.Module):

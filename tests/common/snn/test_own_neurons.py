@@ -119,6 +119,7 @@ def test_a_model_predicts_without_its_surrogate():
     ("step", "words", "cause"),
     [
         (lambda self, current, state: (current.sum(), None), [], "must return spikes of the current's shape"),
+        (lambda self, current, state: ((current > 1).float(), None), [], "No gradient passes Mine.step"),
         (lambda self, current, state: 1 / 0, [], "with the neuron mine .*ZeroDivisionError"),
         (lambda self, current, state: (current, None), ["model.burst=2"], "cannot burst"),
         (lambda self, current, state: (current, None), ["model.leak=0.5"], "has settings of its own"),
@@ -129,3 +130,44 @@ def test_a_neuron_that_cannot_work_is_refused_before_the_run(small_npz, tmp_path
     with pytest.raises(InputError, match=cause):
         run_tiny(small_npz, "neuron.name=mine", *words, out="run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 5), (1, 4, 7)])  # the first has as many columns as the layer has channels
+def test_a_value_for_each_channel_goes_to_that_channel_in_a_convolution(shape):
+    floor = torch.tensor(0.0)
+
+    @plugin.neuron("deaf")
+    class Deaf(plugin.Neuron):
+        def learned(self, channels):
+            return {"threshold": 1e9 * (torch.arange(channels) - 0.5), "floor": floor, "gain": 1}
+
+        def step(self, current, state):
+            return self.spike(self.gain * current - self.floor - self.threshold), None
+
+    network, x = lively("vgg9-bntt", shape, None, parts={"neuron": {"name": "deaf"}})
+    assert fedspike.record(network, x)["conv1"].spikes.mean((0, 1, 3, 4)).tolist() == [1, 0, 0, 0, 0]
+    network.neuron1.floor.data += 1
+    assert network.neuron2.floor == 0
+
+
+def test_what_a_neuron_keeps_on_itself_is_refused_where_it_would_be_lost():
+    @plugin.neuron("hoarder")
+    class Hoarder(plugin.Neuron):
+        v = 0
+
+        def step(self, current, state):
+            self.v = self.v + current
+            return self.spike(self.v - 1), None
+
+    network, x = lively("conv1d", *SERIES, parts={"neuron": {"name": "hoarder"}})
+    with pytest.raises(InputError, match=r"must keep self\.v in its state"):
+        fedspike.step(network, x[:, 0])
+    Hoarder.leak = torch.nn.Parameter(torch.ones(1))
+    with pytest.raises(InputError, match="neuron hoarder holds a parameter or module that is never trained"):
+        lively("conv1d", *SERIES, parts={"neuron": {"name": "hoarder"}})
+
+
+@pytest.mark.parametrize("word", ["neuron.name=plif", "model.spiking=false"])
+def test_a_network_without_fedspikes_layers_refuses_the_keys_that_replace_their_neurons(small_npz, word):
+    with pytest.raises(InputError, match=f"no layer of fedspike's for {word.partition('=')[0]}"):
+        run_tiny(small_npz, f"plugins={ROOT / 'examples/with_snntorch.py'}", "model.name=snntorch", word)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import make_spec, run_tiny
+from helpers import ROOT, make_spec, run_tiny
 from signals import lay_out, lively
 from torch import nn
 
@@ -59,6 +59,15 @@ def test_a_twin_learns_signals():
     run = fedspike.run("sensors", *words, inline=True, progress=False)
     assert run.summary["accuracy"] > 0.7
     assert not fedspike.load_model(run.folder).spec.architecture.has_spikes
+
+
+@pytest.mark.slow
+def test_the_example_compares_a_network_with_its_twin(small_npz):
+    words = f"data.source={small_npz}", "federation.clients=4", "federation.rounds=1", "model.width=0.03"
+    runs = fedspike.sweep(ROOT / "examples/twin.yaml", *words, inline=True, progress=False)
+    bills = {labels["network"]: run.summary["energy"] for labels, run in runs}
+    assert bills["twin"]["microjoules"] == pytest.approx(bills["spiking"]["ann_microjoules"])
+    assert bills["spiking"]["microjoules"] < bills["twin"]["microjoules"]
 
 
 class Skipping(Network):

@@ -55,6 +55,8 @@ def in_steps(cell: Cell, currents: Iterator[Tensor], carry: Carry | None, feedba
         spikes, state = _resumed(cell, current, carry) if carry and not step else cell.step(current, state)
         if getattr(spikes, "shape", None) != current.shape:
             raise InputError(f"{type(cell).__name__}.step must return spikes of the current's shape, and a state.")
+        if current.requires_grad and not spikes.requires_grad:
+            raise InputError(f"No gradient passes {type(cell).__name__}.step. Make its spikes with self.spike.")
         yield spikes
     if carry:
         carry.keep(*_tensors_in((None if feedback is None else spikes, state)))
@@ -79,7 +81,10 @@ def _resumed(cell: Cell, current: Tensor, carry: Carry) -> tuple[Tensor, Any]:
     first = cell.step(current, None)
     if not all(isinstance(part, Tensor) and part.shape[:1] == current.shape[:1] for part in _tensors_in(first[1])):
         raise InputError(f"To go step by step, all in the state of {type(cell).__name__} must be tensors, [B, ...].")
+    held = dict(vars(cell))
     later = cell.step(current, tree_map(lambda part: part if part is None else carry.take(part), first[1]))
+    if changed := [name for name, own in held.items() if vars(cell)[name] is not own and name != "potential"]:
+        raise InputError(f"To go step by step, {type(cell).__name__} must keep self.{changed[0]} in its state.")
     return tree_map(lambda one, other: one if one is None else one.where(carry.step == 0, other), first, later)
 
 
