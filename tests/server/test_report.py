@@ -47,7 +47,7 @@ def test_every_run_writes_its_report_and_names_stay_text(hostile):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_several_runs_with_their_figures_as_files(cli, train, tmp_path):
     shutil.copytree(train(), "new")
     shutil.copytree(next(DATA.glob("format-1/**/config.yaml")).parent, "old")
@@ -115,7 +115,7 @@ def test_a_private_run_under_attack_shows_its_budget_its_rule_and_shift(cli, sma
     assert all(text in page for text in ("krum rejected 6 of 9 updates", "without a guarantee", "own corruptions"))
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_a_silent_layer_is_named_and_no_axis_repeats_a_tick(cli, small_npz, tmp_path):
     words = "model.init_scale=0.15", "model.init_shift=0", "train.lr=1e-6"
     assert cli("run", *settings(small_npz, *words), "--inline", "--out", "run").status == 0
