@@ -74,7 +74,7 @@ def log_of(table: Table, wanted: Sequence[str], count: int, config: DataConfig) 
             clock.values[rows] = unwrapped(clock.values[rows])
             gaps[rows.start : rows.stop - 1] = gaps_in(clock.values[rows], unit)
     stretches = list(_between(changes | gaps))
-    paces = [clock and pace_of(clock.values[rows], unit, is_called_time(clock.name)) for rows in stretches]
+    paces = [pace_of(clock.values[rows], unit, is_called_time(clock.name)) if clock else None for rows in stretches]
     runs = [Run(rows, _marks(sheet, rows, number), paces[number]) for number, rows in enumerate(stretches)]
     times = (own for own in sheet.columns if says_time(own.name) and own not in channels and not own.mark)
     unread = np.isnan(clock.values).any() if clock else any(own.kind == "text" for own in times)
