@@ -95,9 +95,9 @@ class Device:
             rest = "which only a run with privacy.epsilon and privacy.noise_by=client can keep."
             self.problem = f"it has a privacy budget of its own (in {self.ledger.path}), {rest}"
             return {"problem": f"it has a privacy budget of its own, {rest}"}
-        parts = {"method": hello.method, "model": spec.architecture, "neuron": spec.neuron, "surrogate": spec.surrogate}
+        chosen = {"method": hello.method.name, "codec": hello.codec, "model": spec.architecture.name}
         try:
-            for kind, name in ({kind: own.name for kind, own in parts.items()} | {"codec": hello.codec}).items():
+            for kind, name in (chosen | {"neuron": spec.neuron.name, "surrogate": spec.surrogate.name}).items():
                 if name:
                     plugins.check(kind, name)
         except InputError as error:
