@@ -47,7 +47,7 @@ def neurons_of(layer: records.Layer, spec: ModelSpec, usual: Neuron, learned: Le
         cell = plugins.find("neuron", str(spec.neuron.name))(settings_of("neuron", spec.neuron), usual)
     else:
         cell = BUILT_IN[str(layer.neuron)](None, usual)
-    for name, own in learned._parameters.items() if learned else ():
+    for name, own in learned.named_parameters(recurse=False) if learned else ():
         is_row = isinstance(layer, records.Conv) and layer.outputs > 1 and own.shape == (layer.outputs,)
         vars(cell)[name] = own[:, None, None] if is_row else own
     return cell

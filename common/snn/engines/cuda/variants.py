@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedspike.common.errors import RunError
 from fedspike.common.snn.engines.first_use import disagreement, eighths
-from fedspike.common.snn.engines.reference import layer as reference
+from fedspike.common.snn.engines.reference.layer import spiking_layer as reference
 from fedspike.common.snn.layers.lif import Neuron
 from fedspike.common.snn.layers.norms import BNTT, Norm, TimeNorm
 from fedspike.common.snn.layers.synapses import Conv, Synapse
@@ -56,11 +56,10 @@ def checked(layer: Layer, x: Tensor, synapse: Synapse, norm: Norm, neuron: Neuro
 @functools.cache
 def problem_with(layer: Layer, variant: Variant) -> str | None:
     with torch.inference_mode(False), torch.set_grad_enabled(variant.recording):
-        return disagreement(lambda: _results(layer, variant), lambda: _results(None, variant))
+        return disagreement(lambda: _results(layer, variant), lambda: _results(reference, variant))
 
 
-def _results(layer: Layer | None, kind: Variant) -> dict[str, Tensor]:
-    """Without a layer, the reference's."""
+def _results(layer: Layer, kind: Variant) -> dict[str, Tensor]:
     drawn = functools.partial(eighths, torch.Generator().manual_seed(0), kind.device)
     synapse = Conv(3, kind.channels).to(kind.device)
     own = (TimeNorm if kind.shared else BNTT)(STEPS, kind.channels, 0.2).to(kind.device)
@@ -68,8 +67,8 @@ def _results(layer: Layer | None, kind: Variant) -> dict[str, Tensor]:
     leak = torch.tensor(0.9, device=kind.device, requires_grad=kind.learns_leak)
     with torch.autocast(kind.device, torch.bfloat16, enabled=kind.mixed):
         neuron = Neuron(leak, kind.to_zero, 1.0, kind.surrogate)
-        x, norm = drawn(1 if kind.still else STEPS, 2, 3, 4, 4), own.view(STEPS) if layer else own
-        spikes = (layer or reference.spiking_layer)(x, synapse, norm, neuron, kind.pool).float()
+        x, norm = drawn(1 if kind.still else STEPS, 2, 3, 4, 4), own if layer is reference else own.view(STEPS)
+        spikes = layer(x, synapse, norm, neuron, kind.pool).float()
     if kind.recording:
         with torch.autocast(kind.device, enabled=False):
             (spikes * drawn(*spikes.shape).abs()).sum().backward()
