@@ -9,7 +9,7 @@ it, with the chances that leave its mean unchanged. Then, in the order of the te
 import numpy as np
 
 from fedspike import plugin
-from fedspike.common.wire.deflate import deflated, inflated
+from fedspike.common.codecs.deflate import deflated, inflated
 
 BLOCK = 256
 

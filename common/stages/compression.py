@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from fedspike.common import plugins
+from fedspike.common.codecs.deflate import deflated, inflated
 from fedspike.common.config.parts import settings_of
 from fedspike.common.config.schema import CompressionConfig, Config
 from fedspike.common.errors import InputError, RejectedError, RunError
 from fedspike.common.plugins.codec import Codec, Sender
 from fedspike.common.stages.stage import Stage, Turn
 from fedspike.common.tensors import Arrays, ModelState, byte_count, mismatch, pack, part, prefixed, read_only, unpack
-from fedspike.common.wire.deflate import deflated, inflated
 from fedspike.common.wire.update import Update
 
 STATE = "codec."  # how the names of its state begin in a client's memory

@@ -8,10 +8,10 @@ from safetensors.numpy import load_file
 
 import fedspike
 from fedspike import plugin
+from fedspike.common.codecs.deflate import deflated
 from fedspike.common.errors import RejectedError
 from fedspike.common.stages.compression import STATISTICS, Compression
 from fedspike.common.tensors import ModelState, byte_count
-from fedspike.common.wire.deflate import deflated
 from fedspike.common.wire.update import Update
 from fedspike.server.state import read_checkpoint
 
