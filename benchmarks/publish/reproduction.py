@@ -3,7 +3,7 @@
 from itertools import groupby
 from operator import itemgetter
 
-from benchmarks.stored import Table, by, read, spread
+from benchmarks.stored import Table, by, paired, read, spread
 
 
 def paper() -> Table:
@@ -27,4 +27,13 @@ def width() -> Table:
     return table
 
 
-TABLES = paper, width
+def claim() -> Table:
+    table = [["Setting", "Width", "Seeds", "SDFIL (%)", "Plain CE (%)", "Difference"]]
+    for labels, cell in groupby(read("claim"), itemgetter("setting", "model.width")):
+        losses = by(list(cell), "loss")
+        sdfil, plain = losses["sdfil"], losses["ce"]
+        table.append([*labels, str(len(sdfil)), spread(sdfil), spread(plain), paired(sdfil, plain)])
+    return table
+
+
+TABLES = paper, width, claim
