@@ -32,7 +32,7 @@ class Compression(Stage):
         return plugins.find("codec", str(self.chosen.name))(settings_of("codec", self.chosen))
 
     def seal(self, update: Update, turn: Turn) -> Update:
-        state = {name: array.copy() for name, array in sorted(part(turn.memory, STATE).items())}
+        state = {name: array.copy() for name, array in sorted(part(turn.memory, _state_of(update)).items())}
         return self._sealed(update, Sender(turn.client, turn.round, state, turn.draws("rounding")))
 
     def open(self, update: Update, like: ModelState) -> Update:
@@ -69,4 +69,9 @@ class Compression(Stage):
             payload, state = unpack(pack(payload)), unpack(pack(client.state))  # as a message and a file give them back
         payload[STATISTICS] = deflated(b"".join(own.tobytes() for _, own in sorted(update.statistics.items())))
         others = {name: array for name, array in update.memory.items() if not name.startswith(STATE)}
-        return replace(update, delta=payload, statistics={}, memory=others | prefixed(STATE, state))
+        return replace(update, delta=payload, statistics={}, memory=others | prefixed(_state_of(update), state))
+
+
+def _state_of(update: Update) -> str:
+    """What an unprotected round left unsent must never leave with a protected one, behind its noise."""
+    return STATE + ("protected." if update.is_protected else "plain.")

@@ -59,7 +59,7 @@ class Privacy(Stage):
             vectors = self.noised(vectors, REPLACED * self.client_multiplier, turn.secret("privacy"))
         exact = vectors.arrays
         sent = model.like({name: np.asarray(exact[name], like.dtype) for name, like in model.arrays.items()})
-        return Update(update.client, sent.weights, sent.statistics, samples=1, metrics={}, memory=update.memory)
+        return Update(update.client, sent.weights, sent.statistics, 1, {}, memory=update.memory, is_protected=True)
 
     def open(self, update: Update, like: ModelState) -> Update:
         return replace(update, samples=1, metrics={})

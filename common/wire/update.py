@@ -28,6 +28,7 @@ class Update:
     extras: Arrays = field(default_factory=dict)  # the method's
     memory: Arrays = field(default_factory=dict)  # for the client's next round. It never leaves a real device
     problem: str | None = None  # why the server has no more of this reply
+    is_protected: bool = False  # by the privacy stage. Only the client's later stages ask
 
     @property
     def nbytes(self) -> int:

@@ -1,5 +1,7 @@
 """A user's codec, top-k, and the bytes that a run counts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from helpers import ROOT, model_bytes, records, settings, summary
@@ -11,6 +13,7 @@ from fedspike import plugin
 from fedspike.common.codecs.deflate import deflated
 from fedspike.common.errors import RejectedError
 from fedspike.common.stages.compression import STATISTICS, Compression
+from fedspike.common.stages.privacy import Privacy
 from fedspike.common.tensors import ModelState, byte_count
 from fedspike.common.wire.update import Update
 from fedspike.server.state import read_checkpoint
@@ -109,7 +112,7 @@ def test_an_asynchronous_client_keeps_the_memory_of_the_round_that_gave_it_its_t
     began = {line["clients"][0]: line["round"] - line["staleness"][0] for line in lines}
     assert any(line["staleness"][0] for line in lines)
     assert {path.stem for path in folder.glob("clients/*")} == {f"{client}-{own}" for client, own in began.items()}
-    assert all(load_file(path)["codec.unsent"].any() for path in folder.glob("clients/*"))
+    assert all(load_file(path)["codec.plain.unsent"].any() for path in folder.glob("clients/*"))
 
 
 @pytest.mark.parametrize(
@@ -132,3 +135,13 @@ def test_a_codec_that_cannot_work_is_refused_before_the_run(run, tmp_path, chang
 def test_only_a_codec_can_be_registered_as_one():
     with pytest.raises(fedspike.InputError, match="goes on a subclass"):
         plugin.codec("mine")(lambda delta: delta)
+
+
+def test_what_a_plain_round_left_unsent_never_leaves_with_a_private_one():
+    stage, privacy = top_k(0.2), Privacy(clip=1, statistics_clip=1, statistics_share=0.1)
+    later = replace(turn(memory=stage.seal(Update(0, MODEL.weights, {}, 1, {}), turn()).memory), model=MODEL)
+
+    def sent(update):
+        return any(array.any() for array in stage.open(stage.seal(update, later), MODEL).delta.values())
+
+    assert (sent(later.unchanged()), sent(privacy.seal(later.unchanged(), later))) == (True, False)
