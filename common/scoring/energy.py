@@ -43,7 +43,7 @@ class EnergyMeter:
         self._samples = 0
         self._counts: dict[str, _Count] = {}
         self._latest = _Count(0)
-        self._last: tuple[Any, torch.Size, float] = None, torch.Size(), 0  # the last output, its shape and its events
+        self._last: tuple[Any, torch.Size, float | None] = None, torch.Size(), 0  # an output, its shape and its events
 
     @contextmanager
     def watching(self) -> Iterator["EnergyMeter"]:
@@ -75,10 +75,14 @@ class EnergyMeter:
             fired = each * out.abs().sum((0, 1)).double().sum().item()
         else:
             fired = round(out.rate() * each * spikes.numel())  # counting bits is far quicker
-        self._last = out, spikes.shape, fired
+        is_graded = layer.neuron == "own" and _events_in(spikes) is None  # such outputs must be multiplied
+        self._last = out, spikes.shape, None if is_graded else fired
         if layer.neuron:
             self._fired(fired, each * spikes.numel() * self._network.neuron.burst)
-        count.accumulates += fired * layer.feedback / layer.outputs  # each spike reaches every neuron of its layer
+        if is_graded:
+            count.multiplies += layer.feedback * steps
+        else:
+            count.accumulates += fired * layer.feedback / layer.outputs  # each spike reaches every neuron of its layer
 
     def _other_synapse(self, name: str, module: Any, x: Tensor, out: Tensor) -> None:
         positions = out.shape[out.dim() + 2 - module.weight.dim() :].numel()

@@ -1,5 +1,6 @@
 """The model of round 0: drawn afresh, or taken from `model.init`."""
 
+import math
 from pathlib import Path
 
 import torch
@@ -97,6 +98,9 @@ def _check_init(model: SavedModel, wanted: ModelSpec, origin: str, observe: Obse
         way = "" if saved.signal or wanted.signal else f" Set data.channels={shape[0]} data.image_size={shape[1]}."
         found = f"{wanted.kind} of shape {wanted.image_shape}"
         raise InputError(f"{origin} takes {saved.kind} of shape {shape}, but the data is {found}.{way}")
+    rates = [spec.signal.rate if spec.signal else None for spec in (saved, wanted)]
+    if rates[0] and rates[1] and not math.isclose(rates[0], rates[1], rel_tol=0.05):
+        raise InputError(f"{origin} takes {rates[0]:g} Hz, but the data has {rates[1]:g}. Set data.rate={rates[0]:g}.")
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
     differing = [
         key for key in theirs if key not in ("surrogate_height", "prediction") and theirs[key] != ours.get(key)

@@ -53,6 +53,9 @@ def _model_and_loss(state: ServerState, samples: torch.Tensor, observe: Observer
     who = f"The model {config.model.name} with {neuron}the loss {config.loss.name}"
     learner = Learner(state.spec, config.loss, "reference")
     first = loss_of(learner, who)
+    if not all(weight.grad is None or weight.grad.isfinite().all() for weight in learner.parameters()):
+        surrogate = f" and the surrogate {config.surrogate.name}" if config.surrogate.name else ""
+        raise InputError(f"{who}{surrogate} gives gradients that are not finite, before any training.")
     try:
         second = loss_of(learner, f"{who}, on its second batch,")
     except InputError as error:

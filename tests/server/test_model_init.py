@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import make_spec
+from signals import lively
 from torch import nn
 
 import fedspike
 from fedspike import plugin
 from fedspike.common.formats.model_file import SavedModel, write_model
+from fedspike.common.snn.spec import Signal
 from fedspike.server.run.first_model import first_model
 
 WORDS = ("down", "go", "left", "up")
@@ -71,3 +73,15 @@ def test_a_model_without_a_row_for_each_class_is_refused(make):
 def test_tensors_that_only_clients_trained_are_named():
     stored(WORDS, local=["fc2.weight"])
     assert "They kept fc2.weight, which start untrained" in start(WORDS, "model.init=from.safetensors")[2]
+
+
+def test_a_series_must_have_the_rate_of_the_first_model():
+    def at(rate, *overrides):
+        spec = lively("conv1d", (9, 3), "series")[0].spec
+        spec = spec.model_copy(update={"signal": Signal(kind="series", rate=rate)})
+        return SavedModel(spec, first_model(fedspike.load_config("quickstart", *overrides), spec, print))
+
+    write_model(Path("from.safetensors"), at(50))
+    at(50.5, "model.init=from.safetensors")
+    with pytest.raises(fedspike.InputError, match=r"Set data\.rate=50"):
+        at(100, "model.init=from.safetensors")

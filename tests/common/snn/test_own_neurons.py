@@ -171,3 +171,18 @@ def test_what_a_neuron_keeps_on_itself_is_refused_where_it_would_be_lost():
 def test_a_network_without_fedspikes_layers_refuses_the_keys_that_replace_their_neurons(small_npz, word):
     with pytest.raises(InputError, match=f"no layer of fedspike's for {word.partition('=')[0]}"):
         run_tiny(small_npz, f"plugins={ROOT / 'examples/with_snntorch.py'}", "model.name=snntorch", word)
+
+
+def test_graded_outputs_are_billed_as_products():
+    plugin.neuron("soft")(type("Soft", (plugin.Neuron,), {"step": lambda self, current, _: (current.sigmoid(), None)}))
+    network, x = lively("recurrent", *SERIES, parts={"neuron": {"name": "soft"}})
+    with EnergyMeter(network).watching() as meter, torch.no_grad():
+        network(x)
+    energy = meter.result()
+    assert energy["microjoules"] == pytest.approx(energy["ann_microjoules"])
+
+
+def test_a_surrogate_without_a_finite_gradient_is_refused_before_the_run(small_npz):
+    plugin.surrogate("root")(lambda distance: distance.sqrt())
+    with pytest.raises(InputError, match="the surrogate root gives gradients that are not finite"):
+        run_tiny(small_npz, "surrogate.name=root")
