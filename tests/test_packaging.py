@@ -85,9 +85,11 @@ def test_every_import_is_a_declared_dependency():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.partition(".")[0])
+            elif isinstance(node, ast.Call) and ast.unparse(node.func) == "needed":
+                imported |= {own.value for own in node.args[:1] if isinstance(own, ast.Constant)}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    declared = project["dependencies"] + extras["data"] + extras["export"] + extras["metrics"]
+    declared = project["dependencies"] + extras["data"] + extras["export"] + extras["metrics"] + extras["signals"]
     brought_by_those = {"llvmlite", "pydantic_core", "ray"}  # Ray comes with the sim extra
     brought_by_those |= {"triton"}  # with torch's builds for CUDA; without it, a GPU gets the reference engine
     owners = importlib.metadata.packages_distributions() | {"google": ["protobuf"]}

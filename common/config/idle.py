@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from fedspike.common.config.checking import build_without_plugins, flatten
 from fedspike.common.config.idle_rules import RULES, Facts, Rule
-from fedspike.common.config.layers import ON_THE_COMMAND_LINE
 from fedspike.common.config.parts import PARTS, name_in
 from fedspike.common.config.schema import Config
 from fedspike.common.config.wording import suggestion
@@ -31,7 +30,7 @@ def refuse_idle(config: Config, facts: Facts = Facts()) -> None:
     judged = {
         key: layer
         for key, layer in config.given.items()
-        if layer.where == ON_THE_COMMAND_LINE or not all(rule.acts_elsewhere for rule in idle_by(key, config, facts))
+        if not (layer.is_file and all(rule.acts_elsewhere for rule in idle_by(key, config, facts)))
     }
     refuse_idle_in_all([(config.with_given(judged), facts)])
 

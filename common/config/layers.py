@@ -7,6 +7,7 @@ from fedspike.common import plugins
 from fedspike.common.config.checking import KEYS, build
 from fedspike.common.config.parsing import Settings
 from fedspike.common.config.schema import Config
+from fedspike.common.config.versions import is_spelt_out
 
 FOLLOW = "partition.follow_owners"
 ON_THE_COMMAND_LINE = "on the command line"
@@ -16,16 +17,18 @@ class Layer(NamedTuple):
     where: str  # such as "in mine.yaml"
     own: Settings
     settings: Settings  # its own, over all that lay under it
+    is_file: bool
 
 
 class Layers(NamedTuple):
     settings: Settings = {}  # noqa: RUF012
     given: dict[str, Layer] = {}  # noqa: RUF012
 
-    def under(self, over: Settings, where: str, spelt_out: bool = False) -> "Layers":
+    def under(self, over: Settings, where: str, is_file: bool = False) -> "Layers":
         """Of a file that spells out every key, only the parts' own settings count as given, since any may be a typo."""
         kept = {key: value for key, value in self.settings.items() if not self._leaves_with_its_part(key, over)}
-        layer = Layer(where, over, _with_owners_followed(kept, over))
+        layer = Layer(where, over, _with_owners_followed(kept, over), is_file)
+        spelt_out = is_file and is_spelt_out(over)
         given = {
             key: earlier._replace(settings=layer.settings) if earlier.where == where else earlier  # a sweep's axes
             for key, earlier in self.given.items()

@@ -13,7 +13,7 @@ from fedspike.common.config.idle import refuse_idle, refuse_unknown
 from fedspike.common.config.layers import ON_THE_COMMAND_LINE, Layers
 from fedspike.common.config.parsing import NULLS, Settings, parse_dict, parse_file, parse_overrides
 from fedspike.common.config.schema import CONFIG_VERSION, Config
-from fedspike.common.config.versions import defaults_of, is_spelt_out
+from fedspike.common.config.versions import defaults_of
 from fedspike.common.data.catalogue import HUB_PREFIX, known_name
 from fedspike.common.errors import InputError
 from fedspike.common.plugins import DATA_PREFIX
@@ -106,7 +106,7 @@ def _extended(settings: Settings, origin: str, folder: Path, children: tuple[Pat
     own = anchor_paths(known_only(settings, f"in {origin}"), folder)
     if Path(origin) in PRESETS.values():
         return Layers(inherited.settings | own)
-    return inherited.under(own, f"in {origin}", is_spelt_out(own))
+    return inherited.under(own, f"in {origin}", is_file=True)
 
 
 def _find(name: str, folder: Path) -> Path:
