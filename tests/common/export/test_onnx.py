@@ -73,7 +73,8 @@ def test_a_thousand_steps_are_one_loop():
     file, model = fedspike.export(path, "long.onnx"), fedspike.load_model(path)
     assert (operators(file).count("Scan"), file.stat().st_size < 50_000) == (1, True)
     assert_alike(answers(file, x := samples_for(model)), model, x)
-    assert metadata_of(file)["preprocessing"] == {"kind": "series", "shape": [1000, 3], "columns": ["x", "y", "z"]}
+    described = {"kind": "series", "shape": [1000, 3], "columns": ["x", "y", "z"], "rate": None}
+    assert metadata_of(file)["preprocessing"] == described
 
 
 AOT = {"name": "plif-mnist", "dropout": 0.3, "prediction": "mean-probabilities"}
