@@ -51,7 +51,7 @@ def to_reply(message: Message, client: int) -> Update:
             return unreadable(client, f"its weight (sample count) is {str(samples)[:40]}")
         numbers = {name: float(cast(float, value)) for name, value in metrics.items()}
         arrays = {part: unpack(parts[part][PACKED].data) if part in parts else {} for part in PARTS}
-        return Update(client, samples=samples, metrics=numbers, problem=None, **arrays)
+        return Update(client, samples=samples, metrics=numbers, problem=None, is_protected=False, **arrays)
     except KeyError as error:
         return unreadable(client, f"its reply has no {error.args[0]}")
     except Exception as error:  # no reply, however it is broken, may stop the server
