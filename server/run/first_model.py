@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from fedspike.common.config.schema import Config
+from fedspike.common.data.kinds.series.clock import SAME_RATE
 from fedspike.common.errors import InputError, some
 from fedspike.common.events import Note, Observer
 from fedspike.common.formats.class_rows import class_axes, matched, with_known_rows
@@ -99,7 +100,7 @@ def _check_init(model: SavedModel, wanted: ModelSpec, origin: str, observe: Obse
         found = f"{wanted.kind} of shape {wanted.image_shape}"
         raise InputError(f"{origin} takes {saved.kind} of shape {shape}, but the data is {found}.{way}")
     rates = [spec.signal.rate if spec.signal else None for spec in (saved, wanted)]
-    if rates[0] and rates[1] and not math.isclose(rates[0], rates[1], rel_tol=0.05):
+    if rates[0] and rates[1] and not math.isclose(rates[0], rates[1], rel_tol=SAME_RATE):
         raise InputError(f"{origin} takes {rates[0]:g} Hz, but the data has {rates[1]:g}. Set data.rate={rates[0]:g}.")
     theirs, ours = saved.architecture.model_dump(), wanted.architecture.model_dump()
     differing = [
