@@ -37,6 +37,11 @@ def is_spotting(config: Config) -> bool:
     return config.loss.name == "spotting" and not plugins.is_own("loss", "spotting")
 
 
+def _own_sampler(config: Config) -> str | None:
+    """Its name. A preset's sampler is built in, and gives way to a run that draws for itself."""
+    return config.federation.sampler if plugins.is_own("sampler", config.federation.sampler) else None
+
+
 def conflicts(config: Config) -> Iterator[str]:
     """The config's plug-ins must have been run."""
     rule, cohort = config.aggregation.rule, config.federation.per_round
@@ -53,7 +58,7 @@ def conflicts(config: Config) -> Iterator[str]:
             ("compression.download", config.compression.download != "float32"),
             ("faults.attack", config.faults.attackers and config.faults.attack),
             ("method.name", config.method.name != "fedavg"),
-            ("federation.sampler", config.federation.sampler != "uniform"),
+            ("federation.sampler", _own_sampler(config)),
             ("evaluation.personal", config.evaluation.personal),
         ):
             if value:
@@ -105,7 +110,7 @@ def _of_unequal_devices(config: Config) -> Iterator[str]:
             yield f"method.name={method.name} needs each client to train the round's own whole model, unlike {key}."
     if cuts_steps and not config.model.has_spikes:
         yield "fleet.fit=timesteps needs a spiking network, and this is none. Use fleet.fit=epochs."
-    if is_async and (sampler := config.federation.sampler) != "uniform":
+    if is_async and (sampler := _own_sampler(config)):
         yield f"federation.mode=async gives work to any idle client, so it cannot go with federation.sampler={sampler}."
     if is_async and (fleet.wait_share < 1 or config.network.quorum):
         key = "network.quorum" if config.network.quorum else "fleet.wait_share"
@@ -147,7 +152,7 @@ def _voided_guarantees(config: Config) -> Iterator[str]:
         yield f"{named} averages each weight over the clients that trained it, and {key} needs whole updates."
     if rule in ROBUST_RULES and has_hook(method, "receive"):
         yield f"{named} uses each update as it comes, so an attacker would get past aggregation.rule={rule}."
-    if privacy.is_shared and (sampler := config.federation.sampler) != "uniform":
+    if privacy.is_shared and (sampler := _own_sampler(config)):
         yield f"privacy.noise_by=shared takes clients in turn, so it cannot go with federation.sampler={sampler}."
     if privacy.is_shared and config.faults.attackers and config.faults.attack:
         yield "faults.attack would change the shares of noise that privacy.noise_by=shared counts on. Leave one out."
@@ -162,5 +167,5 @@ def _voided_guarantees(config: Config) -> Iterator[str]:
             f"compression.name={config.compression.name} needs a record of who trained when, which privacy.epsilon "
             f"must keep secret. {other_noise} A codec that keeps no client.state can say `remembers = False`."
         )
-    if (sampler := config.federation.sampler) != "uniform":
+    if sampler := _own_sampler(config):
         yield f"privacy.epsilon counts on equal chances, which federation.sampler={sampler} would change. {other_noise}"

@@ -183,6 +183,11 @@ RULES = (
     Rule("federation.per_round",  # it must stay free to follow federation.clients down
          lambda c, f: f.simulated and c.federation.concurrency and c.federation.buffer
          and c.federation.per_round < c.federation.clients, "federation.concurrency and .buffer take its place"),
+    Rule("federation.sampler",
+         lambda c, f: c.federation.centralised or c.federation.mode == "async" or c.privacy.by_server
+         or c.privacy.is_shared,
+         "a centralised run, federation.mode=async, and privacy.noise_by=server or shared choose the clients themselves",
+         anyway={"federation.sampler": "uniform"}),
     Rule("fleet.fit fleet.keep_up_with", lambda c, f: f.simulated and c.fleet.spread in (None, 1),
          "all simulated devices are equally fast", "set fleet.spread", {"fleet.fit": "none"}),
     Rule("fleet.fit fleet.keep_up_with",

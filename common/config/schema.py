@@ -134,7 +134,7 @@ class FederationConfig(Part):
     clients: Count = 100  # K, the number of clients.
     per_round: Count = 10  # P, the clients in a round.
     rounds: Count = 100  # The number of rounds.
-    sampler: Name = "uniform"  # How clients are drawn.
+    sampler: Name = "uniform"  # With `in-turn`, all clients train before any trains again.
     centralised: bool = False  # Train on the pooled data instead.
     cohort_steps: bool = True  # A centralised round takes `train.steps` P times. Older runs keep `false`.
     mode: Literal["sync", "async"] = "sync"  # With `async`, the server steps once enough updates are in.

@@ -37,7 +37,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "loss": dict.fromkeys(("sdfil", "ce", "aot", "last-step", "spotting"), "losses.objectives"),
     "rule": {"weighted-mean": "rules.weighted_mean"} | dict.fromkeys(ROBUST_RULES, "rules.robust"),
     "method": {path.stem: f"methods.{path.stem}" for path in METHOD_FILES},
-    "sampler": {"uniform": "samplers"},
+    "sampler": dict.fromkeys(("uniform", "in-turn"), "samplers"),
     "codec": {"int8": "codecs.quantised", "int4": "codecs.quantised", "top-k": "codecs.top_k"},
     "partition": dict.fromkeys(SCHEMES, "data.split.schemes"),
     "dataset": {},

@@ -80,6 +80,30 @@ def test_cohorts_are_uniform_and_without_replacement(server):
     assert np.bincount(np.ravel(cohorts)).tolist() == pytest.approx([1000] * 20, rel=0.1)
 
 
+def in_turn(server, cohort, available):
+    """The cohorts of as many rounds as `available` has lists of clients."""
+    config, state = load_config("quickstart", "federation.sampler=in-turn", f"federation.per_round={cohort}"), {}
+    for number, clients in enumerate(available):
+        round = replace(server.state, config=config, history=({},) * number).next_round("sampler", MODEL)
+        yield sample_cohort(replace(round, clients=list(clients), state=state))
+
+
+@pytest.mark.parametrize("cohort", [1, 4, 7, 19, 20])
+def test_in_turn_nobody_is_ever_two_turns_ahead(server, cohort):
+    turns, cohorts = np.zeros(20), list(in_turn(server, cohort, [range(20)] * 60))
+    for drawn in cohorts:
+        turns[drawn] += 1
+        assert (len(drawn), np.ptp(turns) <= 1) == (cohort, True)
+    assert cohort == 20 or cohorts[:20] != cohorts[20:40]
+
+
+def test_a_client_that_comes_back_gets_the_next_turn_and_catches_up_no_others(server):
+    cohorts = list(in_turn(server, 2, [range(1, 7)] * 30 + [range(7)] * 11))
+    assert np.bincount(np.ravel(cohorts[:30])).tolist() == [0, *[10] * 6]
+    assert 0 in cohorts[30]
+    assert np.bincount(np.ravel(cohorts[30:])).tolist() == [4, *[3] * 6]
+
+
 def test_schedules():
     def rates(rounds, *overrides):
         return [learning_rate(load_config("paper-cifar10", *overrides), round) for round in rounds]

@@ -77,3 +77,9 @@ def test_a_sampler_draws_by_the_methods_state_also_after_a_resume(small_npz, cli
     assert cli("resume", run, "federation.rounds=3", "--inline").status == 0
     assert records(run)[2]["clients"] == sorted(expected) != [0, 1, 2]
     assert model_bytes(run) == model_bytes(run_tiny(small_npz, *words).folder)
+
+
+def test_clients_keep_their_turns_through_a_resume(small_npz, cli):
+    run = run_tiny(small_npz, "federation.sampler=in-turn", "federation.per_round=1", "federation.rounds=2").folder
+    assert cli("resume", run, "federation.rounds=5", "--inline").status == 0
+    assert sorted(client for line in records(run) for client in line["clients"]) == list(range(5))
