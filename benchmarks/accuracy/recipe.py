@@ -32,7 +32,7 @@ class Row(NamedTuple):
     table: str  # of the SDFIL paper
     settings: tuple[str, ...] = ()
     seeds: tuple[int, ...] = (0,)
-    preset: str = "fast-cifar10"
+    preset: str = "short-cifar10"
 
     def config(self, seed: int = 0) -> Config:
         return fedspike.load_config(self.preset, *self.settings, f"seed={seed}")
@@ -52,10 +52,10 @@ SETTINGS = {
     "five-ce": Row("100/5, α 0.25, noise 1, plain CE", "2", (*FIVE, "loss.name=ce")),
     "one": Row("100/1, α 0.5", "5", ONE, (0, 1, 2)),
     "one-ce": Row("100/1, α 0.5, plain CE", "5", (*ONE, "loss.name=ce"), (0, 1, 2)),
-    "iid-one": Row("100/1, IID", "5", (*ONE, "partition.scheme=iid"), ()),
-    "iid-one-ce": Row("100/1, IID, plain CE", "5", (*ONE, "partition.scheme=iid", "loss.name=ce"), ()),
+    "iid-one": Row("100/1, IID", "5", (*ONE, "partition.scheme=iid")),
+    "iid-one-ce": Row("100/1, IID, plain CE", "5", (*ONE, "partition.scheme=iid", "loss.name=ce")),
 }
-ROWS = SETTINGS | {"headline-short": SETTINGS["headline"]._replace(preset="short-cifar10")}
+ROWS = SETTINGS | {"headline-fast": SETTINGS["headline"]._replace(preset="fast-cifar10", seeds=(0,))}
 ROWS |= {f"{name}-best": SETTINGS[name]._replace(preset="best-cifar10") for name in ("headline", "cifar100")}
 ROWS["headline-minute"] = ROWS["headline"]._replace(preset="minute-cifar10")
 

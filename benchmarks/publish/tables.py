@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.accuracy import recipe, room, signal_presets, unequal
-from benchmarks.stored import Table, by, paired, read, spread
+from benchmarks.stored import Rows, Table, by, paired, read, spread
 
 DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r"(<!-- table ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -48,20 +48,40 @@ def uncertainty() -> Table:
     return table
 
 
-def paper() -> Table:
+def _by_width(setting: str) -> dict[str, Rows]:
     """paper.csv has runs of `paper-cifar10` with a row's settings, and with the keys that its columns name."""
-    usual = by(by(by(read("paper"), "train.weight_decay")["5e-4"], "train.decay_norms")["true"], "setting")
-    table = [["Table", "Clients/a round, split", "Published (%)", "`paper-cifar10` (%)", "`fast-cifar10` (%)"]]
+    usual = by(by(read("paper"), "train.weight_decay")["5e-4"], "train.decay_norms")["true"]
+    return by(by(usual, "setting").get(setting, []), "model.width")
+
+
+def paper() -> Table:
+    table = [["Table", "Clients/a round, split", "Published (%)", "`paper-cifar10` (%)", "`short-cifar10` (%)"]]
     for name, row in recipe.SETTINGS.items():
-        widths = (f"{spread(runs)} at width {width}" for width, runs in by(usual.get(name, []), "model.width").items())
+        widths = (f"{spread(runs)} at width {width}" for width, runs in _by_width(name).items())
         ours = ", ".join(widths), spread(runs) if (runs := recipe.stored(name)) else ""
         table.append([row.table, row.title, f"{100 * (row.published or 0):.2f}", *(own or "not run" for own in ours)])
     return table
 
 
+def claim() -> Table:
+    table = [["Clients/a round, split", "Network", "Pairs", "Published gain", "Our gain"]]
+    for name, row in recipe.SETTINGS.items():
+        if plain := recipe.SETTINGS.get(f"{name}-ce"):
+            gain = f"{100 * ((row.published or 0) - (plain.published or 0)):+.1f}"
+            with_loss, without = (
+                {f"Width {width}": runs for width, runs in _by_width(own).items()}
+                | {f"`{row.preset}`": recipe.stored(own)}
+                for own in (name, f"{name}-ce")
+            )
+            for network, runs in without.items():
+                if runs[1:]:  # one pair has no interval
+                    table.append([row.title, network, str(len(runs)), gain, paired(with_loss[network], runs)])
+    return table
+
+
 def headline() -> Table:
     table = [["Preset", "Accuracy (%)", "Minutes", "Cores", "CPU", "µJ an image", "µJ as an ANN"]]
-    for name in ("headline-best", "headline", "headline-short", "headline-minute"):
+    for name in ("headline-best", "headline-fast", "headline", "headline-minute"):
         runs = recipe.stored(name)
         first = runs[0]
         time = f"{first['seconds'] / 60:.1f}", str(first["workers"])
@@ -72,7 +92,7 @@ def headline() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
-    **{table.__name__: table for table in (headline, paper, ablation, methods, uncertainty)},
+    **{table.__name__: table for table in (headline, paper, claim, ablation, methods, uncertainty)},
     "signals": signal_presets.table,
     "room": room.table,
     "unequal-cifar10": partial(unequal.table, "cifar10"),

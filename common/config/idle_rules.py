@@ -186,7 +186,7 @@ RULES = (
     Rule("federation.sampler",
          lambda c, f: c.federation.centralised or c.federation.mode == "async" or c.privacy.by_server
          or c.privacy.is_shared,
-         "a centralised run, federation.mode=async, and privacy.noise_by=server or shared choose the clients themselves",
+         "this run chooses its own clients, since it is centralised, asynchronous or private",
          anyway={"federation.sampler": "uniform"}),
     Rule("fleet.fit fleet.keep_up_with", lambda c, f: f.simulated and c.fleet.spread in (None, 1),
          "all simulated devices are equally fast", "set fleet.spread", {"fleet.fit": "none"}),

@@ -1,5 +1,5 @@
 # Recordings of an event camera, such as N-MNIST. Name them in data.source. A few minutes on two cores.
-extends: fast-cifar10
+extends: quickstart
 data:
   source: your-own-data
   kind: events
@@ -12,14 +12,27 @@ federation:
   per_round: 5
   rounds: 100
 model:
-  width: 0.125
-  init_filters: random
+  init_scale: 0.5
+  init_shift: 0.6
+loss:
+  prior: log-normal
+  per_step: false
 train:
+  epochs: 2
   steps: 3
   batch_size: 16
-  flip: false
+  balance: 0.7
+  optimiser: muon
+  lr: 0.05
+  momentum: 0.6
+  weight_decay: 0.04
   max_shift: 2
+noise:
+  strength: 0
+aggregation:
+  momentum: 0.5
 evaluation:
   every: 5
+  settle_samples: 0
 runtime:
   precision: mixed

@@ -1,6 +1,6 @@
-# fast-cifar10 at a fifth of the cost: a narrower network, and one local epoch. Minutes on two cores.
+# fast-cifar10 at half the width, and with four steps a round. Minutes on one core.
 extends: fast-cifar10
 model:
   width: 0.25
 train:
-  epochs: 1
+  steps: 4

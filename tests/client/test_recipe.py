@@ -29,7 +29,7 @@ def random(*shape, seed=0):
 
 
 def client(*overrides):
-    config = load_config("fast-cifar10", "model.width=0.0625", *overrides)
+    config = load_config({"extends": "fast-cifar10", "model": {"name": "vgg9-bntt", "width": 0.0625}}, *overrides)
     spec = ModelSpec(architecture=architecture_of(config), image_shape=(3, 8, 8), classes=tuple("abcd"))
     shard = Samples(np.random.default_rng(0).integers(256, size=(len(SKEWED), 3, 8, 8), dtype=np.uint8), SKEWED)
     return make_task(config, spec, 1), first_model(config, spec, ignore), shard, 0, Hardware("cpu")
@@ -121,7 +121,7 @@ def test_a_balanced_epoch_is_as_long_and_shows_each_sample_its_share(seed):
 def test_training_and_the_label_shift_follow_the_balanced_shares(monkeypatch):
     seen, step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda self, batch: seen.extend(batch.labels) or step(self, batch))
-    arguments = client("train.balance=1", "train.epochs=4")
+    arguments = client("train.balance=1", "train.steps=none", "train.epochs=4")
     assert answer(*arguments).samples == len(SKEWED)
     shares = np.array([95 / 100, 20 / 25, 0, 4 / 9]) / (95 / 100 + 20 / 25 + 4 / 9)
     np.testing.assert_allclose(np.bincount(seen) / len(seen), shares, atol=0.03)

@@ -42,6 +42,7 @@ ACTING = {
         data.show=false data.source=pictures data.value_range=[0,300]
         partition.scheme=iid partition.alpha=5 partition.self_balancing=false partition.min_samples=14
         federation.clients=5 federation.per_round=2 federation.rounds=1 federation.centralised=true
+        federation.sampler=in-turn
         federation.mode=async fleet.spread=4 fleet.samples_per_second=10 fleet.upload_mbps=1 fleet.download_mbps=1
         fleet.away=0.5 model.name=vgg6-bntt model.width=0.07 model.timesteps=2 model.encoding=poisson model.leak=0.5
         model.reset=zero model.threshold=0.5 model.burst=2 model.surrogate_height=0.5 model.norm=shared
@@ -88,7 +89,7 @@ ACTING = {
 }
 # These leave a small simulation's results as they are, so the tests of their own features show what they do.
 UNSEEN = {
-    "": """plugins=[] data.kind=image federation.sampler=uniform model.engine=reference runtime.device=auto
+    "": """plugins=[] data.kind=image model.engine=reference runtime.device=auto
         runtime.threads=2 runtime.low_memory=true runtime.precision=mixed runtime.tensorboard=true network.wait_for=2
         network.quorum=2 network.deadline=9 network.silence=9 network.linger=9 network.max_samples=9
         network.hand_out=always""",
@@ -115,7 +116,7 @@ IDLE = {
     f"{ASYNC} federation.concurrency=2 federation.buffer=2 train.drop_after=[]": "federation.per_round",
     f"{PICTURES} partition.scheme=owner federation.clients=3 method.name=fedper": "partition.min_samples",
     f"{AUDIO} train.optimiser=muon": "data.channels data.sensor data.image_size data.value_range model.init_filters",
-    PRIVATE: "noise.strength evaluation.settle_samples",
+    PRIVATE: "noise.strength evaluation.settle_samples federation.sampler",
     "plugins=own.py model.name=plain loss.name=mine": "model.leak loss.label_noise",
 }
 PLUGIN = """
@@ -255,6 +256,15 @@ def test_a_preset_that_counts_steps_refuses_epochs(cli):
     status, _, err = cli("run", "best-cifar10", "train.epochs=5")
     assert (status, "train.epochs on the command line would change nothing" in err) == (2, True)
     assert load_config("best-cifar10", ["train.epochs=5", "train.steps=none"]).train.epochs == 5
+
+
+@pytest.mark.parametrize(
+    "own_way", ["federation.centralised=true", "federation.mode=async", PRIVATE, f"{PRIVATE} privacy.noise_by=shared"]
+)
+def test_a_presets_sampler_gives_way_and_a_users_is_refused(own_way):
+    assert load_config("short-cifar10", own_way.split()).federation.sampler == "in-turn"
+    with pytest.raises(InputError, match=r"federation.sampler on the command line would change nothing"):
+        load_config("quickstart", [*own_way.split(), "federation.sampler=in-turn"])
 
 
 def test_a_short_file_is_refused_and_a_spelt_out_one_is_not(tmp_path):
