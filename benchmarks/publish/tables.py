@@ -63,17 +63,18 @@ def paper() -> Table:
     return table
 
 
+def _by_network(setting: str) -> dict[str, Rows]:
+    widths = {f"Width {width}": runs for width, runs in _by_width(setting).items()}
+    return widths | {f"`{recipe.SETTINGS[setting].preset}`": recipe.stored(setting)}
+
+
 def claim() -> Table:
     table = [["Clients/a round, split", "Network", "Pairs", "Published gain", "Our gain"]]
     for name, row in recipe.SETTINGS.items():
         if plain := recipe.SETTINGS.get(f"{name}-ce"):
             gain = f"{100 * ((row.published or 0) - (plain.published or 0)):+.1f}"
-            with_loss, without = (
-                {f"Width {width}": runs for width, runs in _by_width(own).items()}
-                | {f"`{row.preset}`": recipe.stored(own)}
-                for own in (name, f"{name}-ce")
-            )
-            for network, runs in without.items():
+            with_loss = _by_network(name)
+            for network, runs in _by_network(f"{name}-ce").items():
                 if runs[1:]:  # one pair has no interval
                     table.append([row.title, network, str(len(runs)), gain, paired(with_loss[network], runs)])
     return table
