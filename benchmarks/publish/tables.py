@@ -85,7 +85,9 @@ def headline() -> Table:
     for name in ("headline-best", "headline-fast", "headline", "headline-minute"):
         runs = recipe.stored(name)
         first = runs[0]
-        time = f"{first['seconds'] / 60:.1f}", str(first["workers"])
+        minutes = (f"{seconds / 60:.1f}" for seconds in sorted(run["seconds"] for run in runs))
+        shortest, *others = dict.fromkeys(minutes)
+        time = "–".join([shortest, *others[-1:]]), str(first["workers"])
         processor = PROCESSORS.get(first["processor"], first["processor"])
         energy = (f"{value:.1f}" for value in first["energy"].values())
         table.append([f"`{recipe.ROWS[name].preset}`", f"{spread(runs)} ({len(runs)})", *time, processor, *energy])

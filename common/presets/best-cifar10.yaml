@@ -1,9 +1,9 @@
-# The most accurate on CIFAR-10: minute-cifar10, wider and with more steps. Under half an hour on one core.
+# The most accurate on CIFAR-10: minute-cifar10, wider and with more steps. Half an hour or more on one core.
 extends: minute-cifar10
 model:
-  width: 0.75
+  width: 1
 train:
-  steps: 16
+  steps: 14
   lr: 0.05
   weight_decay: 0.04
   max_shift: 3
