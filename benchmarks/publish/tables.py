@@ -85,9 +85,8 @@ def headline() -> Table:
     for name in ("headline-best", "headline-fast", "headline", "headline-minute"):
         runs = recipe.stored(name)
         first = runs[0]
-        minutes = (f"{seconds / 60:.1f}" for seconds in sorted(run["seconds"] for run in runs))
-        shortest, *others = dict.fromkeys(minutes)
-        time = "–".join([shortest, *others[-1:]]), str(first["workers"])
+        shortest, longest = (f"{end(run['seconds'] for run in runs) / 60:.1f}" for end in (min, max))
+        time = shortest if shortest == longest else f"{shortest}–{longest}", str(first["workers"])
         processor = PROCESSORS.get(first["processor"], first["processor"])
         energy = (f"{value:.1f}" for value in first["energy"].values())
         table.append([f"`{recipe.ROWS[name].preset}`", f"{spread(runs)} ({len(runs)})", *time, processor, *energy])
