@@ -75,8 +75,9 @@ def claim() -> Table:
             gain = f"{100 * ((row.published or 0) - (plain.published or 0)):+.1f}"
             with_loss = _by_network(name)
             for network, runs in _by_network(f"{name}-ce").items():
-                if runs[1:]:  # one pair has no interval
-                    table.append([row.title, network, str(len(runs)), gain, paired(with_loss[network], runs)])
+                pairs = by(runs, "seed").keys() & by(with_loss.get(network, []), "seed").keys()
+                if len(pairs) > 1:  # one pair has no interval
+                    table.append([row.title, network, str(len(pairs)), gain, paired(with_loss[network], runs)])
     return table
 
 
